@@ -4,6 +4,7 @@
 
 mod binding;
 mod catalog;
+mod changes;
 mod datum;
 mod deletes;
 mod file_slice;
@@ -24,6 +25,7 @@ use hydrofoil_conf::{Error, PropertyReader, Result, parse_duration};
 
 pub use binding::{ColumnBinding, FieldMapping, InitialDefault};
 pub use catalog::Catalog;
+pub use changes::{Changes, HistoryMark};
 pub use datum::Datum;
 pub use deletes::{DeleteFiles, Deletes, RecordedPath};
 pub use file_slice::{BlockKind, EventTime, FileSlice, HUDI_RECORD_KEY, LogBlock, Reach};
@@ -35,7 +37,7 @@ pub use row_format::{
 pub use split::{FileFormat, SegmentIndexFile, Split};
 pub use store::LocalFiles;
 pub use table::EITHER_TIME_ZONE;
-pub use table::{Changes, FileAccess, Table, TableFormat, TableInfo, TableVersion, VersionId, field_id, with_field_id};
+pub use table::{FileAccess, Table, TableFormat, TableInfo, TableVersion, VersionId, field_id, with_field_id};
 pub use writer_clock::WriterClock;
 
 /// Keeps disk access and parsing off the threads that run queries. A parser that panics fails the statement only.

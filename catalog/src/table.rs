@@ -1,6 +1,5 @@
 //! Every table is a versioned set of immutable files.
 
-use std::collections::HashSet;
 use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +11,7 @@ use hydrofoil_cache::FileKey;
 use hydrofoil_conf::{AsOf, Error, Result, TableName};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use crate::{Predicate, Split};
+use crate::{Changes, HUDI_RECORD_KEY, HistoryMark, Predicate, Split};
 
 /// The zone in the type of a column whose files each hold either instants or wall-clock times, as those under Hive's
 /// `timestamp` do. It is read as a column of instants, in which the scan marks the wall-clock times.
@@ -49,12 +48,17 @@ pub trait TableVersion: Debug + Send + Sync {
         Err(Error::unsupported(format!("past versions of {format:?} tables are not supported; leave out AS OF")))
     }
 
-    /// What differs from an earlier version, given the [`Split::identity`] of each split it had.
-    async fn changes_since(&self, earlier: &HashSet<u128>) -> Result<Changes> {
-        let mut removed = earlier.clone();
-        let mut added = self.splits(&Predicate::Always).await?;
-        added.retain(|split| !removed.remove(&split.identity()));
-        Ok(Changes { added, removed })
+    /// `None` for a table without a history.
+    fn history_mark(&self) -> Option<HistoryMark> {
+        None
+    }
+
+    /// `earlier` is every split of an earlier version of the same table and schema, and `mark` is its place.
+    ///
+    /// Commits that only moved rows are left out while the history shows them. Without a mark, this is the plain
+    /// difference: a caller passes none if it reads a column that [`TableInfo::is_changed_by_compaction`].
+    async fn changes_since(&self, earlier: &[Arc<Split>], _mark: Option<&HistoryMark>) -> Result<Changes> {
+        Ok(Changes::between(earlier, &self.splits(&Predicate::Always).await?))
     }
 }
 
@@ -73,12 +77,6 @@ pub trait FileAccess: Debug + Send + Sync {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct VersionId(pub u128);
 
-#[derive(Debug)]
-pub struct Changes {
-    pub added: Vec<Arc<Split>>,
-    pub removed: HashSet<u128>,
-}
-
 #[derive(Debug, Clone, PartialEq)]
 pub struct TableInfo {
     pub name: TableName,
@@ -90,6 +88,13 @@ pub struct TableInfo {
     /// As `SHOW CREATE TABLE` lists them, such as `region` or `month(ts)`.
     pub partitioning: Vec<String>,
     pub location: String,
+}
+
+impl TableInfo {
+    /// Whether the column says where or when a row was written, so that moving the row can change it.
+    pub fn is_changed_by_compaction(&self, column: &str) -> bool {
+        self.format == TableFormat::Hudi && column.starts_with("_hoodie_") && column != HUDI_RECORD_KEY
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

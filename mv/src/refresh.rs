@@ -1,6 +1,6 @@
 //! One refresh: finds the partitions whose files differ, recomputes them, and commits rows and sources together.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use datafusion::logical_expr::utils::conjunction;
@@ -109,8 +109,7 @@ impl Views {
                 .pin(&job.resolved.snapshot, name, std::time::Instant::now(), Some(Default::default()))
                 .await?;
             let listed = pinned.splits(&hydrofoil_catalog::Predicate::Always).await?;
-            let listed: HashSet<u128> = listed.iter().map(|split| split.identity()).collect();
-            if !current.changes_since(&listed).await?.removed.is_empty() {
+            if !current.changes_since(&listed, None).await?.removed.is_empty() {
                 let message =
                     format!("files of {name} were overwritten while they were read; refresh when its writer is done");
                 return Err(Error::new(ErrorKind::Conflict, message));

@@ -166,8 +166,7 @@ async fn only_whole_committed_blocks_count_and_a_log_may_grow() {
     table.commit("26.deltacommit", &[]);
     assert_eq!(table.0.pin("t").await.unwrap().id().await.unwrap(), before.id().await.unwrap());
     table.commit("30.deltacommit", &[]);
-    let earlier = splits.iter().map(|split| split.identity()).collect();
-    assert_eq!(table.0.pin("t").await.unwrap().changes_since(&earlier).await.unwrap().added.len(), 2);
+    assert_eq!(table.0.pin("t").await.unwrap().changes_since(&splits, None).await.unwrap().added.len(), 2);
 }
 
 #[tokio::test]
