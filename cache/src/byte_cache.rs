@@ -16,7 +16,7 @@ use hydrofoil_conf::{Config, Error, Result};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore};
 
-use crate::{FileKey, FileTag};
+use crate::{CacheUsage, FileKey, FileTag};
 
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
@@ -26,8 +26,10 @@ const WRITE_BUFFER_BYTES: u64 = 32 * MIB;
 const CONCURRENT_READS: usize = 8;
 const DISK_FOLDER_PREFIX: &str = "hydrofoil-blocks-";
 
+#[derive(Default)]
 pub struct ByteCache {
-    blocks: HybridCache<Vec<u8>, Bytes>,
+    /// `None` if it is off.
+    blocks: Option<HybridCache<Vec<u8>, Bytes>>,
     block_bytes: u64,
     unflushed_bytes: AtomicU64,
     unflushed_limit_bytes: u64,
@@ -85,19 +87,27 @@ impl ByteCache {
             builder = builder.with_engine_config(engine);
         }
         Ok(Arc::new(Self {
-            blocks: builder.build().await.map_err(|error| refuse(&error))?,
+            blocks: Some(builder.build().await.map_err(|error| refuse(&error))?),
             block_bytes: power_of_two_within(block_bytes, 4 * KIB, 256 * KIB),
-            unflushed_bytes: AtomicU64::new(0),
             unflushed_limit_bytes: (region_bytes / 2).min(WRITE_BUFFER_BYTES / 4),
-            memory_hits: AtomicU64::new(0),
-            disk_hits: AtomicU64::new(0),
-            misses: AtomicU64::new(0),
+            ..Self::default()
         }))
+    }
+
+    /// Reads as any other does, in merged parallel ranges, but keeps nothing.
+    pub fn off() -> Arc<Self> {
+        Arc::new(Self { block_bytes: 64 * KIB, ..Self::default() })
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.blocks.is_none()
     }
 
     /// Finishes the pending disk writes.
     pub async fn close(&self) {
-        if let Err(error) = self.blocks.close().await {
+        if let Some(blocks) = &self.blocks
+            && let Err(error) = blocks.close().await
+        {
             tracing::warn!(%error, "the disk cache did not close cleanly");
         }
     }
@@ -107,7 +117,7 @@ impl ByteCache {
             memory_hits: self.memory_hits.load(Relaxed),
             disk_hits: self.disk_hits.load(Relaxed),
             misses: self.misses.load(Relaxed),
-            memory_bytes: self.blocks.memory().usage() as u64,
+            memory_bytes: self.blocks.as_ref().map_or(0, |blocks| blocks.memory().usage() as u64),
         }
     }
 
@@ -117,6 +127,7 @@ impl ByteCache {
         store: &dyn ObjectStore,
         file: &FileKey,
         ranges: &[Range<u64>],
+        usage: &CacheUsage,
     ) -> object_store::Result<Vec<Bytes>> {
         if let Some(range) = ranges.iter().find(|range| range.start > range.end || range.end > file.size) {
             let source = format!("bytes {range:?} lie outside its {} bytes", file.size).into();
@@ -136,16 +147,18 @@ impl ByteCache {
                 (None, _) => missing.push(block..block + 1),
             }
         }
+        usage.note_hit(found.values().map(|bytes| bytes.len() as u64).sum());
         let mut fetches =
             stream::iter(missing).map(|run| self.fetch(store, file, run)).buffer_unordered(CONCURRENT_READS);
         while let Some(blocks) = fetches.try_next().await? {
+            usage.note_miss(blocks.iter().map(|(_, bytes)| bytes.len() as u64).sum());
             found.extend(blocks);
         }
         Ok(ranges.iter().map(|range| self.assemble(&found, range)).collect())
     }
 
     async fn look_up(&self, file: &FileKey, block: u64) -> Option<Bytes> {
-        let entry = self.blocks.get(&self.key(file, block)).await.unwrap_or_else(|error| {
+        let entry = self.blocks.as_ref()?.get(&self.key(file, block)).await.unwrap_or_else(|error| {
             tracing::warn!(%file, %error, "the disk cache failed; reading from the store");
             None
         });
@@ -189,10 +202,10 @@ impl ByteCache {
 
     /// The disk tier drops writes that overflow its buffer, so a fast download waits for it now and then.
     async fn insert(&self, key: Vec<u8>, block: Bytes) {
-        let length = block.len() as u64;
-        self.blocks.insert(key, block);
+        let (Some(blocks), length) = (&self.blocks, block.len() as u64) else { return };
+        blocks.insert(key, block);
         if self.unflushed_bytes.fetch_add(length, Relaxed) >= self.unflushed_limit_bytes {
-            self.blocks.storage().wait().await;
+            blocks.storage().wait().await;
             self.unflushed_bytes.store(0, Relaxed);
         }
     }

@@ -9,9 +9,19 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use crate::CacheUsage;
+
 /// Eviction resists scans: a table read once does not push out the columns that every query reads.
 pub struct DecodedCache {
+    shared: Arc<Shared>,
+    /// The kind of entry that `usage` counts.
+    metered: Option<TypeId>,
+    usage: CacheUsage,
+}
+
+struct Shared {
     entries: Cache<(TypeId, DecodedKey), Entry, ByBytes>,
+    is_off: bool,
     hits: AtomicU64,
     misses: AtomicU64,
 }
@@ -65,18 +75,39 @@ impl DecodedCache {
             .build()
             .expect("both capacities are set");
         let entries = Cache::with_options(options, ByBytes, DefaultHashBuilder::default(), DefaultLifecycle::default());
-        Self { entries, hits: 0.into(), misses: 0.into() }
+        let shared = Arc::new(Shared { entries, is_off: capacity_bytes == 0, hits: 0.into(), misses: 0.into() });
+        Self { shared, metered: None, usage: CacheUsage::default() }
+    }
+
+    /// The same cache, with a [`usage`](Self::usage) of its own that counts the entries of type `T`.
+    pub fn metering<T: Any>(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared), metered: Some(TypeId::of::<T>()), usage: CacheUsage::default() }
+    }
+
+    pub fn usage(&self) -> &CacheUsage {
+        &self.usage
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.shared.is_off
     }
 
     pub fn get<T: Any + Send + Sync>(&self, key: DecodedKey) -> Option<Arc<T>> {
-        let found = self.entries.get(&(TypeId::of::<T>(), key)).and_then(|entry| entry.value.downcast().ok());
-        if found.is_some() { &self.hits } else { &self.misses }.fetch_add(1, Ordering::Relaxed);
-        found
+        let found = self.shared.entries.get(&(TypeId::of::<T>(), key));
+        if found.is_some() { &self.shared.hits } else { &self.shared.misses }.fetch_add(1, Ordering::Relaxed);
+        let entry = found?;
+        if self.metered == Some(TypeId::of::<T>()) {
+            self.usage.note_hit(entry.bytes);
+        }
+        entry.value.downcast().ok()
     }
 
     pub fn insert<T: Any + Send + Sync>(&self, key: DecodedKey, value: T, bytes: usize) -> Arc<T> {
-        let value = Arc::new(value);
-        self.entries.insert((TypeId::of::<T>(), key), Entry { value: Arc::clone(&value) as _, bytes: bytes as u64 });
+        let (value, bytes) = (Arc::new(value), bytes as u64);
+        if self.metered == Some(TypeId::of::<T>()) {
+            self.usage.note_miss(bytes);
+        }
+        self.shared.entries.insert((TypeId::of::<T>(), key), Entry { value: Arc::clone(&value) as _, bytes });
         value
     }
 
@@ -87,16 +118,16 @@ impl DecodedCache {
         load: impl Future<Output = Result<(T, usize), E>>,
     ) -> Result<Arc<T>, E> {
         let entry = async { load.await.map(|(value, bytes)| Entry { value: Arc::new(value), bytes: bytes as u64 }) };
-        let entry = self.entries.get_or_insert_async(&(TypeId::of::<T>(), key), entry).await?;
+        let entry = self.shared.entries.get_or_insert_async(&(TypeId::of::<T>(), key), entry).await?;
         Ok(entry.value.downcast().expect("the type is part of the key"))
     }
 
     pub fn statistics(&self) -> DecodedStatistics {
         DecodedStatistics {
-            capacity_bytes: self.entries.capacity(),
-            used_bytes: self.entries.weight(),
-            hits: self.hits.load(Ordering::Relaxed),
-            misses: self.misses.load(Ordering::Relaxed),
+            capacity_bytes: self.shared.entries.capacity(),
+            used_bytes: self.shared.entries.weight(),
+            hits: self.shared.hits.load(Ordering::Relaxed),
+            misses: self.shared.misses.load(Ordering::Relaxed),
         }
     }
 }

@@ -6,7 +6,9 @@
 mod byte_cache;
 mod decoded;
 mod file_key;
+mod usage;
 
 pub use byte_cache::{ByteCache, ByteCacheStatistics};
 pub use decoded::{DecodedCache, DecodedKey, DecodedStatistics};
 pub use file_key::{FileKey, FileTag};
+pub use usage::CacheUsage;

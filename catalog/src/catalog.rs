@@ -103,6 +103,7 @@ impl Catalog {
                 Some("hudi") => ("Hudi", Some(TableFormat::Hudi), "hive.metastore.type"),
                 _ => ("Unified", None, "unified.metastore.type"),
             };
+        let cache = if reader.flag("datacache.enable")?.unwrap_or(true) { cache } else { ByteCache::off() };
         let stores = Arc::new(Stores::new(S3::from_properties(&mut reader)?, cache));
         let metastore: Box<dyn Metastore> = match reader.choice(metastore_key, &["hive", "directory"])? {
             Some("directory") => Box::new(Directory::from_properties(&mut reader, stores.clone())?),

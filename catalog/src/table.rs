@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
-use hydrofoil_cache::FileKey;
+use hydrofoil_cache::{CacheUsage, FileKey};
 use hydrofoil_conf::{AsOf, Error, Result, TableName};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
@@ -66,6 +66,18 @@ pub trait TableVersion: Debug + Send + Sync {
 pub trait FileAccess: Debug + Send + Sync {
     /// One buffer for each range. Errors name the file.
     async fn read(&self, file: &FileKey, ranges: &[Range<u64>]) -> Result<Vec<Bytes>>;
+
+    /// As `read`, noting how many bytes the byte cache held and how many came from the store.
+    async fn read_metered(&self, file: &FileKey, ranges: &[Range<u64>], usage: &CacheUsage) -> Result<Vec<Bytes>> {
+        let buffers = self.read(file, ranges).await?;
+        usage.note_miss(buffers.iter().map(|buffer| buffer.len() as u64).sum());
+        Ok(buffers)
+    }
+
+    /// Whether what is read may be kept for later statements.
+    fn may_be_cached(&self) -> bool {
+        true
+    }
 
     /// The size that the file has, where a table's metadata may record another or none.
     async fn size(&self, file: &FileKey) -> Result<u64> {

@@ -19,7 +19,7 @@ use hydrofoil_conf::TableName;
 pub use expressions::evaluate;
 pub use planner::{BatchStream, Engine, Plan};
 pub use reuse::ReusablePlan;
-pub use scan::{ScanDescription, ScanSource};
+pub use scan::{CacheReport, ScanDescription, ScanSource};
 
 /// The version of each table that a statement reads.
 pub type Pins = HashMap<TableName, Arc<dyn TableVersion>>;

@@ -26,7 +26,7 @@ use hydrofoil_functions::rules::sound_optimizer;
 use crate::Pins;
 use crate::joins::{order_joins, physical_rules, with_safeguards};
 use crate::reuse::{ReusablePlan, fix_parameters_outside_scans};
-use crate::scan::{Scan, ScanExec, ScanRequest, ScanSource};
+use crate::scan::{CacheReport, Scan, ScanExec, ScanRequest, ScanSource};
 
 /// Up to this many scanned rows, handing batches between threads costs more than it gains.
 pub(crate) const SMALL_INPUT_ROWS: u64 = 100_000;
@@ -136,6 +136,16 @@ impl Plan {
     pub fn explain(&self, with_metrics: bool) -> String {
         let display = if with_metrics { DisplayableExecutionPlan::with_metrics } else { DisplayableExecutionPlan::new };
         display(self.root.as_ref()).indent(false).to_string()
+    }
+
+    /// One for each scan.
+    pub fn cache_reports(&self) -> Vec<CacheReport> {
+        let (mut reports, mut nodes) = (Vec::new(), vec![&self.root]);
+        while let Some(node) = nodes.pop() {
+            reports.extend(node.downcast_ref::<ScanExec>().map(|leaf| leaf.scan().cache_report()));
+            nodes.extend(node.children());
+        }
+        reports
     }
 
     /// Present if the plan is small and can run again with other arguments.

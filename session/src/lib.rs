@@ -16,6 +16,7 @@ mod show;
 mod show_create;
 mod statements;
 mod system;
+mod warming;
 
 pub use auth::Proof;
 pub use connections::Control;

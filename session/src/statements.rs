@@ -17,7 +17,9 @@ impl Session {
     pub(crate) async fn run_statement(&mut self, statement: Statement, running: Running) -> Result<Outcome> {
         // A refresh has a timeout of its own, and a query's hints may set another.
         let limit = match statement {
-            Statement::RefreshMaterializedView(_) | Statement::Explain { .. } => Duration::ZERO,
+            Statement::RefreshMaterializedView(_) | Statement::Explain { .. } | Statement::CacheSelect(_) => {
+                Duration::ZERO
+            }
             _ => timeout(&self.variables),
         };
         running.guard(limit, self.dispatch(statement, &running)).await
@@ -30,6 +32,7 @@ impl Session {
             Statement::Query(_) => return Err(Error::internal("a query was taken for another statement")),
             Statement::Explain { query, analyze } => return self.explain(&query, analyze, running).await,
             Statement::TraceRewrite(query) => return self.trace_rewrite(&query, running).await,
+            Statement::CacheSelect(query) => return self.cache_select(&query, running).await,
             Statement::Show(show) => return self.show(show, running).await.map(Outcome::from),
             Statement::RefreshMaterializedView(refresh) => return self.refresh(refresh).await,
             Statement::Use(name) => {

@@ -20,6 +20,8 @@ pub enum Statement {
     },
     /// `TRACE REASON MV query`
     TraceRewrite(Query),
+    /// `CACHE SELECT ...`
+    CacheSelect(Query),
     /// `USE [catalog.]database`
     Use(ObjectName),
     /// `SET CATALOG name` or `USE CATALOG name`

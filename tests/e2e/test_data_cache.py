@@ -1,13 +1,16 @@
 """The data cache, as seen from the object store."""
 
 import random
+import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.fs
 import pytest
 
 from harness.server import Server
-from harness.waiting import LOOPBACK
+from harness.waiting import LOOPBACK, wait_until
 
 SUM = "SELECT sum(amount) FROM t"
 
@@ -114,3 +117,74 @@ def test_each_tier_keeps_to_its_capacity(binary, lake, tmp_path):
         assert tiers(sql)["disk"]["CAPACITY_BYTES"] == 6 << 20
         server.stop()
         assert 0 < sum(path.stat().st_blocks * 512 for path in (server.data_dir / "cache").rglob("*")) <= 6.1 * 2**20
+
+
+def cache_bytes(sql, query):
+    plan = sql.text(f"EXPLAIN ANALYZE {query}")
+    return {name: int(count) for name, count in re.findall(r"(\w+_(?:hit|miss))_bytes=(\d+)", plan)}
+
+
+def test_explain_analyze_counts_the_bytes_that_each_cache_served(new_lake, server, sql):
+    lake = new_lake("hive", "metastore", "s3")
+    create_table(lake, amounts(1))
+    lake.attach(sql)
+    [file] = lake.store.filesystem.get_file_info(pyarrow.fs.FileSelector(f"{lake.path}/t"))
+    cold = cache_bytes(sql, SUM)
+    assert (cold["cache_miss"], cold["decoded_hit"]) == (file.size, 0)
+    assert 8 * 20_000 <= cold["decoded_miss"] < 12 * 20_000
+    assert cache_bytes(sql, SUM) == dict.fromkeys(cold, 0) | {"decoded_hit": cold["decoded_miss"]}
+    from_disk = cache_bytes(restarted(server, lake), SUM)
+    assert from_disk["cache_miss"] == 0
+    assert from_disk["cache_hit"] >= file.size
+
+
+def test_cache_select_fetches_just_the_partition_and_column_named(lake, sql, s3_relay, through_relay):
+    count = 200_000
+    rows = amounts(1, count).append_column("other", amounts(2, count)["amount"])
+    rows = rows.append_column("part", pa.array(["a", "b"] * (count // 2)))
+    table = lake.create("t", rows.slice(0, 0), ["part"])
+    table.parquet_options = {"compression": "none", "use_dictionary": False}
+    table.append(rows)
+    lake.attach(sql, overrides=through_relay)
+
+    def fetches(query):
+        before = data_reads(s3_relay)
+        lake.check(sql, query)
+        return data_reads(s3_relay) > before
+
+    [report] = sql.records("CACHE SELECT amount FROM t WHERE part = 'a'")
+    assert report["WRITE_CACHE_SIZE"] != "0 B"
+    assert not fetches("SELECT sum(amount) FROM t WHERE part = 'a'")
+    assert fetches("SELECT sum(other) FROM t WHERE part = 'a'")
+    assert fetches("SELECT sum(amount) FROM t WHERE part = 'b'")
+    sql('CACHE SELECT * FROM t PROPERTIES ("verbose" = "true")')
+    assert not fetches("SELECT sum(amount), sum(other) FROM t")
+    assert sql.records("CACHE SELECT * FROM t")[0]["WRITE_CACHE_SIZE"] == "0 B"
+    assert "priority" in sql.error('CACHE SELECT * FROM t PROPERTIES ("priority" = "1")')
+
+
+def test_a_catalog_can_stay_out_of_the_caches(lake, sql, s3_relay, through_relay):
+    create_table(lake, amounts(1))
+    lake.attach(sql, overrides=through_relay | {"datacache.enable": "false"})
+    for _ in range(2):
+        before = data_reads(s3_relay)
+        lake.check(sql, SUM)
+        assert data_reads(s3_relay) > before
+    assert (tiers(sql)["decoded"]["USED_BYTES"], tiers(sql)["memory"]["USED_BYTES"]) == (0, 0)
+    assert "datacache.enable" in sql.error("CACHE SELECT * FROM t")
+
+
+def test_files_are_requested_before_earlier_ones_arrive(new_lake, sql, s3_relay, through_relay):
+    lake = new_lake("deltalake", storage="s3")
+    table = lake.create("t", amounts(0, 10))
+    for seed in range(1, 12):
+        table.append(amounts(seed, 10))
+    lake.attach(sql, overrides=through_relay)
+    s3_relay.hold(b".parquet HTTP/")
+    with ThreadPoolExecutor(1) as pool:
+        query = pool.submit(lake.check, sql, SUM)
+        try:
+            wait_until(lambda: sum(b".parquet HTTP/" in line for line in s3_relay.requests) >= 12, "every request", 20)
+        finally:
+            s3_relay.release()
+        query.result()

@@ -80,6 +80,8 @@ def test_deleted_rows_are_gone_from_every_kind_of_query(sql, spark, warehouse, n
     )
     assert sql(f"SELECT count(*) FROM (SELECT id FROM {name} LIMIT 20000) t WHERE id % 101 <> 0") == [(20000,)]
     assert sql(f"SELECT id FROM {name} WHERE id < 6 LIMIT 1") == [(5,)]
+    # It overflows on deleted rows only.
+    assert sql(f"SELECT count(*) FROM {name} WHERE 9223372036854775807 + (1 - id % 101) < 0") == [(0,)]
 
     spark.sql(f"UPDATE {table} SET kind = 100 WHERE id % 1000 = 7")
     agree(sql, spark, table, "SELECT kind, count(*), sum(id) FROM {} GROUP BY kind")

@@ -1,11 +1,15 @@
 """What the times in a Hive table's Parquet files mean, text on S3, and REFRESH EXTERNAL TABLE."""
 
 import gzip
+import itertools
+import re
 from datetime import UTC, datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+from harness.waiting import LOOPBACK
 
 # New York's clocks skipped this time.
 NAIVE = datetime(2024, 3, 10, 2, 30)
@@ -78,3 +82,29 @@ def test_refresh_external_table_overrides_staleness(new_lake, sql, format, listi
     assert "unknown table" in sql.error("REFRESH EXTERNAL TABLE t")
     assert "unknown table" in sql.error("SELECT * FROM t")
     assert "not in an external catalog" in sql.error("REFRESH EXTERNAL TABLE default_catalog.db.t")
+
+
+def test_a_query_on_string_keys_asks_for_no_other_partition_name(new_lake, sql, metastore_relay):
+    lake = new_lake("hive", "metastore")
+    days, shops = ["2024-01-01", "2024-01-011", "2024.01.01", "a_b", "a+b", "A_B", None], ["x", "xx", "y"]
+    rows = [{"id": at, "day": day, "shop": shop} for at, (day, shop) in enumerate(itertools.product(days, shops))]
+    table = lake.create("t", pa.Table.from_pylist(rows), ["day", "shop"])
+    lake.attach(sql, overrides={"hive.metastore.uris": f"thrift://{LOOPBACK}:{metastore_relay.port}"})
+
+    def name_calls(condition):
+        metastore_relay.requests.clear()
+        lake.check(sql, f"SELECT id FROM t WHERE {condition}")
+        return set(re.findall(rb"get_partition_names(?:_ps)?", b"".join(metastore_relay.requests)))
+
+    for condition in ["day = '2024-01-01' AND shop = 'x'", "day IN ('a_b', 'none') AND shop IN ('x', 'y')"]:
+        assert name_calls(condition) == set()
+    for condition in ["day = '2024.01.01'", "day = 'a_b'", "shop = 'x'", "day = 'none'", "shop = 'y' AND day > '3'"]:
+        assert name_calls(condition) == {b"get_partition_names_ps"}
+    for condition in ["day = 'a+b'", "day IS NULL", "day = 'a_b' OR shop = 'x'"]:
+        assert name_calls(condition) == {b"get_partition_names"}
+    table.append(pa.Table.from_pylist([{"id": 100, "day": "none", "shop": "x"}]))
+    lake.check(sql, "SELECT id FROM t WHERE day = 'none' AND shop = 'x'")
+    lake.check(
+        sql,
+        "SELECT id FROM t WHERE day = 'none' UNION ALL SELECT id FROM t WHERE shop = 'x' UNION ALL SELECT id FROM t",
+    )

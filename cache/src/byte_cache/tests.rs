@@ -19,7 +19,7 @@ async fn put(store: &dyn ObjectStore, size: u64, seed: u64) -> (FileKey, Bytes) 
 }
 
 async fn read_all(cache: &ByteCache, store: &dyn ObjectStore, file: &FileKey) -> object_store::Result<Bytes> {
-    Ok(cache.read(store, file, std::slice::from_ref(&(0..file.size))).await?.remove(0))
+    Ok(cache.read(store, file, std::slice::from_ref(&(0..file.size)), &CacheUsage::default()).await?.remove(0))
 }
 
 #[tokio::test]
@@ -31,11 +31,13 @@ async fn ranges_are_exact_and_capacities_kept_however_small() {
         let folder = tempfile::tempdir().unwrap();
         let cache = open(&folder, memory_bytes, disk_bytes).await;
         for _ in 0..2 {
-            for (range, bytes) in ranges.iter().zip(cache.read(&store, &file, &ranges).await.unwrap()) {
+            for (range, bytes) in
+                ranges.iter().zip(cache.read(&store, &file, &ranges, &CacheUsage::default()).await.unwrap())
+            {
                 assert!(bytes == content[range.start as usize..range.end as usize], "{range:?}");
             }
         }
-        assert!(cache.read(&store, &file, &[0..1, 0..file.size + 1]).await.is_err());
+        assert!(cache.read(&store, &file, &[0..1, 0..file.size + 1], &CacheUsage::default()).await.is_err());
         assert!(cache.statistics().memory_bytes <= memory_bytes, "{cache:?} within {memory_bytes}");
         cache.close().await;
         let regions = std::fs::read_dir(folder.path().join(format!("cache/{DISK_FOLDER_PREFIX}{disk_bytes}")));
@@ -67,7 +69,7 @@ async fn flushed_blocks_survive_a_crash() {
     let (file, content) = put(&store, MIB, 0).await;
     let never_closed = open(&folder, 8 * MIB, 64 * MIB).await;
     read_all(&never_closed, &store, &file).await.unwrap();
-    never_closed.blocks.storage().wait().await;
+    never_closed.blocks.as_ref().unwrap().storage().wait().await;
     let recovered = open(&folder, 8 * MIB, 64 * MIB).await;
     assert!(read_all(&recovered, &InMemory::new(), &file).await.unwrap() == content);
 }
@@ -77,7 +79,7 @@ async fn other_content_and_other_readers_never_share_blocks() {
     let (folder, store) = (tempfile::tempdir().unwrap(), InMemory::new());
     let cache = open(&folder, 64 * MIB, 0).await;
     let (old, _) = put(&store, MIB, 0).await;
-    cache.read(&store, &old, &[0..1, 2..3]).await.unwrap();
+    cache.read(&store, &old, &[0..1, 2..3], &CacheUsage::default()).await.unwrap();
     let (new, content) = put(&store, MIB, 1).await;
     assert!(matches!(read_all(&cache, &store, &old).await, Err(object_store::Error::Precondition { .. })));
     assert!(read_all(&cache, &store, &new).await.unwrap() == content);

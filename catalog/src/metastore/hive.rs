@@ -178,6 +178,11 @@ impl Metastore for HiveMetastore {
         Ok(self.call("get_partition_names", &[Text(database), Text(table), no_limit]).await?.texts())
     }
 
+    async fn partition_names_matching(&self, database: &str, table: &str, values: &[String]) -> Result<Vec<String>> {
+        let (values, no_limit): (Vec<&str>, _) = (values.iter().map(String::as_str).collect(), I16(-1));
+        Ok(self.call("get_partition_names_ps", &[Text(database), Text(table), Texts(&values), no_limit]).await?.texts())
+    }
+
     async fn partitions(&self, database: &str, table: &str, names: &[&str]) -> Result<Vec<HivePartition>> {
         let mut partitions = Vec::new();
         for names in names.chunks(PARTITIONS_PER_CALL) {

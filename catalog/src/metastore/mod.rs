@@ -31,6 +31,11 @@ pub trait Metastore: Debug + Send + Sync {
     /// The names, such as `day=1/hour=2`, of the partitions of a [`Registration::Hive`] table.
     async fn partition_names(&self, database: &str, table: &str) -> Result<Vec<String>>;
 
+    /// At least those with these values, of which an empty one stands for any.
+    async fn partition_names_matching(&self, database: &str, table: &str, _values: &[String]) -> Result<Vec<String>> {
+        self.partition_names(database, table).await
+    }
+
     /// Those of the named partitions that still exist, in any order.
     async fn partitions(&self, database: &str, table: &str, names: &[&str]) -> Result<Vec<HivePartition>>;
 }

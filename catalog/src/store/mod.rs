@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use hydrofoil_cache::{ByteCache, FileKey, FileTag};
+use hydrofoil_cache::{ByteCache, CacheUsage, FileKey, FileTag};
 use hydrofoil_conf::{Error, Result};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
@@ -75,11 +75,19 @@ impl Stores {
 #[async_trait]
 impl FileAccess for Stores {
     async fn read(&self, file: &FileKey, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.read_metered(file, ranges, &CacheUsage::default()).await
+    }
+
+    fn may_be_cached(&self) -> bool {
+        !self.cache.is_off()
+    }
+
+    async fn read_metered(&self, file: &FileKey, ranges: &[Range<u64>], usage: &CacheUsage) -> Result<Vec<Bytes>> {
         if location::is_local(&file.store) {
-            return LocalFiles.read(file, ranges).await;
+            return LocalFiles.read_metered(file, ranges, usage).await;
         }
         let client = self.s3.client(&file.store)?;
-        self.cache.read(&*client, file, ranges).await.map_err(|error| match error {
+        self.cache.read(&*client, file, ranges, usage).await.map_err(|error| match error {
             object_store::Error::Precondition { .. } => changed(file),
             object_store::Error::NotFound { .. } => vanished(file),
             error => self.s3.failure(&Location::of(file), &error),

@@ -17,14 +17,12 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 
 use super::Scan;
 use super::description::Morsel;
-use super::reader::{Counters, Reader, Tasks};
-
-/// Requests that each partition keeps in flight to an object store.
-const REMOTE_READS_AHEAD: usize = 4;
+use super::read_ahead::{morsels_to_open_ahead, read_ahead, read_locally};
+use super::reader::{Counters, Reader};
 
 #[derive(Debug)]
 pub(crate) struct ScanExec {
@@ -125,33 +123,18 @@ impl ExecutionPlan for ScanExec {
         };
         let output_rows = MetricBuilder::new(&self.metrics).output_rows(partition);
         let reader = Arc::new(Reader::new(self.scan.clone(), self.runtime_filters.clone(), &counters));
-        let (opener, blamed) = (Arc::clone(&reader), Arc::clone(&reader));
-        let is_remote = self.morsels.first().is_some_and(|morsel| !morsel.split.file.scope.is_empty());
-        let ahead = if is_remote { REMOTE_READS_AHEAD } else { 1 };
-
         let (morsels, next) = (Arc::clone(&self.morsels), Arc::clone(&self.next_morsel));
-        let batches =
-            stream::iter(std::iter::from_fn(move || morsels.get(next.fetch_add(1, Ordering::Relaxed)).cloned()))
-                .map(move |morsel| {
-                    let opener = Arc::clone(&opener);
-                    async move {
-                        // A scan whose filters reject everything would otherwise never yield to a cancellation.
-                        tokio::task::coop::consume_budget().await;
-                        opener.open(morsel).await
-                    }
-                })
-                .buffered(ahead)
-                .map_ok(Tasks::into_stream)
-                .try_flatten()
-                .map_ok(move |task| {
-                    let reader = Arc::clone(&reader);
-                    async move { reader.read(task).await }
-                })
-                .try_buffered(ahead)
-                .map_ok(stream::iter)
-                .try_flatten()
-                .inspect_ok(move |batch| output_rows.add(batch.num_rows()))
-                .map_err(move |error| DataFusionError::from(blamed.scan().failure(error)));
+        let morsels = std::iter::from_fn(move || morsels.get(next.fetch_add(1, Ordering::Relaxed)).cloned());
+        let batches = match self.morsels.first() {
+            Some(first) if !first.split.file.scope.is_empty() => {
+                let partitions = self.properties.partitioning.partition_count();
+                read_ahead(Arc::clone(&reader), morsels, morsels_to_open_ahead(&self.morsels, partitions))
+            }
+            _ => read_locally(Arc::clone(&reader), morsels),
+        };
+        let batches = batches
+            .inspect_ok(move |batch| output_rows.add(batch.num_rows()))
+            .map_err(move |error| DataFusionError::from(reader.scan().failure(error)));
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
 
@@ -182,6 +165,12 @@ impl DisplayAs for ScanExec {
         }
         if !self.runtime_filters.is_empty() {
             write!(f, ", runtime_filters={}", self.runtime_filters.len())?;
+        }
+        // DataFusion would print them as counts, rounded to thousands.
+        if self.next_morsel.load(Ordering::Relaxed) > 0 {
+            for (name, bytes) in self.scan.cache_report().counters() {
+                write!(f, ", {name}={bytes}")?;
+            }
         }
         Ok(())
     }

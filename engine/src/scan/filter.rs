@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::take;
+use datafusion::arrow::compute::{FilterBuilder, take};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef, UInt8Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_expr::PhysicalExpr;
@@ -78,23 +78,17 @@ impl Filter {
 
     /// `columns` are this filter's, for the whole batch.
     pub fn refine(&self, selection: Selection, columns: Vec<Packed>) -> Result<Selection> {
-        let mask = match selection {
-            Selection::All(rows) => self.test(columns, rows)?,
-            Selection::Mask(mask) => &mask & &self.test(columns, mask.len())?,
+        Ok(match selection {
+            Selection::All(rows) => Selection::of(self.test(columns, rows)?),
+            Selection::Mask(mask) => match self.test(columns.clone(), mask.len()) {
+                Ok(passed) => Selection::of(&mask & &passed),
+                // It may have failed on a row that is deleted, or that an earlier filter rejects.
+                Err(_) => self.refine(Selection::listing(&mask), columns)?,
+            },
             Selection::Rows(ref rows) => {
                 let passed = self.test(selection.apply(columns)?, rows.len())?;
-                return Ok(Selection::Rows(
-                    passed.set_indices().map(|index| rows.value(index)).collect::<Vec<_>>().into(),
-                ));
+                Selection::Rows(passed.set_indices().map(|index| rows.value(index)).collect::<Vec<_>>().into())
             }
-        };
-        const SPARSE_BELOW_ONE_IN: usize = 5;
-        Ok(match mask.count_set_bits() {
-            count if count == mask.len() => Selection::All(count),
-            count if count * SPARSE_BELOW_ONE_IN < mask.len() => {
-                Selection::Rows(mask.set_indices_u32().collect::<Vec<_>>().into())
-            }
-            _ => Selection::Mask(mask),
         })
     }
 
@@ -121,6 +115,19 @@ impl Filter {
 }
 
 impl Selection {
+    pub fn of(mask: BooleanBuffer) -> Self {
+        const SPARSE_BELOW_ONE_IN: usize = 5;
+        match mask.count_set_bits() {
+            count if count == mask.len() => Self::All(count),
+            count if count * SPARSE_BELOW_ONE_IN < mask.len() => Self::listing(&mask),
+            _ => Self::Mask(mask),
+        }
+    }
+
+    fn listing(mask: &BooleanBuffer) -> Self {
+        Self::Rows(mask.set_indices_u32().collect::<Vec<_>>().into())
+    }
+
     pub fn count(&self) -> usize {
         match self {
             Self::All(rows) => *rows,
@@ -130,13 +137,18 @@ impl Selection {
     }
 
     pub fn apply(&self, columns: Vec<Packed>) -> Result<Vec<Packed>> {
+        // Below this, taking rows by position beats copying runs of them.
+        const LEAST_MEAN_RUN_ROWS: usize = 32;
         match self {
             Self::All(_) => Ok(columns),
             Self::Rows(rows) => {
                 columns.iter().map(|column| Ok(column.with_stored(take(&column.stored, rows, None)?))).collect()
             }
-            // Taking by position beats filtering by a mask, once the positions serve a few columns.
-            Self::Mask(mask) => Self::Rows(mask.set_indices_u32().collect::<Vec<_>>().into()).apply(columns),
+            Self::Mask(mask) if (mask.len() - self.count()) * LEAST_MEAN_RUN_ROWS <= mask.len() => {
+                let runs = FilterBuilder::new(&BooleanArray::from(mask.clone())).optimize().build();
+                columns.iter().map(|column| Ok(column.with_stored(runs.filter(&column.stored)?))).collect()
+            }
+            Self::Mask(mask) => Self::listing(mask).apply(columns),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! and rows by the sort-key index, filters on decoded columns, and loads the other columns only if rows are left.
 
 mod avro_values;
+mod caching;
 mod conform;
 mod deletes;
 mod description;
@@ -17,11 +18,13 @@ mod packed;
 mod parquet_file;
 mod planning;
 mod pruning;
+mod read_ahead;
 mod reader;
 mod rows;
 mod sampling;
 mod source;
 
+pub use caching::CacheReport;
 pub(crate) use conform::conform;
 pub use description::ScanDescription;
 pub(crate) use exec::ScanExec;

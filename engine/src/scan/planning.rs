@@ -11,6 +11,7 @@ use hydrofoil_catalog::{Datum, FileAccess, FileFormat, Predicate, Split};
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_functions::parameters;
 
+use super::caching::{CacheReport, MeteredFiles};
 use super::description::Morsel;
 use super::filter::Filter;
 use super::open_file::OpenFile;
@@ -27,6 +28,8 @@ pub(crate) struct Scan {
     pub(super) filters: Arc<[Filter]>,
     pub(super) files: Arc<dyn FileAccess>,
     pub(super) cache: Arc<DecodedCache>,
+    /// The same as `files`.
+    meter: Arc<MeteredFiles>,
     rows_to_read: u64,
     /// Of the table, before pruning.
     pub(super) split_count: Option<usize>,
@@ -65,12 +68,14 @@ impl Scan {
             predicate,
             splits,
         };
+        let meter = MeteredFiles::new(version.files());
         let mut scan = Self {
             request: Arc::clone(request),
             description: Arc::new(description),
             filters: filters.into(),
-            files: version.files(),
-            cache: Arc::clone(cache),
+            files: Arc::clone(&meter) as _,
+            cache: meter.decoded_cache(cache),
+            meter,
             rows_to_read: 0,
             split_count: version.split_count(),
             may_be_replanned: false,
@@ -83,6 +88,16 @@ impl Scan {
     /// An estimate, after pruning and before filters.
     pub fn rows_to_read(&self) -> u64 {
         self.rows_to_read
+    }
+
+    /// The output's and the filters', counting twice those that are both.
+    pub(super) fn columns_read(&self) -> usize {
+        self.description.projection.len() + self.filters.iter().map(|filter| filter.columns.len()).sum::<usize>()
+    }
+
+    /// Since planning began.
+    pub fn cache_report(&self) -> CacheReport {
+        CacheReport::new(self.cache.usage(), &self.meter.usage)
     }
 
     pub(super) fn failure(&self, error: Error) -> Error {

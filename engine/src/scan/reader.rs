@@ -262,6 +262,13 @@ impl Reader {
     }
 }
 
+impl RowGroupTask {
+    /// Columns are decoded whole, however few rows are wanted.
+    pub fn stored_rows(&self) -> usize {
+        self.file.row_groups()[self.group].rows.len()
+    }
+}
+
 impl Tasks {
     pub fn into_stream(self) -> impl Stream<Item = Result<RowGroupTask>> {
         let whole = |part: Arc<dyn RowGroups>| {

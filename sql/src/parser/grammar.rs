@@ -74,6 +74,14 @@ impl Dialect for Grammar {
         matches!(word, CASE | CAST | CONVERT | EXISTS | INTERVAL | NOT | TRIM)
     }
 
+    /// `FROM t PROPERTIES ("key" = ...)` ends a query, where sqlparser would see an alias and its columns.
+    fn is_table_factor_alias(&self, explicit: bool, word: &Keyword, parser: &mut Parser) -> bool {
+        let opens_properties = parser.get_current_token().to_string().eq_ignore_ascii_case("PROPERTIES")
+            && parser.peek_token_ref().token == Token::LParen
+            && parser.peek_nth_token_ref(2).token == Token::Eq;
+        explicit || (!opens_properties && self.is_table_alias(word, parser))
+    }
+
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         use Keyword::*;
         let Some(left) = self.attempts_left.get().checked_sub(1) else {

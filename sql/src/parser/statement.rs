@@ -1,7 +1,7 @@
 //! Tells statements apart, and reads those about catalogs and databases.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
-use hydrofoil_conf::{Error, Properties, Result};
+use hydrofoil_conf::{Error, Properties, PropertyReader, Result};
 
 use super::Parser;
 use crate::Statement;
@@ -51,6 +51,7 @@ impl Parser<'_> {
         let verbs = [
             "ALTER",
             "BEGIN",
+            "CACHE",
             "CANCEL",
             "COMMIT",
             "CREATE",
@@ -73,6 +74,7 @@ impl Parser<'_> {
             "DESC" | "DESCRIBE" if self.sees_query() => self.explain_query(),
             "DESC" | "DESCRIBE" => self.describe(),
             "TRACE" if self.eat("REASON MV") => self.query().map(Statement::TraceRewrite),
+            "CACHE" if self.sees_query() => self.cache_select(),
             "USE" => self.use_(),
             "SET" => self.set(),
             "SHOW" => self.show(),
@@ -120,6 +122,18 @@ impl Parser<'_> {
             return Err(self.unsupported_object("EXPLAIN"));
         }
         Ok(Statement::Explain { query: self.query()?, analyze })
+    }
+
+    fn cache_select(&mut self) -> Result<Statement> {
+        let query = self.query()?;
+        if self.eat("PROPERTIES") {
+            let properties = self.properties()?;
+            let mut reader = PropertyReader::new(&properties);
+            // In StarRocks it lists each worker apart.
+            reader.flag("verbose")?;
+            reader.finish()?;
+        }
+        Ok(Statement::CacheSelect(query))
     }
 
     fn create(&mut self) -> Result<Statement> {

@@ -3,6 +3,7 @@
 pub mod avro_schema;
 mod footer;
 mod inferred;
+mod name_pattern;
 mod partitioned;
 mod serde;
 mod type_name;

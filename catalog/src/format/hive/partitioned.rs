@@ -1,15 +1,17 @@
 //! A partitioned table in a metastore. Each partition is pinned when a statement first needs it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use hydrofoil_conf::{Error, Result};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::OnceCell;
 
+use super::name_pattern::{self, Covered, Pattern};
 use super::{partition_pairs, registered_files, registered_info, serde, unless_null};
 use crate::format::version::{parquet_split, version_id};
 use crate::format::{CONCURRENT_REQUESTS, Context, types};
@@ -17,18 +19,33 @@ use crate::metastore::{HivePartition, HiveTable};
 use crate::store::Survey;
 use crate::{ColumnBounds, Datum, FileAccess, FileFormat, Predicate, Split, TableInfo, TableVersion, VersionId};
 
+const MOST_PREFETCHED_PATTERNS: usize = 16;
+
 pub struct PartitionedVersion {
     context: Context,
     table: Arc<HiveTable>,
     info: Arc<TableInfo>,
     /// Shared by the partitions that are stored as the table is.
     format: FileFormat,
-    partitions: OnceCell<Vec<Partition>>,
+    known: RwLock<Known>,
     id: OnceCell<VersionId>,
     /// Statements that share this version also share its listings.
     listing_turn: tokio::sync::Mutex<()>,
-    /// The partitions that statements have asked for. Successive versions share it.
-    wanted: Arc<Mutex<HashSet<Arc<str>>>>,
+    /// Successive versions share it.
+    wanted: Arc<Mutex<Wanted>>,
+}
+
+#[derive(Default)]
+struct Known {
+    by_name: BTreeMap<Arc<str>, Arc<Partition>>,
+    covered: Covered,
+}
+
+/// What statements have asked for.
+#[derive(Clone, Default)]
+struct Wanted {
+    patterns: HashSet<Pattern>,
+    names: HashSet<Arc<str>>,
 }
 
 struct Partition {
@@ -49,7 +66,7 @@ impl PartitionedVersion {
             table: table.clone(),
             info,
             format,
-            partitions: OnceCell::new(),
+            known: RwLock::default(),
             id: OnceCell::new(),
             listing_turn: tokio::sync::Mutex::default(),
             wanted,
@@ -58,48 +75,83 @@ impl PartitionedVersion {
 
     /// A partition that fails is left to the statements that need it, which get the error.
     pub async fn prefetch(&self) {
-        let wanted = self.wanted.lock().clone();
-        if !wanted.is_empty() && self.select(|partition| wanted.contains(&partition.name)).await.is_err() {
-            self.wanted.lock().clear();
+        let Wanted { patterns, names } = self.wanted.lock().clone();
+        if self.select(patterns.into_iter().collect(), |partition| names.contains(&partition.name)).await.is_err() {
+            *self.wanted.lock() = Wanted::default();
         }
     }
 
-    async fn select(&self, is_needed: impl Fn(&Partition) -> bool) -> Result<Vec<Arc<Split>>> {
+    /// Every partition that `is_needed` must match one of `patterns`.
+    async fn select(&self, patterns: Vec<Pattern>, is_needed: impl Fn(&Partition) -> bool) -> Result<Vec<Arc<Split>>> {
         let blame = |error| self.context.blame(error);
-        let partitions = self.partitions.get_or_try_init(|| self.fetch_partitions()).await.map_err(blame)?;
-        let needed: Vec<&Partition> = partitions.iter().filter(|partition| is_needed(partition)).collect();
+        if !patterns.iter().all(|pattern| self.known.read().covered.includes(pattern)) {
+            Box::pin(self.discover(patterns)).await.map_err(blame)?;
+        }
+        let needed: Vec<_> = self.known.read().by_name.values().filter(|found| is_needed(found)).cloned().collect();
         if needed.iter().any(|partition| partition.splits.get().is_none()) {
             self.pin_partitions(&needed).await.map_err(blame)?;
         }
         Ok(needed.iter().filter_map(|partition| partition.splits.get()).flatten().cloned().collect())
     }
 
-    async fn fetch_partitions(&self) -> Result<Vec<Partition>> {
+    async fn discover(&self, mut patterns: Vec<Pattern>) -> Result<()> {
+        let _turn = self.listing_turn.lock().await;
+        patterns.retain(|pattern| !self.known.read().covered.includes(pattern));
+        let found = try_join_all(patterns.iter().map(|pattern| self.partitions_matching(pattern))).await?;
+        let (mut known, mut wanted) = (self.known.write(), self.wanted.lock());
+        for (pattern, partitions) in patterns.into_iter().zip(found) {
+            for partition in partitions {
+                // One that an earlier request should have found is newer than this version.
+                if !known.covered.includes(&partition.values) {
+                    known.by_name.insert(partition.name.clone(), Arc::new(partition));
+                }
+            }
+            known.covered.add(pattern.clone());
+            wanted.patterns.insert(pattern);
+        }
+        if wanted.patterns.len() > MOST_PREFETCHED_PATTERNS {
+            wanted.patterns = [name_pattern::everything(&self.table.partition_columns)].into();
+        }
+        Ok(())
+    }
+
+    async fn partitions_matching(&self, pattern: &Pattern) -> Result<Vec<Partition>> {
         let Context { name, lake } = &self.context;
-        let mut names = lake.metastore.partition_names(&name.database, &name.table).await?;
-        names.sort_unstable();
-        let partition = |name: String| {
+        let names = match name_pattern::only_name(pattern, &self.table.partition_columns) {
+            Some(name) => vec![name],
+            None if pattern.iter().all(String::is_empty) => {
+                lake.metastore.partition_names(&name.database, &name.table).await?
+            }
+            None => lake.metastore.partition_names_matching(&name.database, &name.table, pattern).await?,
+        };
+        let mut partitions = Vec::new();
+        for name in names {
             let values: Vec<String> = partition_pairs(&name)?.into_iter().map(|(_, value)| value).collect();
             if values.len() != self.table.partition_columns.len() {
                 return Err(inconsistent(&name));
             }
-            let constant = |(column, value): (usize, &String)| {
-                Ok((column, types::partition_value(unless_null(value), self.info.schema.field(column))?))
-            };
-            let first_key = self.info.schema.fields().len() - values.len();
-            let constants = (first_key..).zip(&values).map(constant).collect::<Result<_>>()?;
-            Ok(Partition { name: name.into(), values, constants, splits: OnceLock::new() })
-        };
-        names.into_iter().map(partition).collect()
+            if name_pattern::matches(pattern, &values) {
+                let constant = |(column, value): (usize, &String)| {
+                    Ok((column, types::partition_value(unless_null(value), self.info.schema.field(column))?))
+                };
+                let constants = (self.first_key()..).zip(&values).map(constant).collect::<Result<_>>()?;
+                partitions.push(Partition { name: name.into(), values, constants, splits: OnceLock::new() });
+            }
+        }
+        Ok(partitions)
     }
 
-    async fn pin_partitions(&self, needed: &[&Partition]) -> Result<()> {
+    fn first_key(&self) -> usize {
+        self.info.schema.fields().len() - self.table.partition_columns.len()
+    }
+
+    async fn pin_partitions(&self, needed: &[Arc<Partition>]) -> Result<()> {
         let Context { name, lake } = &self.context;
         let _turn = self.listing_turn.lock().await;
         let mut missing: HashMap<&[String], &Partition> = HashMap::new();
         for partition in needed.iter().filter(|partition| partition.splits.get().is_none()) {
             missing.insert(&partition.values, partition);
-            self.wanted.lock().insert(partition.name.clone());
+            self.wanted.lock().names.insert(partition.name.clone());
         }
         let names: Vec<&str> = missing.values().map(|partition| &*partition.name).collect();
         let mut listings = Vec::new();
@@ -109,8 +161,9 @@ impl PartitionedVersion {
             listings.push(self.list(partition, found));
         }
         stream::iter(listings).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>().await?;
-        // The rest were dropped after their names were fetched.
+        // The rest never existed, or were dropped after their names were fetched.
         for partition in missing.into_values() {
+            self.wanted.lock().names.remove(&partition.name);
             partition.splits.get_or_init(Vec::new);
         }
         Ok(())
@@ -143,13 +196,15 @@ impl TableVersion for PartitionedVersion {
     }
 
     async fn id(&self) -> Result<VersionId> {
-        let digest =
-            async { version_id(&self.info, self.select(|_| true).await?.iter().map(|split| split.identity())) };
+        let digest = async {
+            version_id(&self.info, self.splits(&Predicate::Always).await?.iter().map(|split| split.identity()))
+        };
         self.id.get_or_try_init(|| digest).await.copied()
     }
 
     async fn splits(&self, predicate: &Predicate) -> Result<Vec<Arc<Split>>> {
-        self.select(|partition| {
+        let patterns = name_pattern::patterns(predicate, &self.table.partition_columns, self.first_key());
+        self.select(patterns, |partition| {
             predicate.may_match(&|column| {
                 let constant = partition.constants.iter().find(|(index, _)| *index == column);
                 constant.map(|(_, value)| ColumnBounds::constant(value)).unwrap_or_default()

@@ -8,7 +8,7 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder};
 use datafusion::arrow::datatypes::FieldRef;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use hydrofoil_cache::{DecodedCache, DecodedKey, FileKey};
@@ -184,20 +184,17 @@ async fn batches(file: &ParquetFile, group: usize, fields: &[FieldRef]) -> Resul
     (0..chunks.first().map_or(0, |chunk| chunk.len())).map(batch).collect()
 }
 
-/// As a list of rows, so that no filter is run on, and can fail on, a deleted row.
 pub(super) fn surviving(deleted: &[Arc<RoaringBitmap>], first_row: usize, rows: usize) -> Selection {
-    let (first_row, count) = (first_row as u32, rows as u32);
-    let mut gone: Vec<u32> = deleted.iter().flat_map(|bitmap| bitmap.range(first_row..first_row + count)).collect();
-    if gone.is_empty() {
+    if deleted.is_empty() {
         return Selection::All(rows);
     }
-    gone.sort_unstable();
-    let (mut alive, mut next) = (Vec::with_capacity(rows), 0);
-    for row in gone.into_iter().map(|row| row - first_row).chain([count]) {
-        alive.extend(next..row);
-        next = row + 1;
+    let mut alive = BooleanBufferBuilder::new(rows);
+    alive.append_n(rows, true);
+    for bitmap in deleted {
+        let gone = bitmap.range(first_row as u32..(first_row + rows) as u32);
+        gone.for_each(|row| alive.set_bit(row as usize - first_row, false));
     }
-    Selection::Rows(alive.into())
+    Selection::of(alive.finish())
 }
 
 fn damaged(place: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
@@ -211,8 +208,8 @@ mod tests {
     #[test]
     fn rows_survive_that_no_bitmap_holds() {
         let deleted = [[9, 10, 12].into(), [12, 15, 16].into()].map(Arc::new);
-        let Selection::Rows(alive) = surviving(&deleted, 10, 6) else { panic!("no row was deleted") };
-        assert_eq!(alive.values(), &[1, 3, 4]);
+        let Selection::Mask(alive) = surviving(&deleted, 10, 6) else { panic!("no row was deleted") };
+        assert_eq!(alive.set_indices().collect::<Vec<_>>(), [1, 3, 4]);
         assert!(matches!(surviving(&deleted, 13, 2), Selection::All(2)));
         assert_eq!(surviving(&deleted, 9, 2).count(), 0);
     }

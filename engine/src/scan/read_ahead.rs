@@ -1,0 +1,80 @@
+//! Turns morsels into batches. For an object store it keeps reads in flight, so that its latency costs no time.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::runtime::SpawnedTask;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use hydrofoil_conf::{Error, Result};
+use tokio::sync::Semaphore;
+
+use super::description::Morsel;
+use super::reader::{Reader, RowGroupTask, Tasks};
+
+/// For each partition of a scan. The values take about 128 MiB once decoded.
+const MOST_VALUES_AHEAD: usize = 8 << 20;
+const MOST_READS_AHEAD: usize = 16;
+const BYTES_OPENED_AHEAD: u64 = 48 << 20;
+
+pub(super) fn read_locally(
+    reader: Arc<Reader>,
+    morsels: impl Iterator<Item = Morsel> + Send + 'static,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    let opener = Arc::clone(&reader);
+    let tasks = row_groups(stream::iter(morsels).then(move |morsel| open(Arc::clone(&opener), morsel)));
+    let read = move |task| {
+        let reader = Arc::clone(&reader);
+        async move { reader.read(task).await }
+    };
+    tasks.and_then(read).map_ok(stream::iter).try_flatten().boxed()
+}
+
+/// Reads are tasks of their own, so they go on while the operators above work on earlier batches.
+pub(super) fn read_ahead(
+    reader: Arc<Reader>,
+    morsels: impl Iterator<Item = Morsel> + Send + 'static,
+    opened_ahead: usize,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    let opener = Arc::clone(&reader);
+    let opened = stream::iter(morsels).map(move |morsel| in_background(open(Arc::clone(&opener), morsel)));
+    let (room, columns) = (Arc::new(Semaphore::new(MOST_VALUES_AHEAD)), reader.scan().columns_read());
+    let admit = move |task: RowGroupTask| {
+        // However large the row groups, one is fetched while another is used.
+        let values = task.stored_rows().saturating_mul(columns).min(MOST_VALUES_AHEAD / 2);
+        let permit = Arc::clone(&room).acquire_many_owned(values as u32);
+        async move { Ok((task, permit.await.map_err(Error::internal)?)) }
+    };
+    let read = move |(task, permit)| {
+        let reader = Arc::clone(&reader);
+        in_background(async move { Ok(reader.read(task).await?.inspect(move |_| _ = &permit)) })
+    };
+    let admitted = row_groups(opened.buffered(opened_ahead)).and_then(admit);
+    admitted.map_ok(read).try_buffered(MOST_READS_AHEAD).map_ok(stream::iter).try_flatten().boxed()
+}
+
+/// An opened morsel belongs to its partition, so none may open more than its share.
+pub(super) fn morsels_to_open_ahead(morsels: &[Morsel], partitions: usize) -> usize {
+    let length = |morsel: &Morsel| morsel.bytes.end.min(morsel.split.file.size) - morsel.bytes.start;
+    let mean_bytes = morsels.iter().map(length).sum::<u64>() / morsels.len().max(1) as u64;
+    let by_size = (BYTES_OPENED_AHEAD / mean_bytes.max(1)).clamp(2, MOST_READS_AHEAD as u64) as usize;
+    by_size.min(morsels.len().div_ceil(partitions)).max(1)
+}
+
+async fn open(reader: Arc<Reader>, morsel: Morsel) -> Result<Tasks> {
+    // A scan whose filters reject everything would otherwise never yield to a cancellation.
+    tokio::task::coop::consume_budget().await;
+    reader.open(morsel).await
+}
+
+fn row_groups(opened: impl Stream<Item = Result<Tasks>>) -> impl Stream<Item = Result<RowGroupTask>> {
+    opened.map_ok(Tasks::into_stream).try_flatten()
+}
+
+/// Dropping the future stops the task.
+fn in_background<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    let task = SpawnedTask::spawn(work);
+    async move { task.join_unwind().await.map_err(Error::internal)? }
+}
