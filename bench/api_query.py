@@ -7,24 +7,29 @@ sees, from sending a call to holding its rows. Each answer is checked against Du
 import argparse
 import random
 import statistics
-import tempfile
 from collections.abc import Callable, Sequence
 from datetime import date
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import duckdb
 import mysql.connector  # Its C extension cannot be loaded after pyarrow.
-import trino.dbapi
-import trino.exceptions
 
-from common import new_server, option_parser, prepare_lake, print_conditions, print_table, progress, timed
+from common import (
+    new_server,
+    new_services,
+    open_trino,
+    option_parser,
+    prepare_lake,
+    print_conditions,
+    print_table,
+    progress,
+    timed,
+)
 from harness.answers import Rows, assert_same_rows
 from harness.metastore import Metastore
 from harness.server import Server, directory_catalog, metastore_catalog
 from harness.services import Services
 from harness.tpch import DemoLake
-from harness.waiting import LOOPBACK, wait_until
 
 BASE = """SELECT c_nationkey, c_mktsegment, l_shipmode, l_shipdate,
     sum(l_extendedprice * (1 - l_discount)) AS revenue, count(*) AS line_count
@@ -102,21 +107,9 @@ class Benchmark:
             self.measure_clients(server, BOUNDED, "'1s'")
 
     def run_trino(self) -> None:
-        connect: Any = trino.dbapi.connect
-        cursor = connect(LOOPBACK, self.services.port("trino"), user="bench", catalog="hive", schema="tpch").cursor()
-        self.versions.append(f"Trino {cursor.execute('SELECT version()').fetchall()[0][0]}")
-
-        def can_scan() -> bool:
-            """Trino accepts queries a few seconds before it has found its own worker."""
-            try:
-                return bool(cursor.execute("SELECT max(n_name) FROM nation").fetchall())
-            except trino.exceptions.TrinoQueryError as error:
-                if "No nodes available" not in error.message:
-                    raise
-                return False
-
-        wait_until(can_scan, "Trino's worker")
-        self.measure_slow(TRINO, lambda call: cursor.execute(call.fill(QUERY)).fetchall())
+        run = open_trino(self.services, "tpch")
+        self.versions.append(f"Trino {run('SELECT version()')[0][0]}")
+        self.measure_slow(TRINO, lambda call: run(call.fill(QUERY)))
         self.services.stop(["trino"])
 
     def build_view(self, server: Server, case: str, catalog: dict[str, str]) -> None:
@@ -197,7 +190,7 @@ def main() -> None:
     parser.add_argument("--slow-calls", type=int, default=5, help="timed calls on the lake, after as many untimed")
     options = parser.parse_args()
     lake = prepare_lake(options)
-    with tempfile.TemporaryDirectory(dir=options.data) as state, Services(Path(state)) as services:
+    with new_services(options) as services:
         lake.register(Metastore(services.address("metastore")))
         benchmark = Benchmark(options, lake, services)
         benchmark.run_duckdb()

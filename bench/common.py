@@ -1,21 +1,33 @@
-"""What both benchmarks share: options, data, timing and the report."""
+"""What the benchmarks share: options, data, timing and the report."""
 
 import argparse
 import os
+import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
+import duckdb
+import trino.dbapi
+import trino.exceptions
+
+from harness.answers import Rows, assert_same_rows
 from harness.server import Server
+from harness.services import Services
 from harness.tools import CACHE, hydrofoil_binary
 from harness.tpch import TABLES, DemoLake
+from harness.waiting import LOOPBACK, wait_until
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Run = Callable[[str], Rows]
+Answers = Mapping[int, Rows]
+
+NO_DECODED_CACHE = "[cache]\ndecoded_capacity = 0"
 
 
 def option_parser(description: str | None, engines: Sequence[str]) -> argparse.ArgumentParser:
@@ -41,11 +53,69 @@ def prepare_lake(options: argparse.Namespace) -> DemoLake:
 
 
 @contextmanager
-def new_server(options: argparse.Namespace) -> Iterator[Server]:
+def new_server(options: argparse.Namespace, config: str = "") -> Iterator[Server]:
     with tempfile.TemporaryDirectory(dir=options.data) as scratch:
-        server = Server(binary(options), Path(scratch).resolve())
+        server = Server(binary(options), Path(scratch).resolve(), config)
         with server:
             yield server
+
+
+@contextmanager
+def new_services(options: argparse.Namespace) -> Iterator[Services]:
+    with tempfile.TemporaryDirectory(dir=options.data) as state, Services(Path(state)) as services:
+        yield services
+
+
+def open_trino(services: Services, database: str) -> Run:
+    connect: Any = trino.dbapi.connect
+    cursor = connect(LOOPBACK, services.port("trino"), user="bench", catalog="hive", schema=database).cursor()
+
+    def run(query: str) -> Rows:
+        rows: Rows = cursor.execute(query).fetchall()
+        return rows
+
+    # Trino accepts queries a few seconds before it has found its own worker.
+    wait_until(lambda: _has_worker(run), "Trino's worker")
+    return run
+
+
+def _has_worker(run: Run) -> bool:
+    try:
+        return bool(run(f"SELECT 1 FROM {run('SHOW TABLES')[0][0]} WHERE rand() < 2 LIMIT 1"))
+    except trino.exceptions.TrinoQueryError as error:
+        if "No nodes available" not in error.message:
+            raise
+        return False
+
+
+def race(cases: Mapping[str, tuple[Run, Answers]], queries: Mapping[int, str], runs: int) -> dict[str, float]:
+    """For each case, the sum of its queries' median seconds. Cases take turns, so that all meet the same noise."""
+    seconds: dict[str, dict[int, list[float]]] = {case: {number: [] for number in queries} for case in cases}
+    for turn in range(runs):
+        for number, query in queries.items():
+            for case, (run, answers) in cases.items():
+                elapsed, rows = timed(run, query)
+                assert_same_rows(rows, answers[number], f"{case} on Q{number}")
+                seconds[case][number].append(elapsed)
+            progress(f"Run {turn + 1}, Q{number}: " + ", ".join(f"{c} {seconds[c][number][-1]:.3f}" for c in cases))
+    return {case: sum(map(statistics.median, times.values())) for case, times in seconds.items()}
+
+
+def time_trino(run: Run, queries: Mapping[int, str], answers: Answers) -> float:
+    """One pass. Only the numbers of rows are checked, since Trino rounds decimal averages to their input's scale."""
+    total = 0.0
+    for number, query in queries.items():
+        seconds, rows = timed(run, query)
+        progress(f"Trino Q{number}: {seconds:.3f} s")
+        if len(rows) != len(answers[number]):
+            raise AssertionError(f"Trino gave {len(rows)} rows for Q{number}, not {len(answers[number])}")
+        total += seconds
+    return total
+
+
+def duckdb_answers(connection: duckdb.DuckDBPyConnection, queries: Mapping[int, str]) -> Answers:
+    progress("Computing the answers")
+    return {number: connection.execute(query).fetchall() for number, query in queries.items()}
 
 
 def timed(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> tuple[float, T]:

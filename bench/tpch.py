@@ -6,19 +6,27 @@ already run every query. Each answer is checked against DuckDB's.
 
 import argparse
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import datafusion
 import duckdb
 import pyarrow as pa
 
-from common import new_server, option_parser, prepare_lake, print_conditions, print_table, progress, timed
+from common import (
+    Run,
+    duckdb_answers,
+    new_server,
+    option_parser,
+    prepare_lake,
+    print_conditions,
+    print_table,
+    progress,
+    timed,
+)
 from harness import tpch
-from harness.answers import Rows, assert_same_rows
+from harness.answers import assert_same_rows
 from harness.server import directory_catalog
-
-Run = Callable[[str], Rows]
 
 
 def main() -> None:
@@ -30,9 +38,8 @@ def main() -> None:
     lake = prepare_lake(options)
     queries = {number: tpch.queries(lake.scale)[number] for number in options.queries}
 
-    progress("Computing the answers")
-    with open_duckdb(lake, options) as run:
-        answers = {number: run(query) for number, query in queries.items()}
+    with lake.open_duckdb() as connection:
+        answers = duckdb_answers(connection, queries)
 
     def measure(engine: str, run: Run, number: int, pass_name: str) -> float:
         seconds, rows = timed(run, queries[number])

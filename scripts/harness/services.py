@@ -37,6 +37,7 @@ class Launch:
 class Services:
     def __init__(self, directory: Path) -> None:
         self.directory = directory.resolve()
+        self.trino_s3_endpoint: str | None = None
 
     def __enter__(self) -> "Services":
         return self
@@ -148,6 +149,10 @@ class Services:
             "iceberg": {},
             "delta_lake": {},
         }
+        if self.trino_s3_endpoint:
+            keys = {"aws-access-key": S3_ACCESS_KEY, "aws-secret-key": S3_SECRET_KEY, "path-style-access": "true"}
+            s3 = {"endpoint": self.trino_s3_endpoint, "region": S3_REGION, **keys}
+            catalogs["hive"] |= {f"hive.s3.{key}": value for key, value in s3.items()}
         for name, settings in catalogs.items():
             _write_properties(
                 home / f"etc/catalog/{name}.properties", {"connector.name": name, **metastore, **settings}
@@ -180,6 +185,7 @@ class Services:
         return Launch(
             [tool("java") / "bin/java", *options, "-cp", f"{trino}/lib/*", "io.trino.server.TrinoServer"],
             lambda: json.loads(http_get(port, "/v1/info") or "{}").get("starting") is False,
+            {"AWS_EC2_METADATA_DISABLED": "true"},
         )
 
 
