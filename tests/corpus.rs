@@ -1,4 +1,4 @@
-//! Tables from the test data of Delta Kernel, delta-rs, Impala, DuckDB and parquet-testing, which other engines wrote.
+//! Tables from the test data of Delta Kernel, delta-rs, Impala, DuckDB, parquet-testing and ORC, by other engines.
 //!
 //! They are read from the folder that `HYDROFOIL_CORPUS` names. Expected values are those of the source projects'
 //! own tests and result files, or of PyIceberg, `deltalake` and PyArrow.
@@ -6,6 +6,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use serde_json::Value;
 
 use crate::harness::{Harness, block_on, run};
 
@@ -35,7 +37,9 @@ const ICEBERG: &[Case] = &[
         &[(ALL, "1,1,1,11,1.1,2.222,123.321,2022-02-22,impala;2,1,1,11,1.1,2.222,123.321,2022-02-22,impala")],
     ),
     ("iceberg_migrated_alter_test", 3, &[(ALL, "0,A,0.5;1,B,1.5;2,C,2.5")]),
+    ("iceberg_mixed_file_format_test", 4, &[]),
     ("iceberg_lineitem_multiblock", 17_886, &[]),
+    ("iceberg_v2_partitioned_position_deletes_orc", 10, &[]),
     ("iceberg_spark_compaction_with_dangling_delete", 4, &[]),
     ("iceberg_v2_delete_equality", 2, &[(ALL, "1,test_1_base;2,test_2_updated")]),
     ("iceberg_v2_delete_equality_partitioned", 6, &[("SELECT i FROM t", "1;1;2;222;333333;4")]),
@@ -70,6 +74,8 @@ const ICEBERG_HISTORY: &[(&str, &[usize])] = &[
     ("legacy_v1", &[3]),
     ("lineitem_iceberg", &[60_175, 51_793]),
     ("hive_partitioned_table", &[2, 6]),
+    ("iceberg_mixed_file_format_test", &[1, 2, 3, 4]),
+    ("iceberg_v2_partitioned_position_deletes_orc", &[20, 10]),
     ("iceberg_lineitem_multiblock", &[20_000, 17_886]),
     ("iceberg_spark_compaction_with_dangling_delete", &[5, 5, 4, 4]),
     ("iceberg_v2_delete_equality", &[1, 2, 2]),
@@ -83,11 +89,7 @@ const ICEBERG_HISTORY: &[(&str, &[usize])] = &[
     ("add_columns_with_defaults", &[2, 3]),
 ];
 
-const REFUSED_ICEBERG: [(&str, &str); 3] = [
-    ("iceberg_mixed_file_format_test", "ORC files"),
-    ("iceberg_v2_partitioned_position_deletes_orc", "ORC files"),
-    ("trino_variant", "type variant"),
-];
+const REFUSED_ICEBERG: [(&str, &str); 1] = [("trino_variant", "type variant")];
 
 /// Those that come with a full result are compared with it too.
 const DELTA: &[Case] = &[
@@ -159,6 +161,41 @@ const PARQUET: &[Case] = &[
     ("repeated_no_annotation", 6, &[]),
     ("nan_in_stats", 2, &[("SELECT count(*) FROM t WHERE x = 1", "1"), ("SELECT count(*) FROM t WHERE x <> 1", "1")]),
     ("binary_truncated_min_max", 12, &[]),
+];
+
+const ORC: &[Case] = &[
+    ("TestOrcFile.test1", 2, &[("SELECT middle.list[2].string1, map['mauddib'].int1 FROM t", "sigh,1;sigh,NULL")]),
+    ("TestOrcFile.emptyFile", 0, &[]),
+    ("TestOrcFile.testSnappy", 10_000, &[]),
+    ("TestOrcFile.testPredicatePushdown", 3500, &[("SELECT string1 FROM t WHERE int1 = 300", "a")]),
+    ("TestOrcFile.testDate1900", 70_000, &[]),
+    ("decimal", 6000, &[]),
+    ("over1k_bloom", 2098, &[]),
+    (
+        "orc-file-11-format",
+        7500,
+        &[("SELECT DISTINCT decimal1 FROM t WHERE int1 = 65536 AND byte1 = 1", "12345678.654745600000000000")],
+    ),
+    ("alltypes_non_acid", 7300, &[]),
+    (
+        "hive2_pre_gregorian",
+        5,
+        &[
+            (ALL, "1582-10-04;1582-10-15;1582-10-15;1582-10-16;1582-10-16"),
+            ("SELECT count(*) FROM t WHERE d < '1582-10-10'", "1"),
+        ],
+    ),
+];
+
+/// The columns that are compared with ORC's own results. Those cut Hive 0.11's decimals to six places.
+const ORC_RESULTS: &[(&str, &str)] = &[
+    ("TestOrcFile.test1", "byte1 short1 int1 long1 float1 double1 string1 middle list"),
+    ("TestOrcFile.testSnappy", "int1 string1"),
+    ("TestOrcFile.testPredicatePushdown", "int1 string1"),
+    ("TestOrcFile.testDate1900", "time date"),
+    ("decimal", "_col0"),
+    ("over1k_bloom", "_col0 _col1 _col2 _col3 _col4 _col5 _col6 _col7 _col8 _col9"),
+    ("orc-file-11-format", "boolean1 byte1 short1 int1 long1 float1 double1 string1 middle list ts"),
 ];
 
 struct Corpus {
@@ -305,4 +342,50 @@ fn parquet_files_give_their_writers_rows() {
         corpus.expect("delta_byte_array", "the full result", actual, wanted);
         corpus.finish();
     });
+}
+
+#[test]
+fn orc_files_give_their_writers_rows() {
+    block_on(async {
+        let Some(mut corpus) = Corpus::open("orc").await else { return };
+        const ACID: &str = "full_acid_schema_but_no_acid_version";
+        for name in ORC.iter().map(|case| case.0).chain([ACID]) {
+            fs::create_dir(corpus.harness.lake_path(name)).unwrap();
+            fs::copy(corpus.folder.join(format!("{name}.orc")), corpus.harness.lake_path(name).join("data")).unwrap();
+        }
+        for case in ORC {
+            corpus.check(*case).await;
+        }
+        let refusal = corpus.rows(ACID, ALL).await.unwrap_err();
+        assert!(refusal.contains("transactional (ACID)"), "{refusal}");
+
+        for (table, columns) in ORC_RESULTS {
+            let lines = Command::new("gzip").arg("-dc").arg(corpus.folder.join(format!("{table}.jsn.gz"))).output();
+            let lines = String::from_utf8(lines.unwrap().stdout).unwrap();
+            let results: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+            for column in columns.split(' ') {
+                let text = |value: &Value| match value {
+                    Value::Null => "NULL".to_owned(),
+                    Value::Bool(flag) => u8::from(*flag).to_string(),
+                    Value::String(text) => text.clone(),
+                    other => other.to_string(),
+                };
+                let wanted = normalised(results.iter().map(|row| text(&row[column])).collect());
+                let actual = normalised(corpus.rows(table, &format!("SELECT `{column}` FROM t")).await.unwrap());
+                assert_eq!(actual.len(), wanted.len(), "{table}");
+                let difference = actual.iter().zip(&wanted).find(|(actual, wanted)| actual != wanted);
+                corpus.expect(table, column, Ok(difference), None);
+            }
+        }
+        corpus.finish();
+    });
+}
+
+/// Sorted, and without the zeros that end a fraction.
+fn normalised(mut values: Vec<String>) -> Vec<String> {
+    for value in values.iter_mut().filter(|value| value.contains('.')) {
+        value.truncate(value.trim_end_matches('0').trim_end_matches('.').len());
+    }
+    values.sort();
+    values
 }

@@ -8,7 +8,7 @@ use hydrofoil_cache::FileKey;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::Datum;
+use crate::{Datum, FileFormat, Split, parquet_split};
 
 /// Rows are numbered from the start of the data file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -20,9 +20,9 @@ pub enum Deletes {
     Vector { file: FileKey, bytes: Range<u64>, cardinality: u64 },
     /// The magic number and bitmap alone.
     InlineVector { bytes: Arc<[u8]>, cardinality: u64 },
-    /// Parquet files of `file_path` and `pos`. Their rows that name `data_file` apply.
+    /// Files of `file_path` and `pos`. Their rows that name `data_file` apply.
     Positions { files: DeleteFiles, data_file: Arc<str> },
-    /// Parquet files of keys. A row is deleted if its key is in one, and NULL equals NULL.
+    /// Files of keys. A row is deleted if its key is in one, and NULL equals NULL.
     Equality {
         files: DeleteFiles,
         /// They need not be in the table any more. A struct has one member, on the way to a nested key.
@@ -37,6 +37,9 @@ pub enum Deletes {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DeleteFiles {
     list: Arc<[FileKey]>,
+    /// For each file. Those that it does not reach are Parquet.
+    #[serde(default)]
+    formats: Arc<[FileFormat]>,
     /// For each file, of the list from there on.
     digests: Arc<[u128]>,
     /// Of the whole list, in its order.
@@ -77,7 +80,17 @@ impl DeleteFiles {
         let mut digests: Vec<u128> = list.iter().rev().scan(0, add).collect();
         digests.reverse();
         let list_digest = xxh3_128(&digests.iter().flat_map(|digest| digest.to_be_bytes()).collect::<Vec<_>>());
-        Self { list: list.into(), digests: digests.into(), list_digest, first: 0 }
+        Self { list: list.into(), formats: Arc::default(), digests: digests.into(), list_digest, first: 0 }
+    }
+
+    pub(crate) fn with_formats(self, formats: Arc<[FileFormat]>) -> Self {
+        Self { formats, ..self }
+    }
+
+    /// For reading the file that has this number in [`Self::list`].
+    pub fn split(&self, number: usize) -> Split {
+        let format = self.formats.get(number).cloned().unwrap_or(FileFormat::Parquet);
+        Split { format, ..parquet_split(self.list[number].clone()) }
     }
 
     /// `None` if the list ends before that.

@@ -26,7 +26,7 @@ pub struct RowColumn {
 }
 
 /// In characters. A SerDe cuts longer text.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum TextLimit {
     None,
     Varchar(usize),

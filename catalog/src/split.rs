@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hydrofoil_cache::FileKey;
 use serde::{Deserialize, Serialize};
 
-use crate::{ColumnBinding, ColumnBounds, Datum, Deletes, FileSlice, Predicate, RowFormat};
+use crate::{ColumnBinding, ColumnBounds, Datum, Deletes, FileSlice, HiveOrc, Predicate, RowFormat};
 
 /// Columns are numbered by their position in the table's schema.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,7 @@ pub struct Split {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum FileFormat {
     Parquet,
+    Orc(Option<Arc<HiveOrc>>),
     Rows(Arc<RowFormat>),
     /// Hudi logs, and the Parquet file that they are merged with.
     HudiSlice(Arc<FileSlice>),
@@ -52,6 +53,9 @@ impl Split {
         }
         if let FileFormat::Rows(format) = &self.format {
             bytes.extend(format.digest().to_be_bytes());
+        }
+        if let FileFormat::Orc(Some(hive)) = &self.format {
+            bytes.extend(hive.digest().to_be_bytes());
         }
         if let FileFormat::HudiSlice(slice) = &self.format {
             slice.write_identity(&mut bytes);

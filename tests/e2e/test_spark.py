@@ -55,6 +55,9 @@ def check(sql, spark, table, columns="*", catalogs=("lake", "files")):
         ("iceberg_v1", "USING iceberg TBLPROPERTIES ('format-version' = '1')"),
         ("iceberg_v2", "USING iceberg"),
         ("delta", "USING delta"),
+        ("orc_serde", "STORED AS ORC"),
+        ("orc_datasource", "USING orc"),
+        ("orc_iceberg", "USING iceberg TBLPROPERTIES ('write.format.default' = 'orc')"),
     ],
 )
 def test_what_spark_writes_and_then_changes_is_read(sql, spark, name, clauses):
@@ -78,8 +81,8 @@ def test_what_spark_writes_and_then_changes_is_read(sql, spark, name, clauses):
 @pytest.mark.parametrize(
     ("name", "clauses", "feature"),
     [
-        ("t3", "USING iceberg TBLPROPERTIES ('write.format.default' = 'orc')", "orc"),
-        ("t6", "STORED AS ORC", "orc"),
+        ("t3", "USING iceberg TBLPROPERTIES ('write.format.default' = 'avro')", "avro"),
+        ("t6", "STORED AS RCFILE", "rcfile"),
         ("t8", "USING json", "json"),
     ],
 )

@@ -4,7 +4,7 @@ mod delta;
 mod hive;
 mod hudi;
 pub mod iceberg;
-mod types;
+pub mod types;
 mod version;
 
 use std::sync::Arc;

@@ -111,7 +111,9 @@ impl HiveMetastore {
             return Err(unreadable(format_args!("tables with the storage handler {handler}")));
         }
         // Spark registers most of its sources under a placeholder input format.
-        if !provider.is_empty() && !is("hive") && !provider.to_ascii_lowercase().contains("parquet") {
+        let is_columnar =
+            provider.to_ascii_lowercase().split('.').any(|part| part == "orc" || part.contains("parquet"));
+        if !provider.is_empty() && !is("hive") && !is_columnar {
             return Err(unreadable(format_args!("Spark tables USING {provider}")));
         }
         let serde = serde_of(storage)?;

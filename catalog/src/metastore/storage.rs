@@ -24,6 +24,7 @@ pub type Parameters = BTreeMap<String, String>;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum SerDe {
     Parquet,
+    Orc,
     LazySimple,
     OpenCsv,
     HiveJson,
@@ -36,7 +37,7 @@ impl SerDe {
         match (input_format.rsplit('.').next().unwrap_or_default(), library) {
             ("MapredParquetInputFormat" | "DeprecatedParquetInputFormat", _) => Ok(Self::Parquet),
             (class, _) if class.starts_with("Hoodie") => Err(unreadable("Hudi partitions in a Hive table")),
-            ("OrcInputFormat", _) => Err(unreadable(format_args!("ORC files ({input_format})"))),
+            ("OrcInputFormat", _) => Ok(Self::Orc),
             ("AvroContainerInputFormat", "org.apache.hadoop.hive.serde2.avro.AvroSerDe") => Ok(Self::Avro),
             ("TextInputFormat", "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe") => Ok(Self::LazySimple),
             ("TextInputFormat", "org.apache.hadoop.hive.serde2.OpenCSVSerde") => Ok(Self::OpenCsv),

@@ -98,7 +98,7 @@ fn instants(array: &ArrayRef, clock: &WriterClock, is_julian: bool, may_be_wall_
     Ok(Arc::new(corrected.with_timezone_opt((!as_wall_clock).then_some("UTC"))))
 }
 
-fn java_zone(name: &str) -> Result<Tz> {
+pub(super) fn java_zone(name: &str) -> Result<Tz> {
     let fixed = ["GMT", "UTC"].iter().find_map(|prefix| name.strip_prefix(prefix).filter(|rest| rest.contains(':')));
     fixed.unwrap_or(if name == "Z" { "UTC" } else { name }).parse().map_err(|_| {
         Error::unsupported(format!("its writer's time zone \"{name}\" is not known; rewrite the file in another zone"))

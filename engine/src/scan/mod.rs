@@ -14,6 +14,7 @@ mod hudi;
 mod leaves;
 mod legacy_time;
 mod open_file;
+mod orc;
 mod packed;
 mod parquet_file;
 mod planning;

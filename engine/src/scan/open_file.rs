@@ -8,7 +8,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Field, FieldRef};
 use futures::stream::BoxStream;
-use hydrofoil_catalog::{ColumnBounds, FileFormat, Predicate, Split};
+use hydrofoil_cache::DecodedCache;
+use hydrofoil_catalog::{ColumnBounds, FileAccess, FileFormat, Predicate, Split};
 use hydrofoil_conf::Result;
 use roaring::RoaringBitmap;
 
@@ -16,6 +17,7 @@ use super::Scan;
 use super::deletes::DeleteReader;
 use super::description::Morsel;
 use super::hudi::MergedSlice;
+use super::orc::OrcFile;
 use super::parquet_file::{Chunk, ParquetFile, RowGroup};
 
 /// Parquet is named, and not one more [`RowGroups`], so that reading it boxes no future.
@@ -50,7 +52,7 @@ pub(super) trait RowGroups: Send + Sync {
     /// One chunk for each wanted position, of that field's type, cut into arrays of `BATCH_ROWS`.
     async fn columns(&self, group: usize, wanted: &[(usize, &FieldRef)]) -> Result<Vec<Chunk>>;
 
-    /// Of the whole split, and before deletes.
+    /// Of the whole split, and before deletes. It is exact for a columnar file.
     fn estimated_rows(&self) -> usize {
         self.row_groups().last().map_or(0, |group| group.rows.end)
     }
@@ -70,7 +72,15 @@ impl OpenFile {
             let slice = Box::pin(MergedSlice::open(&morsel.split, slice, &scan.files, &scan.cache)).await?;
             return Ok(Self::Other(Arc::new(slice)));
         }
-        Ok(Self::Parquet(ParquetFile::open(&morsel.split, &scan.files, &scan.cache).await?))
+        Self::columnar(&morsel.split, &scan.files, &scan.cache).await
+    }
+
+    /// A whole Parquet or ORC file. Only these have deletes, or hold them.
+    pub async fn columnar(split: &Arc<Split>, files: &Arc<dyn FileAccess>, cache: &Arc<DecodedCache>) -> Result<Self> {
+        if let FileFormat::Orc(_) = split.format {
+            return Ok(Self::Other(Arc::new(Box::pin(OrcFile::open(split, files, cache)).await?)));
+        }
+        Ok(Self::Parquet(ParquetFile::open(split, files, cache).await?))
     }
 
     pub fn split(&self) -> &Arc<Split> {
@@ -109,6 +119,11 @@ impl OpenFile {
         }
     }
 
+    /// In a [`Self::columnar`] file, which also has fields that are no column of the table.
+    pub fn position_of_field(&self, field: &Field) -> Result<Option<usize>> {
+        self.position_of(usize::MAX, field)
+    }
+
     pub fn bounds(&self, group: usize, field: &Field) -> ColumnBounds {
         match self {
             Self::Parquet(file) => file.bounds(group, field),
@@ -118,8 +133,8 @@ impl OpenFile {
 
     pub async fn deleted_rows(&self, group: usize, deletes: &DeleteReader) -> Result<Vec<Arc<RoaringBitmap>>> {
         match self {
-            Self::Parquet(file) => deletes.rows(file, group).await,
-            Self::Other(file) => file.deleted_rows().await,
+            Self::Other(file) if file.split().deletes.is_empty() => file.deleted_rows().await,
+            _ => deletes.rows(self, group).await,
         }
     }
 

@@ -34,6 +34,11 @@ impl Packed {
         Self { stored, encoding: Encoding::Plain }
     }
 
+    /// `codes` are one-byte positions in `values`.
+    pub fn coded(codes: ArrayRef, values: ArrayRef) -> Self {
+        Self { stored: codes, encoding: Encoding::Codes(values) }
+    }
+
     pub fn new(array: ArrayRef) -> Self {
         let packed = match array.data_type() {
             DataType::Int32 => offsets(array.as_primitive::<Int32Type>(), i64::from),

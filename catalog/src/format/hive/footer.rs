@@ -1,4 +1,4 @@
-//! A table's columns from Parquet footers.
+//! A table's columns from Parquet and ORC footers.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,8 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::schema::types::ColumnDescPtr;
 
 use crate::format::types::{self, unnamed};
-use crate::{FileAccess, WriterClock, blocking, unreadable};
+use crate::orc::ORC_MAGIC;
+use crate::{FileAccess, FileFormat, OrcTail, WriterClock, blocking, unreadable};
 
 /// The footer's length and the magic number.
 const TAIL_BYTES: u64 = 8;
@@ -22,6 +23,7 @@ pub struct Footer {
     /// A column that the file holds only NULLs in may have the type `Null`.
     pub columns: Fields,
     pub row_count: u64,
+    pub format: FileFormat,
 }
 
 impl Footer {
@@ -29,7 +31,7 @@ impl Footer {
         let read = async |range| Ok::<_, Error>(files.read(file, &[range]).await?.concat());
         let not_parquet = |file: &FileKey, cause: &dyn std::fmt::Display| {
             Error::external(format!(
-                "cannot read {file} as Parquet, the only format read without a metastore: {cause}; \
+                "cannot read {file} as Parquet or ORC, the only formats read without a metastore: {cause}; \
                  remove it, or hide it with a name that starts with _"
             ))
         };
@@ -37,7 +39,9 @@ impl Footer {
         let length = match *read(end..file.size).await? {
             [a, b, c, d, b'P', b'A', b'R', b'1'] => u64::from(u32::from_le_bytes([a, b, c, d])),
             [.., b'P', b'A', b'R', b'E'] => return Err(unreadable("encrypted Parquet files").context(file)),
-            [.., b'O', b'R', b'C', _] => return Err(unreadable("ORC files").context(file)),
+            _ if read(0..file.size.min(ORC_MAGIC.len() as u64)).await? == ORC_MAGIC => {
+                return Self::read_orc(files, file).await;
+            }
             _ => return Err(not_parquet(file, &"it does not end with PAR1")),
         };
         if length > end.min(LARGEST_FOOTER_BYTES) {
@@ -60,9 +64,16 @@ impl Footer {
             Ok(Self {
                 columns: columns.map_err(|error| error.context(&file))?,
                 row_count: row_counts.fold(0, u64::saturating_add),
+                format: FileFormat::Parquet,
             })
         })
         .await
+    }
+
+    async fn read_orc(files: &dyn FileAccess, file: &FileKey) -> Result<Self> {
+        let tail = OrcTail::read(files, file.clone()).await?;
+        let columns = table_fields(&tail.fields, &mut Leaves::default()).map_err(|error| error.context(file))?;
+        Ok(Self { columns, row_count: tail.row_count(), format: FileFormat::Orc(None) })
     }
 }
 
@@ -92,8 +103,8 @@ fn table_type(file_type: &DataType, leaves: &mut Leaves) -> Result<DataType> {
         T::UInt64 => T::Decimal128(20, 0),
         T::Float16 => T::Float32,
         T::Decimal128(precision, scale) | T::Decimal256(precision, scale) => types::decimal(*precision, *scale)?,
-        T::Utf8 => T::Utf8View,
-        T::Binary | T::FixedSizeBinary(_) => T::BinaryView,
+        T::Utf8 | T::Utf8View => T::Utf8View,
+        T::Binary | T::BinaryView | T::FixedSizeBinary(_) => T::BinaryView,
         T::Time32(_) | T::Time64(_) => types::TIME,
         T::Timestamp(_, None) => types::WALL_CLOCK,
         T::Timestamp(..) => types::instant(),
@@ -103,6 +114,7 @@ fn table_type(file_type: &DataType, leaves: &mut Leaves) -> Result<DataType> {
             _ => return Err(types::unknown(file_type)),
         },
         T::Struct(fields) => T::Struct(table_fields(fields, leaves)?),
+        T::Union(..) => return Err(types::unknown("uniontype")),
         _ => return Err(types::unknown(file_type)),
     })
 }

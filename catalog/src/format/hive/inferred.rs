@@ -1,4 +1,4 @@
-//! A folder of Parquet files that no metastore describes: footers give the columns, and folder names the partitions.
+//! A folder of Parquet or ORC files that no metastore describes: footers give the columns, and folder names the partitions.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -62,6 +62,7 @@ impl InferredVersion {
                 partition: folder.split('/').filter(|name| name.contains('=')).collect::<Vec<_>>().join("/").into(),
                 constants: (first_partition_column..).zip(&folders[folder]).map(constant).collect::<Result<_>>()?,
                 row_count: Some(footers[&file.key].row_count),
+                format: footers[&file.key].format.clone(),
                 ..parquet_split(file.key.clone())
             }));
         }

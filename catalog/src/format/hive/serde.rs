@@ -9,7 +9,8 @@ use super::{avro_schema, type_name};
 use crate::format::types;
 use crate::metastore::{HiveColumn, HivePartition, HiveTable, Parameters, SerDe};
 use crate::{
-    CsvSyntax, DelimitedSyntax, FileFormat, JsonSyntax, LineSyntax, RowColumn, RowEncoding, RowFormat, unreadable,
+    CsvSyntax, DelimitedSyntax, FileFormat, HiveOrc, JsonSyntax, LineSyntax, RowColumn, RowEncoding, RowFormat,
+    unreadable,
 };
 
 /// Those in which every byte of a line break means one, and which the decoder maps as Java does.
@@ -72,6 +73,10 @@ pub fn file_format(table: &HiveTable, partition: Option<&HivePartition>) -> Resu
     let properties = Properties::of(table, partition);
     let syntax = match serde {
         SerDe::Parquet => return Ok(FileFormat::Parquet),
+        SerDe::Orc => {
+            let is_positional = properties.flag("orc.force.positional.evolution").unwrap_or(false);
+            return Ok(FileFormat::Orc(Some(Arc::new(HiveOrc::new(table_columns(table)?, is_positional)?))));
+        }
         SerDe::Avro => {
             // Avro fields are found by name, so a partition's own columns do not matter.
             let schema = avro_schema::literal(&Properties::of(table, None)).map(str::to_owned);

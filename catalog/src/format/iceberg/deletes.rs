@@ -11,7 +11,7 @@ use iceberg::spec::Transform;
 use super::entry::{Content, Entry};
 use super::manifest::{PlannedFile, Reading};
 use super::partition::SpecField;
-use crate::{Datum, DeleteFiles, Deletes, RecordedPath, Split, field_id};
+use crate::{Datum, DeleteFiles, Deletes, FileFormat, RecordedPath, Split, field_id};
 
 /// Of the column `file_path` in a position delete file.
 const PATH_FIELD_ID: i32 = 2147483546;
@@ -24,6 +24,7 @@ pub struct Placement {
 
 pub struct DeleteFile {
     file: FileKey,
+    format: FileFormat,
     placement: Placement,
     kind: Kind,
 }
@@ -69,6 +70,7 @@ struct History {
 
 impl DeleteFile {
     pub fn new(mut entry: Entry, file: FileKey, placement: Placement) -> Result<Self, String> {
+        let format = entry.file_format();
         let lacks = |what: &str| format!("the entry of {} has no {what}", entry.path);
         let kind = if entry.content == Content::EqualityDeletes {
             entry.equality_ids.first().ok_or_else(|| lacks("equality ids"))?;
@@ -89,7 +91,7 @@ impl DeleteFile {
             let only = lowest.filter(|lowest| Some(lowest) == entry.upper_bounds.get(&PATH_FIELD_ID));
             Kind::Positions(entry.referenced_data_file.or_else(|| String::from_utf8(only?).ok()))
         };
-        Ok(Self { file, placement, kind })
+        Ok(Self { file, format, placement, kind })
     }
 
     fn scope(&self, reading: &Reading) -> Scope {
@@ -187,7 +189,8 @@ impl History {
         files.sort_by_key(|file| (file.placement.sequence_number, &file.file.path));
         Self {
             sequence_numbers: files.iter().map(|file| file.placement.sequence_number).collect(),
-            files: DeleteFiles::new(files.iter().map(|file| file.file.clone()).collect()),
+            files: DeleteFiles::new(files.iter().map(|file| file.file.clone()).collect())
+                .with_formats(files.iter().map(|file| file.format.clone()).collect()),
         }
     }
 

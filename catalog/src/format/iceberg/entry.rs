@@ -7,6 +7,8 @@ use std::collections::HashMap;
 use apache_avro::Reader;
 use apache_avro::types::Value;
 
+use crate::FileFormat;
+
 const ADDED: i64 = 1;
 const DELETED: i64 = 2;
 
@@ -44,6 +46,12 @@ pub struct Entries<'a> {
 }
 
 struct Record(Vec<(String, Value)>);
+
+impl Entry {
+    pub fn file_format(&self) -> FileFormat {
+        if self.format == "ORC" { FileFormat::Orc(None) } else { FileFormat::Parquet }
+    }
+}
 
 impl<'a> Entries<'a> {
     pub fn new(bytes: &'a [u8], sequence_number: i64) -> Result<Self, String> {

@@ -185,6 +185,7 @@ fn plan(
     let bounds =
         reading.columns.iter().zip(fields).map(|(column, field)| column_bounds(entry, column, field.data_type()));
     let mut split = Split {
+        format: entry.file_format(),
         row_count: Some(entry.row_count),
         bounds: bounds.collect(),
         binding: reading.binding.clone(),
@@ -214,7 +215,7 @@ fn plan(
 fn require_readable(entry: &Entry) -> Result<()> {
     let feature = match (entry.content, entry.format.as_str()) {
         _ if entry.is_encrypted => "encrypted Iceberg tables".to_owned(),
-        (_, "PARQUET") | (Content::PositionDeletes, "PUFFIN") => return Ok(()),
+        (_, "PARQUET" | "ORC") | (Content::PositionDeletes, "PUFFIN") => return Ok(()),
         (_, format) => format!("{format} files in Iceberg tables"),
     };
     Err(unreadable(feature).context(format_args!("found {}", entry.path)))
@@ -222,14 +223,20 @@ fn require_readable(entry: &Entry) -> Result<()> {
 
 fn column_bounds(entry: &Entry, column: &spec::NestedField, data_type: &DataType) -> ColumnBounds {
     let Some(primitive) = column.field_type.as_primitive_type() else { return ColumnBounds::default() };
+    // ORC's statistics have milliseconds, and before 1970 may be a second off.
+    let is_coarse = entry.format == "ORC" && matches!(data_type, DataType::Timestamp(..));
+    let widened = |bound: Datum, outwards: i128| match bound {
+        Datum::Int(micros) if is_coarse => Datum::Int(micros + outwards * 1_001_000),
+        exact => exact,
+    };
     let bound = |bounds: &HashMap<i32, Vec<u8>>| {
         partition::bound(&spec::Datum::try_from_bytes(bounds.get(&column.id)?, primitive.clone()).ok()?, data_type)
             .filter(|bound| !WriterClock::may_move(bound, data_type))
     };
     let null_count = entry.null_counts.get(&column.id);
     ColumnBounds {
-        min: bound(&entry.lower_bounds),
-        max: bound(&entry.upper_bounds),
+        min: bound(&entry.lower_bounds).map(|min| widened(min, -1)),
+        max: bound(&entry.upper_bounds).map(|max| widened(max, 1)),
         no_nulls: null_count == Some(&0),
         only_nulls: null_count == Some(&entry.row_count),
     }

@@ -10,15 +10,15 @@ use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use futures::TryStreamExt;
-use hydrofoil_cache::FileKey;
-use hydrofoil_catalog::{ColumnBinding, Datum};
+use hydrofoil_catalog::{ColumnBinding, Datum, DeleteFiles};
 use hydrofoil_conf::Result;
 use roaring::RoaringBitmap;
 
 use super::Source;
 use crate::scan::conform::absent;
 use crate::scan::filter::repeated;
-use crate::scan::parquet_file::{BATCH_ROWS, ParquetFile};
+use crate::scan::open_file::OpenFile;
+use crate::scan::parquet_file::BATCH_ROWS;
 
 /// An entry of a half-empty hash table, and the allocator's rounding.
 const BYTES_BESIDE_A_KEY: usize = 60;
@@ -38,13 +38,13 @@ pub struct DeletedKeys {
 impl DeletedKeys {
     pub async fn read(
         source: Source,
-        list: Arc<[FileKey]>,
+        files: DeleteFiles,
         fields: Arc<[FieldRef]>,
         binding: ColumnBinding,
     ) -> Result<(Self, usize)> {
         let converter = RowConverter::new(fields.iter().map(|field| SortField::new(leaf_type(field))).collect())?;
         let (mut last_file, mut all_hashes, mut bytes) = (foldhash::HashMap::default(), Vec::new(), 0);
-        let mut row_groups = pin!(source.row_groups(&list, &fields, &binding));
+        let mut row_groups = pin!(source.row_groups(&files, &fields, &binding));
         while let Some((number, batches)) = row_groups.try_next().await? {
             for batch in batches {
                 let columns: Vec<_> = batch.into_iter().map(leaf).collect();
@@ -67,7 +67,7 @@ impl DeletedKeys {
     /// The rows of a data file's row group that the files from number `first` on delete.
     pub async fn rows_of(
         &self,
-        file: &ParquetFile,
+        file: &OpenFile,
         group: usize,
         constants: &[(usize, Datum)],
         first: usize,
@@ -79,11 +79,11 @@ impl DeletedKeys {
         for (key, field) in self.fields.iter().enumerate() {
             fixed.push(if let Some((_, value)) = constants.iter().find(|(constant, _)| *constant == key) {
                 Some(repeated(value, field, longest_batch)?)
-            } else if let Some(position) = file.position_of(field)? {
+            } else if let Some(position) = file.position_of_field(field)? {
                 wanted.push((position, field));
                 None
             } else {
-                Some(absent(field, &file.split.binding, longest_batch)?)
+                Some(absent(field, &file.split().binding, longest_batch)?)
             });
         }
         let chunks = file.columns(group, &wanted).await?;

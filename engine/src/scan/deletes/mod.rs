@@ -11,8 +11,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder};
 use datafusion::arrow::datatypes::FieldRef;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use hydrofoil_cache::{DecodedCache, DecodedKey, FileKey};
-use hydrofoil_catalog::{ColumnBinding, Deletes, FileAccess, Split, parquet_split};
+use hydrofoil_cache::{DecodedCache, DecodedKey};
+use hydrofoil_catalog::{ColumnBinding, DeleteFiles, Deletes, FileAccess, Split};
 use hydrofoil_conf::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
@@ -20,7 +20,7 @@ use roaring::RoaringBitmap;
 use self::equality::DeletedKeys;
 use self::positions::DeletedPositions;
 use super::filter::Selection;
-use super::parquet_file::ParquetFile;
+use super::open_file::OpenFile;
 
 const CONCURRENT_FILES: usize = 8;
 const HELD_ENTRIES: usize = 8;
@@ -45,9 +45,9 @@ impl DeleteReader {
     }
 
     /// Together they hold every deleted row of that row group, numbered from the start of the file.
-    pub async fn rows(&self, file: &ParquetFile, group: usize) -> Result<Vec<Arc<RoaringBitmap>>> {
-        let Split { file: data_file, deletes, binding, .. } = &*file.split;
-        if !deletes.is_empty() && u32::try_from(file.row_count()).is_err() {
+    pub async fn rows(&self, file: &OpenFile, group: usize) -> Result<Vec<Arc<RoaringBitmap>>> {
+        let Split { file: data_file, deletes, binding, .. } = &**file.split();
+        if !deletes.is_empty() && u32::try_from(file.estimated_rows()).is_err() {
             return Err(Error::unsupported(format!(
                 "file {data_file} has deletes and over {} rows, which is not supported; rewrite it as smaller files",
                 u32::MAX
@@ -70,7 +70,7 @@ impl DeleteReader {
         &self,
         key: DecodedKey,
         deletes: &Deletes,
-        file: &ParquetFile,
+        file: &OpenFile,
         group: usize,
     ) -> Result<Arc<RoaringBitmap>> {
         let Source { files: access, cache } = self.source.clone();
@@ -85,18 +85,17 @@ impl DeleteReader {
             }
             Deletes::InlineVector { bytes, cardinality } => {
                 let rows = vector::decode(bytes, *cardinality);
-                let rows = rows.map_err(|cause| damaged(format_args!("the log entry of {}", file.split.file), cause));
+                let rows = rows.map_err(|cause| damaged(format_args!("the log entry of {}", file.split().file), cause));
                 Ok(self.hold(key, keep(rows?)))
             }
             Deletes::Positions { files, data_file } => {
-                let load = DeletedPositions::read(self.source.clone(), Arc::clone(files.list()));
+                let load = DeletedPositions::read(self.source.clone(), files.clone());
                 let positions = self.shared(DecodedKey::new(files.list_identity()), load).await?;
                 Ok(self.hold(key, keep(positions.of(data_file, files.first()))))
             }
             Deletes::Equality { files, keys, constants } => {
-                let binding = &file.split.binding;
-                let load =
-                    DeletedKeys::read(self.source.clone(), Arc::clone(files.list()), Arc::clone(keys), binding.clone());
+                let binding = &file.split().binding;
+                let load = DeletedKeys::read(self.source.clone(), files.clone(), Arc::clone(keys), binding.clone());
                 let deleted = self.shared(DecodedKey::new((files.list_identity(), keys, binding)), load).await?;
                 Ok(keep(deleted.rows_of(file, group, constants, files.first()).await?))
             }
@@ -138,24 +137,24 @@ impl DeleteReader {
 }
 
 impl Source {
-    /// For each row group of each Parquet file of `list`, in order: the file's number, and batches of `fields`.
+    /// For each row group of each file of the whole list, in order: the file's number, and batches of `fields`.
     /// Columns come through the cache, so a list that a commit lengthens decodes only its new files.
     fn row_groups<'a>(
         &'a self,
-        list: &'a [FileKey],
+        files: &'a DeleteFiles,
         fields: &'a [FieldRef],
         binding: &'a ColumnBinding,
     ) -> impl Stream<Item = Result<(usize, Vec<Vec<ArrayRef>>)>> + 'a {
         let open = move |number: usize| async move {
-            let split = Arc::new(Split { binding: binding.clone(), ..parquet_split(list[number].clone()) });
-            let file = ParquetFile::open(&split, &self.files, &self.cache).await?;
+            let split = Arc::new(Split { binding: binding.clone(), ..files.split(number) });
+            let file = OpenFile::columnar(&split, &self.files, &self.cache).await?;
             let groups = (0..file.row_groups().len()).map(move |group| Ok((number, file.clone(), group)));
             Ok::<_, Error>(stream::iter(groups))
         };
-        let read = move |(number, file, group): (usize, ParquetFile, usize)| async move {
+        let read = move |(number, file, group): (usize, OpenFile, usize)| async move {
             Ok((number, batches(&file, group, fields).await?))
         };
-        let groups = stream::iter(0..list.len()).map(open).buffered(CONCURRENT_FILES).try_flatten();
+        let groups = stream::iter(0..files.list().len()).map(open).buffered(CONCURRENT_FILES).try_flatten();
         groups.map_ok(read).try_buffered(CONCURRENT_FILES)
     }
 
@@ -173,11 +172,11 @@ impl Source {
     }
 }
 
-async fn batches(file: &ParquetFile, group: usize, fields: &[FieldRef]) -> Result<Vec<Vec<ArrayRef>>> {
+async fn batches(file: &OpenFile, group: usize, fields: &[FieldRef]) -> Result<Vec<Vec<ArrayRef>>> {
     let mut wanted = Vec::new();
     for field in fields {
-        let missing = || damaged(&file.split.file, format_args!("it has no column `{}`", field.name()));
-        wanted.push((file.position_of(field)?.ok_or_else(missing)?, field));
+        let missing = || damaged(&file.split().file, format_args!("it has no column `{}`", field.name()));
+        wanted.push((file.position_of_field(field)?.ok_or_else(missing)?, field));
     }
     let chunks = file.columns(group, &wanted).await?;
     let batch = |batch: usize| chunks.iter().map(|chunk| chunk[batch].clone().unpack()).collect();

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
 use futures::TryStreamExt;
-use hydrofoil_cache::FileKey;
-use hydrofoil_catalog::{ColumnBinding, RecordedPath};
+use hydrofoil_catalog::{ColumnBinding, DeleteFiles, RecordedPath};
 use hydrofoil_conf::Result;
 use roaring::RoaringBitmap;
 
@@ -29,14 +28,16 @@ struct Run {
 }
 
 impl DeletedPositions {
-    pub async fn read(source: Source, list: Arc<[FileKey]>) -> Result<(Self, usize)> {
+    pub async fn read(source: Source, files: DeleteFiles) -> Result<(Self, usize)> {
         let fields = [("file_path", DataType::Utf8View), ("pos", DataType::Int64)];
         let fields = fields.map(|(name, data_type)| Arc::new(Field::new(name, data_type, true)));
         let mut deleted = Self::default();
-        let mut row_groups = pin!(source.row_groups(&list, &fields, &ColumnBinding::Name));
+        let mut row_groups = pin!(source.row_groups(&files, &fields, &ColumnBinding::Name));
         while let Some((number, batches)) = row_groups.try_next().await? {
             for batch in batches {
-                deleted.add(number, &batch).ok_or_else(|| damaged(&list[number], "a path or position is NULL"))?;
+                deleted
+                    .add(number, &batch)
+                    .ok_or_else(|| damaged(&files.list()[number], "a path or position is NULL"))?;
                 source.require_room_for(deleted.bytes)?;
             }
         }

@@ -97,7 +97,8 @@ fn read_as(stored: &Field, declared: &Field) -> Field {
     Field::new(declared.name(), data_type, stored.is_nullable()).with_metadata(metadata)
 }
 
-fn limited(column: &ArrayRef, limits: &[TextLimit]) -> Result<ArrayRef> {
+/// Cuts text to the lengths that Hive declares, and drops the padding of `char`.
+pub(in crate::scan) fn limited(column: &ArrayRef, limits: &[TextLimit]) -> Result<ArrayRef> {
     if limits.iter().all(|limit| *limit == TextLimit::None) {
         return Ok(Arc::clone(column));
     }
@@ -108,9 +109,14 @@ fn limited(column: &ArrayRef, limits: &[TextLimit]) -> Result<ArrayRef> {
         else {
             return Ok(Arc::clone(array));
         };
+        let may_be_padded = |text: &str| matches!(limit, TextLimit::Char(_)) && text.ends_with(' ');
+        if !texts.iter().flatten().any(|text| text.len() > *length || may_be_padded(text)) {
+            return Ok(Arc::clone(array));
+        }
         let cut = texts.iter().map(|text| {
             let text = text?;
-            let text = text.char_indices().nth(*length).map_or(text, |(end, _)| &text[..end]);
+            let end = if text.len() > *length { text.char_indices().nth(*length) } else { None };
+            let text = end.map_or(text, |(end, _)| &text[..end]);
             Some(if matches!(limit, TextLimit::Char(_)) { text.trim_end_matches(' ') } else { text })
         });
         Ok(Arc::new(cut.collect::<StringViewArray>()))

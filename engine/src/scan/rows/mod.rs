@@ -27,6 +27,7 @@ use tokio::sync::Mutex;
 
 use self::avro::AvroHeader;
 use self::columns::Columns;
+pub(super) use self::columns::limited;
 use self::compressed::CompressedText;
 use self::framing::{Source, without_mark};
 use super::Scan;

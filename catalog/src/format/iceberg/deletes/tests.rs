@@ -49,7 +49,7 @@ fn place(sequence_number: i64, spec_id: i32, value: i128) -> Placement {
 }
 
 fn delete(name: &str, placement: Placement, kind: Kind) -> DeleteFile {
-    DeleteFile { file: key(name), placement, kind }
+    DeleteFile { file: key(name), format: FileFormat::Parquet, placement, kind }
 }
 
 fn vector(name: &str, data_file: &str) -> DeleteFile {
