@@ -9,10 +9,13 @@ use hydrofoil_conf::{ErrorKind, Properties, PropertyReader, Result, TableName};
 use crate::freshness::Tracker;
 use crate::lake_table::{Lake, LakeTable};
 use crate::metastore::{Directory, HiveMetastore, Metastore};
+use crate::mysql::MysqlServer;
 use crate::store::{S3, SECRET_PROPERTIES, Stores};
 use crate::{TableFormat, TableVersion};
 
 const MOST_TRACKED_TABLES: usize = 4096;
+/// What Spark, Trino and Athena call their metastore.
+const USUAL_NAMES_IN_VIEWS: &str = "spark_catalog,hive,awsdatacatalog";
 
 /// StarRocks' settings for caches that serve old metadata. Here only `metadata_staleness` allows that.
 const CACHE_FLAGS: [&str; 4] =
@@ -63,6 +66,12 @@ impl Catalog {
         self.lake.tables(&self.name, database).await.map(sorted)
     }
 
+    /// Those of [`Self::tables`] that are views.
+    pub async fn views(&self, database: &str) -> Result<Vec<String>> {
+        let views = self.lake.metastore.views(database).await;
+        views.map(sorted).map_err(|error| error.context(format_args!("catalog `{}`", self.name)))
+    }
+
     /// A version no older than `arrival - staleness`. `None` takes the catalog's `metadata_staleness`.
     pub async fn pin(
         &self,
@@ -96,7 +105,8 @@ impl Catalog {
         let mut reader = PropertyReader::new(properties);
         reader.required("type", "unified")?;
         let (type_name, only_format, metastore_key) =
-            match reader.choice("type", &["hive", "iceberg", "deltalake", "hudi", "unified"])? {
+            match reader.choice("type", &["hive", "iceberg", "deltalake", "hudi", "unified", "jdbc"])? {
+                Some("jdbc") => return Self::of_mysql(name, properties, reader),
                 Some("hive") => ("Hive", Some(TableFormat::Hive), "hive.metastore.type"),
                 Some("iceberg") => ("Iceberg", Some(TableFormat::Iceberg), "iceberg.catalog.type"),
                 Some("deltalake") => ("Deltalake", Some(TableFormat::Delta), "hive.metastore.type"),
@@ -115,6 +125,8 @@ impl Catalog {
             })?),
         };
         let lists_recursively = reader.flag("enable_recursive_listing")?.unwrap_or(true);
+        let names_in_views = reader.text("catalog_names_in_views").unwrap_or(USUAL_NAMES_IN_VIEWS);
+        let names_in_views = names_in_views.split(',').map(|name| name.trim().to_lowercase()).collect();
         let staleness = reader.duration("metadata_staleness")?.unwrap_or_default();
         CACHE_FLAGS.into_iter().try_for_each(|key| reader.flag(key).map(drop))?;
         CACHE_PERIODS.into_iter().try_for_each(|key| reader.duration(key).map(drop))?;
@@ -128,7 +140,26 @@ impl Catalog {
             type_name,
             shown_properties,
             staleness,
-            lake: Arc::new(Lake { metastore, stores, only_format, lists_recursively }),
+            lake: Arc::new(Lake { metastore, stores, only_format, lists_recursively, names_in_views }),
+            trackers: quick_cache::sync::Cache::new(MOST_TRACKED_TABLES),
+        })
+    }
+
+    fn of_mysql(name: &str, properties: &Properties, mut reader: PropertyReader) -> Result<Self> {
+        let metastore = Box::new(MysqlServer::from_properties(&mut reader)?);
+        reader.finish()?;
+        let mut shown_properties = properties.clone();
+        shown_properties.entry("password".to_owned()).and_modify(|value| *value = "******".to_owned());
+        // No table of it names a file.
+        let stores =
+            Arc::new(Stores::new(S3::from_properties(&mut PropertyReader::new(&Properties::new()))?, ByteCache::off()));
+        let lake = Lake { metastore, stores, only_format: None, lists_recursively: false, names_in_views: Vec::new() };
+        Ok(Self {
+            name: name.to_owned(),
+            type_name: "Jdbc",
+            shown_properties,
+            staleness: Duration::ZERO,
+            lake: Arc::new(lake),
             trackers: quick_cache::sync::Cache::new(MOST_TRACKED_TABLES),
         })
     }

@@ -23,6 +23,8 @@ pub struct Lake {
     pub stores: Arc<Stores>,
     pub only_format: Option<TableFormat>,
     pub lists_recursively: bool,
+    /// What other engines call this catalog, in lower case.
+    pub names_in_views: Vec<String>,
 }
 
 pub struct LakeTable {

@@ -12,6 +12,7 @@ mod format;
 mod freshness;
 mod lake_table;
 mod metastore;
+mod mysql;
 mod orc;
 mod predicate;
 mod row_format;
@@ -31,6 +32,7 @@ pub use datum::Datum;
 pub use deletes::{DeleteFiles, Deletes, RecordedPath};
 pub use file_slice::{BlockKind, EventTime, FileSlice, HUDI_RECORD_KEY, LogBlock, Reach};
 pub use format::parquet_split;
+pub use mysql::{RemoteQuery, RemoteRows, RemoteSnapshot, RemoteTable};
 pub use orc::{HiveOrc, OrcCodec, OrcColumn, OrcStripe, OrcTail, damaged_orc};
 pub use predicate::{ColumnBounds, Predicate};
 pub use row_format::{

@@ -8,10 +8,10 @@ use arrow::datatypes::{Field, SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
 use hydrofoil_cache::{CacheUsage, FileKey};
-use hydrofoil_conf::{AsOf, Error, Result, TableName};
+use hydrofoil_conf::{AsOf, Error, ForeignView, Result, TableName};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use crate::{Changes, HUDI_RECORD_KEY, HistoryMark, Predicate, Split};
+use crate::{Changes, HUDI_RECORD_KEY, HistoryMark, Predicate, RemoteTable, Split};
 
 /// The zone in the type of a column whose files each hold either instants or wall-clock times, as those under Hive's
 /// `timestamp` do. It is read as a column of instants, in which the scan marks the wall-clock times.
@@ -41,6 +41,16 @@ pub trait TableVersion: Debug + Send + Sync {
 
     /// Reads the files that this version's splits name.
     fn files(&self) -> Arc<dyn FileAccess>;
+
+    /// Set for a table whose rows another database returns. It has no splits.
+    fn remote(&self) -> Option<&RemoteTable> {
+        None
+    }
+
+    /// Set for a view in a metastore. It has no splits.
+    fn view(&self) -> Option<&Arc<ForeignView>> {
+        None
+    }
 
     /// Another version of the table, as this one's history has it.
     async fn past(&self, _: &AsOf) -> Result<Arc<dyn TableVersion>> {
@@ -85,6 +95,21 @@ pub trait FileAccess: Debug + Send + Sync {
     }
 }
 
+/// Of a remote table or a view.
+#[derive(Debug)]
+pub(crate) struct NoFiles;
+
+#[async_trait]
+impl FileAccess for NoFiles {
+    async fn read(&self, file: &FileKey, _: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        Err(Error::internal(format!("{file} was read through a table that has no files")))
+    }
+
+    fn may_be_cached(&self) -> bool {
+        false
+    }
+}
+
 /// Equal ids mean the same table with the same schema and rows. Ids have no order: a rollback moves time backwards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct VersionId(pub u128);
@@ -103,6 +128,11 @@ pub struct TableInfo {
 }
 
 impl TableInfo {
+    /// False if nothing shows whether its rows have changed. What is built from such a table is never known to be fresh.
+    pub fn has_versions(&self) -> bool {
+        self.format != TableFormat::Mysql
+    }
+
     /// Whether the column says where or when a row was written, so that moving the row can change it.
     pub fn is_changed_by_compaction(&self, column: &str) -> bool {
         self.format == TableFormat::Hudi && column.starts_with("_hoodie_") && column != HUDI_RECORD_KEY
@@ -115,6 +145,7 @@ pub enum TableFormat {
     Iceberg,
     Delta,
     Hudi,
+    Mysql,
     Native,
 }
 

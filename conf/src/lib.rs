@@ -4,6 +4,7 @@
 
 mod config;
 mod error;
+mod foreign_view;
 mod name;
 mod past;
 mod properties;
@@ -12,6 +13,7 @@ mod variables;
 
 pub use config::{CacheConfig, Config};
 pub use error::{Error, ErrorKind, Result, did_you_mean};
+pub use foreign_view::{ForeignView, PADDED_COLUMN, ViewColumn, ViewEngine};
 pub use name::{DEFAULT_CATALOG, TableName, quote_identifier, quote_string};
 pub use past::AsOf;
 pub use properties::{Properties, PropertyReader, parse_bool, parse_duration};

@@ -26,7 +26,7 @@ use hydrofoil_functions::rules::sound_optimizer;
 use crate::Pins;
 use crate::joins::{order_joins, physical_rules, with_safeguards};
 use crate::reuse::{ReusablePlan, fix_parameters_outside_scans};
-use crate::scan::{CacheReport, Scan, ScanExec, ScanRequest, ScanSource};
+use crate::scan::{CacheReport, Scan, ScanExec, ScanRequest, ScanSource, with_remote_scans};
 
 /// Up to this many scanned rows, handing batches between threads costs more than it gains.
 pub(crate) const SMALL_INPUT_ROWS: u64 = 100_000;
@@ -96,7 +96,7 @@ impl Engine {
 
     /// `arguments` are the values of the plan's placeholders.
     pub async fn plan(&self, plan: &LogicalPlan, pins: &Pins, arguments: &[ScalarValue]) -> Result<Plan> {
-        let optimized = self.parallel.state.optimize(plan)?;
+        let optimized = with_remote_scans(self.parallel.state.optimize(plan)?, pins, arguments)?;
         let (optimized, fixed_arguments) = fix_parameters_outside_scans(optimized, arguments)?;
 
         let mut requests = Vec::new();

@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use hydrofoil_catalog::{VersionId, field_id};
-use hydrofoil_conf::{Error, Result, TableName};
+use hydrofoil_conf::{Error, ForeignView, Result, TableName, ViewColumn};
 use hydrofoil_functions::rollup::STATE_VERSION;
 use hydrofoil_functions::type_name;
 use hydrofoil_rewrite::{HiddenKind, KeySource, Refusal, ViewShape, key_sources, normalize, with_hidden_columns};
@@ -34,6 +34,7 @@ pub(crate) struct Definition {
     pub scans: BTreeMap<TableName, usize>,
     /// Changes if the same files would give other rows: a logical view was replaced, or a column renamed or retyped.
     pub meaning: u128,
+    /// Whether the same versions give the same rows. They need not if it reads the clock, or a table without versions.
     pub is_repeatable: bool,
     pub shape: Result<ViewShape, Refusal>,
     pub last_check: Mutex<LastCheck>,
@@ -150,7 +151,10 @@ impl Definition {
         };
         let partition_by = view.partition_by.iter().map(bind_key).collect::<Result<Vec<_>>>()?;
         let normalized = normalize(plan.clone())?;
-        let is_traced = bound.is_repeatable && !partition_by.is_empty();
+        let has_versions =
+            |(name, _): &(TableName, _)| resolved.pins.get(name).is_none_or(|pin| pin.info().has_versions());
+        let is_repeatable = bound.is_repeatable && inputs.iter().all(has_versions);
+        let is_traced = is_repeatable && !partition_by.is_empty();
         let (scans, meaning) = survey(&normalized, &inputs)?;
         Ok(Self {
             view: Arc::clone(view),
@@ -159,7 +163,7 @@ impl Definition {
                 true => ViewShape::new(&normalized),
                 false => Err(Refusal::ViewShape("a value that changes between runs, such as now()")),
             },
-            is_repeatable: bound.is_repeatable,
+            is_repeatable,
             last_check: Mutex::default(),
             inputs,
             plan,
@@ -174,6 +178,7 @@ impl Definition {
         self.inputs.iter().all(|(name, then)| match (then, resolved.relation(name)) {
             (Relation::Table(then), Ok(Relation::Table(now))) => then.schema() == now.schema(),
             (Relation::View(then), Ok(Relation::View(now))) => *then == now,
+            (Relation::ForeignView(then), Ok(Relation::ForeignView(now))) => *then == now,
             _ => false,
         })
     }
@@ -205,6 +210,14 @@ fn survey(plan: &LogicalPlan, inputs: &[(TableName, Relation)]) -> Result<(BTree
         Ok(TreeNodeRecursion::Continue)
     })?;
     for (name, relation) in inputs {
+        if let Relation::ForeignView(view) = relation {
+            let ForeignView { engine, text, default_database, columns, .. } = view.as_ref();
+            let mut fact = format!("{name}: {engine:?} {} {text} ", default_database.as_deref().unwrap_or_default());
+            for ViewColumn { name, query_name, data_type, is_in_milliseconds } in columns {
+                _ = write!(fact, "{name} {query_name} {} {is_in_milliseconds};", type_name(data_type));
+            }
+            facts.insert(fact);
+        }
         if let Relation::View(query) = relation {
             let StoredQuery { text, sql_mode, time_zone, scope, column_names, .. } = query.as_ref();
             let database = scope.database.as_deref().unwrap_or_default();

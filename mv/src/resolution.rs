@@ -9,9 +9,9 @@ use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::logical_expr::TableSource;
 use futures::future::try_join_all;
 use hydrofoil_catalog::TableVersion;
-use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, TableName};
+use hydrofoil_conf::{DEFAULT_CATALOG, Error, ForeignView, Result, TableName};
 use hydrofoil_engine::{Pins, ScanSource};
-use hydrofoil_sql::{Relation, Relations};
+use hydrofoil_sql::{Relation, Relations, foreign_tables};
 use hydrofoil_storage::{NativeTable, Snapshot};
 
 use crate::{Object, Views};
@@ -37,6 +37,8 @@ pub struct Resolved {
     pub(crate) arrived: DateTime<Utc>,
     /// Names in `information_schema`, which the caller supplies through [`Resolved::add_table`].
     pub system_tables: Vec<TableName>,
+    /// The views in metastores that were met. They are not among the pins.
+    pub foreign_views: HashMap<TableName, Arc<ForeignView>>,
     /// Every name that was met, logical views too.
     pub(crate) names: HashSet<TableName>,
     tables: HashMap<TableName, Arc<dyn TableSource>>,
@@ -58,9 +60,24 @@ impl Views {
             pins: Pins::new(),
             arrived,
             system_tables: Vec::new(),
+            foreign_views: HashMap::new(),
             names: HashSet::new(),
             tables: HashMap::new(),
         };
+        while !names.is_empty() {
+            names = self.resolve_level(&mut resolved, names, arrival, staleness).await?;
+        }
+        Ok(resolved)
+    }
+
+    /// Returns the names that views in metastores use, which are known only once those have been probed.
+    async fn resolve_level(
+        &self,
+        resolved: &mut Resolved,
+        mut names: Vec<TableName>,
+        arrival: Instant,
+        staleness: Option<Duration>,
+    ) -> Result<Vec<TableName>> {
         let mut in_lakes = Vec::new();
         while let Some(name) = names.pop() {
             if !resolved.names.insert(name.clone()) {
@@ -72,7 +89,7 @@ impl Views {
                 in_lakes.push(name);
             } else {
                 match Object::require(&resolved.snapshot, &name)?.as_ref() {
-                    Object::Materialized(id) => self.pin_view(&mut resolved, *id, &name)?,
+                    Object::Materialized(id) => self.pin_view(resolved, *id, &name)?,
                     Object::View(view) => names.extend(view.query.tables()?),
                 }
             }
@@ -80,10 +97,15 @@ impl Views {
         let probes = in_lakes.iter().map(|name| self.lakes.pin(&resolved.snapshot, name, arrival, staleness));
         let versions = try_join_all(probes).await?;
         for (name, version) in in_lakes.into_iter().zip(versions) {
+            if let Some(view) = version.view() {
+                names.extend(foreign_tables(view)?);
+                resolved.foreign_views.insert(name, Arc::clone(view));
+                continue;
+            }
             resolved.add_table(name.clone(), ScanSource::table(Arc::clone(&version.info().schema)));
             resolved.pins.insert(name, version);
         }
-        Ok(resolved)
+        Ok(names)
     }
 
     /// SQL sees the view's visible columns only.
@@ -111,6 +133,9 @@ impl Relations for Resolved {
     fn relation(&self, name: &TableName) -> Result<Relation> {
         if let Some(source) = self.tables.get(name) {
             return Ok(Relation::Table(Arc::clone(source)));
+        }
+        if let Some(view) = self.foreign_views.get(name) {
+            return Ok(Relation::ForeignView(Arc::clone(view)));
         }
         match Object::find(&self.snapshot, name)?.as_deref() {
             Some(Object::View(view)) => Ok(Relation::View(Arc::clone(&view.query))),

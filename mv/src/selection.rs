@@ -53,6 +53,10 @@ pub enum Verdict {
     Broken(String),
     #[error("it is stale: its tables have changed since it was refreshed; use REFRESH MATERIALIZED VIEW")]
     Stale,
+    #[error(
+        "it reads {0}, which has no versions to show that it is fresh; set mv_rewrite_staleness_second, and refresh it that often"
+    )]
+    Unversioned(TableName),
     #[error(transparent)]
     Refused(Refusal),
 }
@@ -187,6 +191,12 @@ impl Views {
         if let Some(setting) = disabling_setting(view, &options, &build, variables) {
             return Ok(Err(Verdict::Disabled(setting)));
         }
+        let age = build.current_at.map(|at| (Utc::now() - at).to_std().unwrap_or_default());
+        if let Some(table) = build.tables.iter().find(|table| !resolved.pins[table].info().has_versions())
+            && age.is_none_or(|age| age >= options.staleness)
+        {
+            return Ok(Err(Verdict::Unversioned(table.clone())));
+        }
         let definition = match self.definition(view, resolved) {
             Ok(definition) => definition,
             Err(error) => return Ok(Err(Verdict::Broken(error.message))),
@@ -217,6 +227,7 @@ impl Views {
         let remembered =
             Some(offer.definition.last_check.lock()).filter(|last| last.versions == checked).map(|last| last.is_fresh);
         let is_fresh = match remembered {
+            _ if !offer.definition.is_repeatable => false,
             Some(is_fresh) => is_fresh,
             None => Sources::new(&offer.definition, resolved).await?.digests() == offer.build.digests,
         };

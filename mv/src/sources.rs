@@ -46,7 +46,10 @@ impl Sources {
     pub async fn new(definition: &Definition, resolved: &Resolved) -> Result<Self> {
         let mut common = Files::new();
         for table in definition.scans.keys() {
-            common.insert(table.clone(), resolved.version(table)?.splits(&Predicate::Always).await?);
+            let version = resolved.version(table)?;
+            let files =
+                if version.info().has_versions() { version.splits(&Predicate::Always).await? } else { Vec::new() };
+            common.insert(table.clone(), files);
         }
         let Some(units) = map_to_partitions(definition, resolved, &common) else {
             return Ok(Self {

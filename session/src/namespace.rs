@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use hydrofoil_catalog::TableVersion;
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName, did_you_mean};
-use hydrofoil_mv::{Database, Object};
+use hydrofoil_mv::{Database, Lakes, Object};
 use hydrofoil_sql::{Relation, Relations};
 
 use crate::{Instance, system};
@@ -32,8 +33,10 @@ impl Instance {
             return Ok(system::names().map(|name| (name.to_owned(), "SYSTEM VIEW")).collect());
         }
         if catalog != DEFAULT_CATALOG {
-            let names = self.catalogs.get(&snapshot, catalog)?.tables(database).await?;
-            return Ok(names.into_iter().map(|name| (name, "BASE TABLE")).collect());
+            let catalog = self.catalogs.get(&snapshot, catalog)?;
+            let (names, views) = (catalog.tables(database).await?, catalog.views(database).await?);
+            let kind = |name: &String| if views.binary_search(name).is_ok() { "VIEW" } else { "BASE TABLE" };
+            return Ok(names.iter().map(|name| (name.clone(), kind(name))).collect());
         }
         Database::require(&snapshot, database)?;
         Ok(Object::list(&snapshot, database)?.into_iter().map(|(name, _)| (name, "VIEW")).collect())
@@ -43,10 +46,14 @@ impl Instance {
         if name.database.eq_ignore_ascii_case(INFORMATION_SCHEMA) {
             return system::schema(name);
         }
+        if let Some(version) = self.external_version(name, arrival).await? {
+            return Ok(Arc::clone(&version.info().schema));
+        }
         let resolved =
             self.views.resolve(self.storage.metadata().snapshot(), vec![name.clone()], arrival, None).await?;
         match resolved.relation(name)? {
             Relation::Table(source) => Ok(source.schema()),
+            Relation::ForeignView(_) => Err(Error::internal("a metastore's view is in the default catalog")),
             Relation::View(query) => {
                 let bound = hydrofoil_mv::bind_stored(&query, &resolved)?;
                 let named = bound
@@ -59,6 +66,18 @@ impl Instance {
                 Ok(Arc::new(Schema::new(named.collect::<Vec<_>>())))
             }
         }
+    }
+
+    /// `None` outside external catalogs. A view is not followed, so one whose SQL is refused can still be described.
+    pub(crate) async fn external_version(
+        &self,
+        name: &TableName,
+        arrival: Instant,
+    ) -> Result<Option<Arc<dyn TableVersion>>> {
+        if name.catalog == DEFAULT_CATALOG || name.database.eq_ignore_ascii_case(INFORMATION_SCHEMA) {
+            return Ok(None);
+        }
+        self.catalogs.pin(&self.storage.metadata().snapshot(), name, arrival, None).await.map(Some)
     }
 
     pub(crate) async fn require_place(&self, catalog: &str, database: Option<&str>) -> Result<()> {

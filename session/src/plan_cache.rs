@@ -3,6 +3,7 @@
 //! It holds plans, never results. Each call pins the tables again and re-checks all that the plan relied on: the
 //! definitions, the schemas, the versions that its views stand in for, and the guards on its literals.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use hydrofoil_catalog::VersionId;
-use hydrofoil_conf::{Result, TableName, Variables};
+use hydrofoil_conf::{ForeignView, Result, TableName, Variables};
 use hydrofoil_engine::ReusablePlan;
 use hydrofoil_mv::{Resolved, Verdict};
 use hydrofoil_rewrite::Guard;
@@ -40,6 +41,7 @@ pub(crate) struct CachedPlan {
     guards: Vec<Guard>,
     /// The tables to pin, with the schemas that the query was bound to.
     tables: Vec<(TableName, SchemaRef)>,
+    foreign_views: HashMap<TableName, Arc<ForeignView>>,
     /// The versions for which the views are fresh.
     versions: Vec<(TableName, VersionId)>,
     /// Set if views' staleness properties excuse some tables from being pinned.
@@ -109,6 +111,7 @@ impl CachedPlan {
                 .filter_map(|view| view.trusted_until)
                 .chain(passed_over_stale.then(|| now + Duration::from_secs(1)))
                 .min(),
+            foreign_views: resolved.foreign_views.clone(),
             parameters: bound.parameters,
             guards: selection.guards,
             staleness: variables.metadata_staleness(),
@@ -150,8 +153,13 @@ impl Session {
             return Ok(None);
         };
 
-        let names = cached.tables.iter().map(|(table, _)| table.clone()).collect();
-        let resolved = instance.views.resolve(snapshot, names, running.arrival, cached.staleness).await?;
+        let names = cached.tables.iter().map(|(table, _)| table).chain(cached.foreign_views.keys()).cloned().collect();
+        let resolved = match instance.views.resolve(snapshot, names, running.arrival, cached.staleness).await {
+            Ok(resolved) if resolved.foreign_views == cached.foreign_views => resolved,
+            Err(error) if cached.foreign_views.is_empty() => return Err(error),
+            // A replaced view may no longer read the table that failed.
+            _ => return Ok(None),
+        };
         if cached.tables.iter().any(|(table, schema)| resolved.pins[table].info().schema != *schema) {
             return Ok(None);
         }

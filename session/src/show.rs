@@ -135,9 +135,7 @@ impl Session {
 
     async fn partitions(&self, name: &TableName, running: &Running) -> Result<RecordBatch> {
         let snapshot = self.instance.storage.metadata().snapshot();
-        if name.catalog != DEFAULT_CATALOG {
-            let resolved = self.instance.views.resolve(snapshot, vec![name.clone()], running.arrival, None).await?;
-            let version = resolved.version(name)?;
+        if let Some(version) = self.instance.external_version(name, running.arrival).await? {
             let splits = version.splits(&hydrofoil_catalog::Predicate::Always).await?;
             let names: std::collections::BTreeSet<_> =
                 splits.iter().map(|split| &split.partition).filter(|name| !name.is_empty()).collect();

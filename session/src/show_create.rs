@@ -27,6 +27,13 @@ impl Session {
     pub(crate) async fn show_create_table(&self, name: &TableName, running: &Running) -> Result<RecordBatch> {
         let snapshot = self.instance.storage.metadata().snapshot();
         let quoted = quote_identifier(&name.table);
+        let external = self.instance.external_version(name, running.arrival).await?;
+        if let Some(view) = external.as_ref().and_then(|version| version.view()) {
+            let names: Vec<_> = view.columns.iter().map(|column| quote_identifier(&column.name)).collect();
+            let (names, engine, text) = (names.join(", "), view.engine, &view.text);
+            let statement = format!("CREATE VIEW {quoted} ({names}) /* in {engine:?}'s SQL */\nAS {text}");
+            return text_table(&["View", "Create View"], &[row![&name.table, statement]]);
+        }
         let (kind, statement) = match Object::find(&snapshot, name)?.as_deref() {
             Some(Object::Materialized(id)) => {
                 ("Materialized View", materialized_view(&*MaterializedView::get(&snapshot, *id)?))
@@ -41,14 +48,13 @@ impl Session {
                 ),
             ),
             None => {
-                let resolved = self.instance.views.resolve(snapshot, vec![name.clone()], running.arrival, None).await?;
                 let schema = self.instance.columns(name, running.arrival).await?;
                 let columns = schema.fields().iter().map(|field| {
                     let nullable = if field.is_nullable() { "DEFAULT NULL" } else { "NOT NULL" };
                     format!("  {} {} {nullable}", quote_identifier(field.name()), type_name(field.data_type()))
                 });
                 let mut statement = format!("CREATE TABLE {quoted} (\n{}\n)", columns.collect::<Vec<_>>().join(",\n"));
-                if let Some(info) = resolved.pins.get(name).map(|version| version.info()) {
+                if let Some(info) = external.as_ref().map(|version| version.info()) {
                     statement += &clause("PARTITION BY", info.partitioning.iter().cloned());
                     statement += &properties(&[("location".to_owned(), info.location.clone())].into());
                 }

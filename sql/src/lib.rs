@@ -4,6 +4,7 @@
 //! The crate does no I/O and runs nothing: its caller supplies every table, already pinned.
 
 mod bind;
+mod foreign;
 mod lexed;
 mod limits;
 mod parser;
@@ -17,6 +18,7 @@ mod tests;
 mod typed;
 
 pub use bind::{Bound, Context, Parameter, Relation, Relations, bind, bind_expression};
+pub use foreign::foreign_tables;
 pub use lexed::{Lexed, Literal, lex, split_statements};
 pub use query::{Dialect, Query, Scope, StoredQuery};
 pub use starrocks::parse_value;

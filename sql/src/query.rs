@@ -16,6 +16,7 @@ use crate::{Lexed, ObjectName, Statement, lex, past};
 #[derive(Clone)]
 pub struct Query(Arc<Parsed>);
 
+#[derive(Clone)]
 struct Parsed {
     lexed: Lexed,
     tokens: Arc<Tokens>,
@@ -51,6 +52,10 @@ impl Query {
         let mut finder =
             TableFinder { scope, zone, lexed, levels: Vec::new(), seen: HashSet::new(), tables: Vec::new() };
         self.syntax().visit(&mut finder).break_value().map_or(Ok(finder.tables), Err)
+    }
+
+    pub(crate) fn rewritten(mut self, change: impl FnOnce(&mut ast::Query) -> Result<()>) -> Result<Self> {
+        change(&mut Arc::make_mut(&mut self.0).syntax).map(|()| self)
     }
 
     pub(crate) fn syntax(&self) -> &ast::Query {

@@ -6,6 +6,7 @@ mod hudi;
 pub mod iceberg;
 pub mod types;
 mod version;
+mod view;
 
 use std::sync::Arc;
 
@@ -19,8 +20,10 @@ use self::hive::{InferredVersion, PartitionedVersion};
 use self::hudi::{HudiSource, HudiVersion};
 use self::iceberg::{IcebergSource, IcebergVersion};
 use self::version::ListedVersion;
+use self::view::ViewVersion;
 use crate::lake_table::Lake;
-use crate::metastore::{HiveTable, Registration};
+use crate::metastore::{HiveTable, RegisteredView, Registration};
+use crate::mysql::{MysqlTable, RemoteTable};
 use crate::store::{ListedFile, Location, Survey};
 use crate::{TableFormat, TableInfo, TableVersion};
 
@@ -50,6 +53,8 @@ pub enum Source {
         files: Vec<ListedFile>,
     },
     Partitioned(Arc<HiveTable>),
+    View(Arc<RegisteredView>),
+    Mysql(Arc<MysqlTable>),
 }
 
 /// A version, with what its format keeps to load the next one sooner.
@@ -61,6 +66,7 @@ pub enum Loaded {
     Inferred(Arc<InferredVersion>),
     Unpartitioned(Arc<ListedVersion>),
     Partitioned(Arc<PartitionedVersion>),
+    WithoutFiles(Arc<dyn TableVersion>),
 }
 
 impl Context {
@@ -107,6 +113,8 @@ impl Source {
                 }
                 return Ok(None);
             }
+            Registration::View(view) => Self::View(view.clone()),
+            Registration::Mysql(table) => Self::Mysql(table.clone()),
             Registration::Iceberg { metadata } => Self::Iceberg(IcebergSource::Registered(metadata.clone())),
             Registration::Delta { root } => {
                 Self::Delta(DeltaLog::find(root, last_log, survey).await?.ok_or_else(|| {
@@ -167,6 +175,8 @@ impl Source {
             Self::Delta(_) => TableFormat::Delta,
             Self::Iceberg(_) => TableFormat::Iceberg,
             Self::Hudi(_) => TableFormat::Hudi,
+            Self::Mysql(_) => TableFormat::Mysql,
+            Self::View(_) => TableFormat::Hive,
             Self::Inferred { .. } | Self::Unpartitioned { .. } | Self::Partitioned(_) => TableFormat::Hive,
         }
     }
@@ -177,6 +187,11 @@ impl Source {
 
     pub async fn load(&self, context: &Context, last: Option<&Loaded>) -> Result<Loaded> {
         Ok(match self {
+            Self::View(view) => Loaded::WithoutFiles(Arc::new(ViewVersion::new(context, view)?)),
+            Self::Mysql(table) => {
+                let info = context.info(TableFormat::Mysql, table.fields(), Vec::new(), &table.location)?;
+                Loaded::WithoutFiles(Arc::new(RemoteTable::new(info, table.clone())))
+            }
             Self::Delta(log) => {
                 let last = if let Some(Loaded::Delta(last)) = last { Some(last.clone()) } else { None };
                 Loaded::Delta(Arc::new(DeltaVersion::load(context, log, last).await?))
@@ -213,6 +228,7 @@ impl Loaded {
             Self::Inferred(version) => version.listed.clone(),
             Self::Unpartitioned(version) => version.clone(),
             Self::Partitioned(version) => version.clone(),
+            Self::WithoutFiles(version) => version.clone(),
         }
     }
 

@@ -12,7 +12,7 @@ use super::client::{Client, PlainTcp};
 use super::storage::{SerDe, parameters};
 use super::thrift::Argument::{self, I16, Struct, Text, Texts};
 use super::thrift::Value;
-use super::{HiveColumn, HivePartition, HiveTable, Metastore, Registration};
+use super::{HiveColumn, HivePartition, HiveTable, Metastore, RegisteredView, Registration};
 use crate::store::Location;
 use crate::unreadable;
 
@@ -28,6 +28,8 @@ const RESULT_TABLE: i16 = 1;
 const TABLE_STORAGE: i16 = 7;
 const TABLE_PARTITION_KEYS: i16 = 8;
 const TABLE_PARAMETERS: i16 = 9;
+const TABLE_VIEW_ORIGINAL_TEXT: i16 = 10;
+const TABLE_VIEW_EXPANDED_TEXT: i16 = 11;
 const TABLE_TYPE: i16 = 12;
 const STORAGE_COLUMNS: i16 = 1;
 const STORAGE_LOCATION: i16 = 2;
@@ -82,7 +84,13 @@ impl HiveMetastore {
         let is =
             |format: &str| [parameter("table_type"), provider].iter().any(|name| name.eq_ignore_ascii_case(format));
         if table.field(TABLE_TYPE).text().ends_with("_VIEW") {
-            return Err(Error::unsupported("Hive views are not supported; define it again with CREATE VIEW"));
+            return Ok(Registration::View(Arc::new(RegisteredView {
+                is_materialized: table.field(TABLE_TYPE).text() != "VIRTUAL_VIEW",
+                original_text: table.field(TABLE_VIEW_ORIGINAL_TEXT).text().to_owned(),
+                expanded_text: table.field(TABLE_VIEW_EXPANDED_TEXT).text().to_owned(),
+                columns: [storage.field(STORAGE_COLUMNS), table.field(TABLE_PARTITION_KEYS)].map(columns).concat(),
+                parameters: parameters(table.field(TABLE_PARAMETERS)),
+            })));
         }
         if is("iceberg") {
             return Ok(Registration::Iceberg { metadata: self.location(parameter("metadata_location"))? });
@@ -168,6 +176,10 @@ impl Metastore for HiveMetastore {
             return Ok(None);
         }
         Ok(Some(self.call("get_all_tables", &[Text(database)]).await?.texts()))
+    }
+
+    async fn views(&self, database: &str) -> Result<Vec<String>> {
+        Ok(self.call("get_tables_by_type", &[Text(database), Text(".*"), Text("VIRTUAL_VIEW")]).await?.texts())
     }
 
     async fn table(&self, database: &str, table: &str) -> Result<Option<Registration>> {

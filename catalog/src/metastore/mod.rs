@@ -16,6 +16,7 @@ pub use directory::Directory;
 pub use hive::HiveMetastore;
 pub use storage::{Parameters, SerDe};
 
+use crate::mysql::MysqlTable;
 use crate::store::Location;
 
 #[async_trait]
@@ -24,6 +25,11 @@ pub trait Metastore: Debug + Send + Sync {
 
     /// `None` if there is no such database.
     async fn tables(&self, database: &str) -> Result<Option<Vec<String>>>;
+
+    /// Those of a database's tables that are views.
+    async fn views(&self, _database: &str) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
     /// `None` if there is no such table. A table of a kind that no format reads is refused here.
     async fn table(&self, database: &str, table: &str) -> Result<Option<Registration>>;
@@ -58,6 +64,18 @@ pub enum Registration {
         is_read_optimized: bool,
     },
     Hive(Arc<HiveTable>),
+    View(Arc<RegisteredView>),
+    Mysql(Arc<MysqlTable>),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct RegisteredView {
+    pub is_materialized: bool,
+    pub original_text: String,
+    pub expanded_text: String,
+    /// Partition columns come last.
+    pub columns: Vec<HiveColumn>,
+    pub parameters: Parameters,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -6,7 +6,7 @@
 use datafusion::common::{DFSchema, JoinType};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
-use crate::scan::Scan;
+use crate::scan::{Scan, remote_rows};
 
 /// The share of rows that pass a filter which no scan could sample.
 pub(super) const UNKNOWN_SELECTIVITY: f64 = 0.2;
@@ -34,7 +34,7 @@ impl Estimate {
                 .source
                 .downcast_ref::<Scan>()
                 .and_then(|scan| scan.estimate.clone())
-                .unwrap_or_else(|| unknown(UNKNOWN_ROWS)),
+                .unwrap_or_else(|| unknown(remote_rows(table).map_or(UNKNOWN_ROWS, |rows| rows.max(1) as f64))),
             LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input),
             LogicalPlan::Sort(sort) => Self::of(&sort.input),
             LogicalPlan::Filter(filter) => Self::of(&filter.input).scaled(UNKNOWN_SELECTIVITY),

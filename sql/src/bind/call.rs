@@ -85,6 +85,7 @@ impl Binder<'_> {
         let clause = if call.over.is_some() { site.clause } else { Clause::AggregateArgument };
         let inner = Site { clause, lifts: false, ..*site };
         let args = args.iter().map(|arg| self.expr(arg, &inner)).collect::<Result<Vec<_>>>()?;
+        self.foreign.map_or(Ok(()), |rules| rules.check_aggregate(name, &args))?;
         let reads = |test: fn(&Expr) -> bool| args.iter().any(|arg| contains(&arg.expr, test));
         refuse_present(&[
             ("an aggregate of an outer query's column", reads(|part| matches!(part, Expr::OuterReferenceColumn(..)))),
@@ -170,11 +171,6 @@ impl Binder<'_> {
         characters: &[Written],
         site: &Site,
     ) -> Result<Typed> {
-        let name = match side {
-            Some(ast::TrimWhereField::Leading) => "ltrim",
-            Some(ast::TrimWhereField::Trailing) => "rtrim",
-            Some(ast::TrimWhereField::Both) | None => "trim",
-        };
         let args = self.operands([text].into_iter().chain(what).chain(characters), site)?;
         // MySQL removes a whole string there, and not each of its characters.
         let is_one_character = args.last().and_then(Typed::constant_text).is_some_and(|text| text.chars().count() == 1);
@@ -182,7 +178,7 @@ impl Binder<'_> {
             "TRIM(... FROM ...) of anything but one constant character",
             what.is_some() && !is_one_character,
         )])?;
-        self.scalar_function(name, args)
+        self.scalar_function(trim_function(side), args)
     }
 
     fn predicate(&self, written: &Written, site: &Site) -> Result<Expr> {
@@ -225,7 +221,7 @@ impl Binder<'_> {
 }
 
 /// The arguments, of which `count(*)` has none.
-fn arguments<'w>(
+pub(super) fn arguments<'w>(
     name: &str,
     call: &'w ast::Function,
 ) -> Result<(Vec<&'w Written>, Option<&'w ast::FunctionArgumentList>)> {
@@ -249,6 +245,14 @@ fn arguments<'w>(
         _ => Err(Error::invalid(format!("each argument of {name} must be an expression; only count(*) takes *"))),
     });
     Ok((args.collect::<Result<_>>()?, Some(list)))
+}
+
+pub(super) fn trim_function(side: Option<&ast::TrimWhereField>) -> &'static str {
+    match side {
+        Some(ast::TrimWhereField::Leading) => "ltrim",
+        Some(ast::TrimWhereField::Trailing) => "rtrim",
+        Some(ast::TrimWhereField::Both) | None => "trim",
+    }
 }
 
 fn null_treatment(written: ast::NullTreatment) -> Option<NullTreatment> {

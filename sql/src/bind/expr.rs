@@ -39,6 +39,11 @@ impl Binder<'_> {
     pub(super) fn operand(&self, written: &Written, site: &Site) -> Result<Typed> {
         let _level = Level::enter(&self.shared.expression_depth, &limits::NESTING)?;
         self.shared.count_terms(1)?;
+        if let Some(rules) = self.foreign
+            && let Some(value) = self.foreign_operand(rules, written, site)?
+        {
+            return Ok(value);
+        }
         match without_brackets(written) {
             Written::BinaryOp { left, op, right } => self.binary(written, left, op, right, site),
             Written::Function(call) => self.function(call, site),
@@ -50,7 +55,7 @@ impl Binder<'_> {
         }
     }
 
-    fn simple_operand(&self, written: &Written, site: &Site) -> Result<Typed> {
+    pub(super) fn simple_operand(&self, written: &Written, site: &Site) -> Result<Typed> {
         if let Some((index, prefix)) = self.written_literal(written) {
             self.lifter.note_constant(index);
             match (literal::value(&self.query.lexed().literals()[index], prefix), prefix) {
@@ -147,7 +152,9 @@ impl Binder<'_> {
         rest.iter().try_fold(start, |parent, step| match (step, dotted_name(step)) {
             (_, Some(name)) => operators::field(parent, &name),
             (ast::AccessExpr::Subscript(ast::Subscript::Index { index }), _) => {
-                operators::subscript(parent, self.operand(index, site)?)
+                let index = self.operand(index, site)?;
+                let index = if let Some(rules) = self.foreign { rules.subscript(&parent, index)? } else { index };
+                operators::subscript(parent, index)
             }
             _ => Err(unsupported(&format!("the accessor {step}"))),
         })
@@ -184,7 +191,11 @@ impl Binder<'_> {
             Written::InSubquery { expr, subquery, negated } => {
                 return self.in_subquery(expr, subquery, *negated, site, usage);
             }
-            other => return coercion::condition(self.operand(other, site)?),
+            other => {
+                let value = self.operand(other, site)?;
+                self.check_alike([&value.data_type, &DataType::Boolean])?;
+                return coercion::condition(value);
+            }
         };
         let _level = Level::enter(&self.shared.expression_depth, &limits::NESTING)?;
         let (operator, usage) = match (chained, usage) {
@@ -207,11 +218,11 @@ impl Binder<'_> {
     fn comparison(&self, left: &Written, operator: Operator, right: &Written, site: &Site) -> Result<Expr> {
         if self.written_literal(left).is_some() {
             let right = self.operand(right, site)?;
-            return operators::compare(self.compared(left, lift_type(&right, site), site)?, operator, right);
+            return self.compare(self.compared(left, lift_type(&right, site), site)?, operator, right);
         }
         let left = self.operand(left, site)?;
         let right = self.compared(right, lift_type(&left, site), site)?;
-        operators::compare(left, operator, right)
+        self.compare(left, operator, right)
     }
 
     /// Binds one side of a comparison: as a parameter, if it is a literal that is exactly a value of `lift_type`.
@@ -226,11 +237,7 @@ impl Binder<'_> {
     pub(super) fn between(&self, value: &Written, bounds: [&Written; 2], negated: bool, site: &Site) -> Result<Expr> {
         let value = self.operand(value, site)?;
         let compare = |operator, bound| {
-            operators::compare(
-                self.shared.copy(&value)?,
-                operator,
-                self.compared(bound, lift_type(&value, site), site)?,
-            )
+            self.compare(self.shared.copy(&value)?, operator, self.compared(bound, lift_type(&value, site), site)?)
         };
         Ok(match negated {
             false => compare(Operator::GtEq, bounds[0])?.and(compare(Operator::LtEq, bounds[1])?),
@@ -246,6 +253,7 @@ impl Binder<'_> {
         let value = self.operand(value, site)?;
         let lift_type = lift_type(&value, site);
         let items = list.iter().map(|item| self.compared(item, lift_type, site)).collect::<Result<_>>()?;
+        let (value, items) = self.comparable(value, items)?;
         let test = operators::in_list(value, items, negated)?;
         self.shared.count_copy(&test).map(|()| test)
     }
@@ -274,13 +282,15 @@ impl Binder<'_> {
         for branch in branches {
             let test = match &subject {
                 Some(subject) => {
-                    operators::compare(self.shared.copy(subject)?, Operator::Eq, self.operand(&branch.condition, site)?)
+                    self.compare(self.shared.copy(subject)?, Operator::Eq, self.operand(&branch.condition, site)?)
                 }
                 None => self.test(&branch.condition, site, Use::Value),
             };
             bound.push((test?, self.operand(&branch.result, site)?));
         }
-        operators::case(bound, otherwise.map(|otherwise| self.operand(otherwise, site)).transpose()?)
+        let otherwise = otherwise.map(|otherwise| self.operand(otherwise, site)).transpose()?;
+        self.check_alike(bound.iter().map(|(_, result)| result).chain(&otherwise).map(|result| &result.data_type))?;
+        operators::case(bound, otherwise)
     }
 }
 

@@ -18,7 +18,7 @@ use super::{Binder, Context, Relation, Rows, check_height, outputs, refuse_prese
 use crate::StoredQuery;
 use crate::past;
 use crate::query::{is_dual, name_parts};
-use crate::starrocks::operators::{coalesce, compare};
+use crate::starrocks::operators::coalesce;
 use crate::starrocks::time::wall_clock;
 use crate::typed::{Typed, balanced, normal_type};
 
@@ -92,13 +92,15 @@ impl Binder<'_> {
         let pinned = past::name(&table, version, self.query.lexed(), self.context.variables.time_zone())?;
         let rows = match self.shared.relations.relation(&pinned)? {
             Relation::Table(source) => self.scan(&pinned, source)?,
-            Relation::View(view) => self.view(&table, &view)?,
+            Relation::View(view) => self.inline(&table, || self.view(&table, &view))?,
+            Relation::ForeignView(view) => self.inline(&table, || self.foreign_view(&view))?,
         };
         self.source(rows, &[table.catalog, table.database, table.table], alias)
     }
 
     /// Reads a table, with instants on the session's wall clock.
     fn scan(&self, table: &TableName, source: Arc<dyn TableSource>) -> Result<Rows> {
+        self.foreign.map_or(Ok(()), |rules| rules.check_columns(self.query, &source.schema()))?;
         let mut plan = LogicalPlanBuilder::scan(table.to_reference(), source, None)?.build()?;
         let names: Vec<_> = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
         self.shared.count_terms(names.len())?;
@@ -114,21 +116,20 @@ impl Binder<'_> {
     }
 
     fn view(&self, name: &TableName, view: &StoredQuery) -> Result<Rows> {
+        let (query, kept_constant) = (view.parse()?, HashSet::new());
+        let context = Context { scope: &view.scope, variables: &view.variables()?, ..*self.context };
+        let lifter = Lifter::new(&kept_constant);
+        let binder = Binder { shared: self.shared, context: &context, query: &query, lifter: &lifter, foreign: None };
+        let rows = binder.query(query.syntax(), Block { ctes: None, outer: None, lifts: false })?;
+        renamed(rows, view.column_names.clone(), &name.table)
+    }
+
+    fn inline(&self, name: &TableName, bind: impl FnOnce() -> Result<Rows>) -> Result<Rows> {
         if self.shared.open_views.borrow().contains(name) {
             return Err(Error::invalid(format!("view `{name}` is defined in terms of itself; replace or drop it")));
         }
         self.shared.open_views.borrow_mut().push(name.clone());
-        let rows = view.parse().and_then(|query| {
-            let context = Context { scope: &view.scope, variables: &view.variables()?, ..*self.context };
-            let kept_constant = HashSet::new();
-            let binder =
-                Binder { shared: self.shared, context: &context, query: &query, lifter: &Lifter::new(&kept_constant) };
-            renamed(
-                binder.query(query.syntax(), Block { ctes: None, outer: None, lifts: false })?,
-                view.column_names.clone(),
-                &name.table,
-            )
-        });
+        let rows = bind();
         self.shared.open_views.borrow_mut().pop();
         rows.map_err(|error| {
             if error.kind == ErrorKind::ResourceLimit { error } else { error.context(format!("in view `{name}`")) }
@@ -174,7 +175,8 @@ impl Binder<'_> {
         let (mut columns, mut tests) = (Columns::default(), Vec::new());
         for name in shared_names {
             let (first, second) = (take_using(&mut left, &name)?, take_using(&mut right, &name)?);
-            tests.push(compare(self.shared.copy(&first)?, Operator::Eq, second.clone())?);
+            self.check_alike([&first.data_type, &second.data_type])?;
+            tests.push(self.compare(self.shared.copy(&first)?, Operator::Eq, second.clone())?);
             let value = match join_type {
                 JoinType::Full => coalesce(vec![first, second])?,
                 JoinType::Right | JoinType::RightSemi | JoinType::RightAnti => second,

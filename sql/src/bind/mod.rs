@@ -4,6 +4,7 @@
 
 mod call;
 mod expr;
+mod foreign;
 mod from;
 mod grouping;
 mod names;
@@ -23,11 +24,12 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, TableSource};
 use datafusion::sql::sqlparser::ast;
-use hydrofoil_conf::{Error, Result, TableName, Variables};
+use hydrofoil_conf::{Error, ForeignView, Result, TableName, Variables};
 
 use self::names::{Block, Clause, Columns, Site};
 use self::parameter::Lifter;
 pub use self::parameter::Parameter;
+use crate::foreign::Rules;
 use crate::limits::{self, Limit};
 use crate::typed::Typed;
 use crate::{Query, Scope, StoredQuery, lex, parser};
@@ -35,6 +37,7 @@ use crate::{Query, Scope, StoredQuery, lex, parser};
 pub enum Relation {
     Table(Arc<dyn TableSource>),
     View(Arc<StoredQuery>),
+    ForeignView(Arc<ForeignView>),
 }
 
 pub trait Relations: Sync {
@@ -71,7 +74,7 @@ pub fn bind(query: &Query, context: &Context, relations: &dyn Relations) -> Resu
     loop {
         let statement = Shared::new(relations);
         let lifter = Lifter::new(&kept_constant);
-        let binder = Binder { shared: &statement, context, query, lifter: &lifter };
+        let binder = Binder { shared: &statement, context, query, lifter: &lifter, foreign: None };
         let rows = binder.query(query.syntax(), Block { ctes: None, outer: None, lifts: context.lift_literals })?;
         match lifter.finish() {
             Ok(parameters) => {
@@ -105,8 +108,13 @@ pub fn bind_expression(text: &str, schema: &Schema, context: &Context) -> Result
         }),
     );
     let kept_constant = HashSet::new();
-    let binder =
-        Binder { shared: &Shared::new(&NoRelations), context, query: &query, lifter: &Lifter::new(&kept_constant) };
+    let binder = Binder {
+        shared: &Shared::new(&NoRelations),
+        context,
+        query: &query,
+        lifter: &Lifter::new(&kept_constant),
+        foreign: None,
+    };
     let block = Block { ctes: None, outer: None, lifts: false };
     Ok(binder.expr(written, &Site::new(block, &columns, Clause::Standalone))?.expr)
 }
@@ -117,6 +125,8 @@ struct Binder<'a> {
     context: &'a Context<'a>,
     query: &'a Query,
     lifter: &'a Lifter<'a>,
+    /// Set inside another engine's view.
+    foreign: Option<Rules<'a>>,
 }
 
 /// What a statement and its views have in common.

@@ -100,6 +100,7 @@ impl Binder<'_> {
             first = left;
         }
         let Rows { plan, names } = self.set(first, block)?;
+        let mut schemas = vec![Arc::clone(plan.schema())];
         // The first `distinct_count` of the inputs lose their duplicates together.
         let (mut inputs, mut distinct_count) = (vec![plan], 0);
         for (operator, keeps_duplicates, right) in steps.into_iter().rev() {
@@ -110,6 +111,7 @@ impl Binder<'_> {
                     "the two sides of {operator} have {counts}; give them the same number"
                 )));
             }
+            schemas.push(Arc::clone(right.plan.schema()));
             if operator == SetOperator::Union {
                 inputs.push(right.plan);
                 distinct_count = if keeps_duplicates { distinct_count } else { inputs.len() };
@@ -119,6 +121,9 @@ impl Binder<'_> {
                 let left = union(inputs, distinct_count, &names)?;
                 (inputs, distinct_count) = (vec![self.match_rows(left, right.plan, join_type, &names)?], 0);
             }
+        }
+        for index in 0..names.len() {
+            self.check_alike(schemas.iter().map(|schema| schema.field(index).data_type()))?;
         }
         Ok(Rows { plan: union(inputs, distinct_count, &names)?, names })
     }

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::Sort as SortKey;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, Sort};
 use datafusion::sql::sqlparser::ast::{self, Expr as Written, SelectItem};
-use hydrofoil_conf::{Error, ErrorKind, Result};
+use hydrofoil_conf::{Error, ErrorKind, Result, ViewEngine};
 
 use super::expr::without_brackets;
 use super::names::{Block, Clause, Columns, Item, Site};
@@ -135,6 +135,13 @@ impl Binder<'_> {
 
     /// An expression, or a whole number that stands for one of `values`.
     pub(super) fn expr_or_position(&self, written: &Written, values: &[Typed], site: &Site) -> Result<Typed> {
+        // Hive has settings for it, and Spark sees a position inside brackets too.
+        if let (Some(rules), Written::Value(number)) = (self.foreign, without_brackets(written))
+            && matches!(number.value, ast::Value::Number(..))
+            && (rules.is(ViewEngine::Hive) || matches!(written, Written::Nested(_)))
+        {
+            return rules.refuse(format_args!("{} {written}", site.clause.name()));
+        }
         let Written::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) = written else {
             return self.expr(written, site);
         };
@@ -159,14 +166,15 @@ impl Binder<'_> {
         limits::COLUMNS.check(written.len())?;
         written
             .iter()
-            .map(|key| Ok(sort_key(self.expr_or_position(&key.expr, values, site)?.expr, &key.options)))
+            .map(|key| self.sort_key(self.expr_or_position(&key.expr, values, site)?.expr, &key.options))
             .collect()
     }
-}
 
-pub fn sort_key(expr: Expr, options: &ast::OrderByOptions) -> SortKey {
-    let is_ascending = options.asc.unwrap_or(true);
-    expr.sort(is_ascending, options.nulls_first.unwrap_or(nulls_first(is_ascending)))
+    pub(super) fn sort_key(&self, expr: Expr, options: &ast::OrderByOptions) -> Result<SortKey> {
+        let is_ascending = options.asc.unwrap_or(true);
+        let default = || self.foreign.map_or(Ok(nulls_first(is_ascending)), |rules| rules.nulls_first(is_ascending));
+        Ok(expr.sort(is_ascending, options.nulls_first.map_or_else(default, Ok)?))
+    }
 }
 
 impl Ending<'_> {

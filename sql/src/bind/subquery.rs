@@ -71,6 +71,7 @@ impl Binder<'_> {
     ) -> Result<Expr> {
         let (value, plan) = (self.operand(value, site)?, self.subquery(query, site)?);
         let item = only_column(&plan)?;
+        self.check_alike([&value.data_type, &item.data_type])?;
         let common = comparison_type(&value.data_type, &item.data_type)?;
         let value = value.cast(&common);
         let plan = project(plan, [("item", item.cast(&common).expr)])?;

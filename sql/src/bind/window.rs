@@ -15,7 +15,6 @@ use hydrofoil_functions::type_name;
 
 use super::grouping::collect_parts;
 use super::names::Site;
-use super::select::sort_key;
 use super::{Binder, check_height, contains, refuse_present};
 use crate::starrocks::aggregates::Window;
 use crate::starrocks::literal::exactly_as;
@@ -51,8 +50,8 @@ impl Binder<'_> {
             order_by: order_by
                 .into_iter()
                 .zip(&spec.order_by)
-                .map(|(key, written)| sort_key(key.expr, &written.options))
-                .collect(),
+                .map(|(key, written)| self.sort_key(key.expr, &written.options))
+                .collect::<Result<_>>()?,
         })
     }
 

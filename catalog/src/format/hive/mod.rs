@@ -6,12 +6,12 @@ mod inferred;
 mod name_pattern;
 mod partitioned;
 mod serde;
-mod type_name;
+pub mod type_name;
 
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_conf::{Error, PADDED_COLUMN, Result};
 
 pub use footer::Footer;
 pub use inferred::InferredVersion;
@@ -72,6 +72,12 @@ fn registered_info(context: &Context, table: &HiveTable) -> Result<Arc<TableInfo
         // Files may hold instants, but a partition's name holds the time as it was written.
         let is_timestamp = matches!(field.data_type(), DataType::Timestamp(..));
         fields.push(if is_timestamp { field.with_data_type(types::WALL_CLOCK) } else { field });
+    }
+    let declared = table.columns.iter().chain(&table.partition_columns);
+    for column in declared.filter(|column| type_name::has_char(&column.type_name)) {
+        for field in fields.iter_mut().filter(|field| *field.name() == column.name) {
+            field.metadata_mut().insert(PADDED_COLUMN.to_owned(), String::new());
+        }
     }
     let partitioning = table.partition_columns.iter().map(|column| column.name.clone()).collect();
     context.info(TableFormat::Hive, fields, partitioning, &table.location.to_string())

@@ -6,7 +6,7 @@ use hydrofoil_conf::Result;
 use crate::format::types::{self, unnamed};
 use crate::{RowColumn, TextLimit};
 
-const DEEPEST_NESTING: usize = 32;
+pub const DEEPEST_NESTING: usize = 32;
 
 pub fn parse(text: &str) -> Result<DataType> {
     parse_within(text, DEEPEST_NESTING, &mut Vec::new()).ok_or_else(|| types::unknown(text))
@@ -16,6 +16,13 @@ pub fn column(name: &str, text: &str) -> Result<RowColumn> {
     let mut limits = Vec::new();
     let data_type = parse_within(text, DEEPEST_NESTING, &mut limits).ok_or_else(|| types::unknown(text));
     Ok(RowColumn { field: types::field(name, data_type)?, limits })
+}
+
+/// At any depth.
+pub fn has_char(text: &str) -> bool {
+    let mut limits = Vec::new();
+    parse_within(text, DEEPEST_NESTING, &mut limits);
+    limits.iter().any(|limit| matches!(limit, TextLimit::Char(_)))
 }
 
 fn parse_within(text: &str, depth: usize, limits: &mut Vec<TextLimit>) -> Option<DataType> {
@@ -63,7 +70,7 @@ fn parse_within(text: &str, depth: usize, limits: &mut Vec<TextLimit>) -> Option
     })
 }
 
-fn split_arguments(text: &str) -> Vec<&str> {
+pub fn split_arguments(text: &str) -> Vec<&str> {
     let mut depth = 0;
     let is_separator = |character| {
         depth += i64::from(matches!(character, '<' | '(')) - i64::from(matches!(character, '>' | ')'));

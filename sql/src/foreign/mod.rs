@@ -1,0 +1,107 @@
+//! The views of Hive, Spark and Trino.
+//!
+//! Their text goes through the StarRocks parser and binder, under rules that admit only the forms that mean the same
+//! in both dialects or can be translated exactly. Each rule is an allow-list: a form that no rule names is refused.
+//!
+//! Invariant: where the engine gives an answer, the view gives the same one or fails. Where the engine fails, as on
+//! a division by zero, the view may give NULL.
+
+mod functions;
+mod operators;
+mod syntax;
+mod text;
+mod types;
+
+use std::fmt::Display;
+
+use arrow::datatypes::Schema;
+use hydrofoil_conf::{Error, ForeignView, PADDED_COLUMN, Result, TableName, TimeZone, Variables, ViewEngine};
+
+pub use self::syntax::has_wildcard;
+use crate::{Query, Scope, Statement, lex};
+
+/// Every table or view that it names, once each.
+pub fn foreign_tables(view: &ForeignView) -> Result<Vec<TableName>> {
+    let tables = parse(view).and_then(|query| query.tables(&scope(view), &TimeZone::default()));
+    tables.map_err(|error| error.context(format_args!("in view `{}`", view.name)))
+}
+
+/// The names in the result are in lower case, and have no catalog.
+pub fn parse(view: &ForeignView) -> Result<Query> {
+    let text = text::respelled(&view.text, view.engine)?;
+    let parsed = lex(&text, &settings(text::SQL_MODE)?).and_then(|lexed| lexed.parse()).map_err(|error| {
+        let (engine, cause) = (view.engine, error.message);
+        Error::unsupported(format!("this {engine:?} SQL is not supported ({cause}); {ADVICE}"))
+    });
+    match parsed? {
+        Statement::Query(query) => query.rewritten(|query| syntax::admit(query, view)),
+        _ => Err(refusal(view.engine, "a statement that is not a query")),
+    }
+}
+
+pub fn scope(view: &ForeignView) -> Scope {
+    Scope { catalog: view.name.catalog.clone(), database: view.default_database.as_deref().map(str::to_lowercase) }
+}
+
+/// What the expressions of one view mean, for a reader in `zone`.
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub view: &'a ForeignView,
+    pub zone: &'a TimeZone,
+}
+
+impl Rules<'_> {
+    pub fn is(&self, engine: ViewEngine) -> bool {
+        self.view.engine == engine
+    }
+
+    pub fn refuse<T>(&self, construct: impl Display) -> Result<T> {
+        Err(refusal(self.view.engine, construct))
+    }
+
+    /// Where NULL sorts if a key does not say.
+    pub fn nulls_first(&self, is_ascending: bool) -> Result<bool> {
+        match self.view.engine {
+            ViewEngine::Spark => Ok(is_ascending),
+            ViewEngine::Trino => Ok(false),
+            // Hive 4 reversed it.
+            ViewEngine::Hive => self.refuse("ORDER BY without NULLS FIRST or NULLS LAST"),
+        }
+    }
+
+    /// Of a table that `query`, the view's own, reads.
+    pub fn check_columns(&self, query: &Query, table: &Schema) -> Result<()> {
+        let mut padded = table.fields().iter().filter(|field| field.metadata().contains_key(PADDED_COLUMN));
+        match padded.find(|field| syntax::may_read(query, field.name())) {
+            Some(field) => self.refuse(format_args!("the CHAR column `{}`", field.name())),
+            None => Ok(()),
+        }
+    }
+
+    /// Instants are read on the reader's clock, so `construct` is right only if that is the view's.
+    pub fn require_own_zone(&self, construct: impl Display) -> Result<()> {
+        let is_utc = |name: &str| ["UTC", "Etc/UTC", "GMT", "Z", "+00:00"].contains(&name);
+        match &self.view.time_zone {
+            Some(own) if own != self.zone.name() && !(is_utc(own) && is_utc(self.zone.name())) => {
+                Err(Error::unsupported(format!(
+                    "{construct} depends on the view's time zone, and this session is in {}; run SET time_zone = '{own}'",
+                    self.zone
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+const ADVICE: &str = "keep to what docs/metastore-views.md lists, or define the view again with CREATE VIEW";
+
+fn refusal(engine: ViewEngine, construct: impl Display) -> Error {
+    let construct = construct.to_string();
+    Error::unsupported(format!("{construct:.120} is not supported in a {engine:?} view; {ADVICE}"))
+}
+
+fn settings(sql_mode: &str) -> Result<Variables> {
+    let mut variables = Variables::new(TimeZone::default());
+    variables.set("sql_mode", Some(sql_mode))?;
+    Ok(variables)
+}
