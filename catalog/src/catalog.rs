@@ -8,14 +8,18 @@ use hydrofoil_conf::{ErrorKind, Properties, PropertyReader, Result, TableName};
 
 use crate::freshness::Tracker;
 use crate::lake_table::{Lake, LakeTable};
-use crate::metastore::{Directory, HiveMetastore, Metastore};
+use crate::metastore::{Directory, Glue, HiveMetastore, IcebergRest, Metastore};
 use crate::mysql::MysqlServer;
-use crate::store::{S3, SECRET_PROPERTIES, Stores};
+use crate::store::Stores;
 use crate::{TableFormat, TableVersion};
 
 const MOST_TRACKED_TABLES: usize = 4096;
 /// What Spark, Trino and Athena call their metastore.
 const USUAL_NAMES_IN_VIEWS: &str = "spark_catalog,hive,awsdatacatalog";
+
+/// A property whose name ends in one of these is never shown.
+const SECRET_ENDINGS: [&str; 8] =
+    ["key", "key_id", "key-id", "token", "secret", "password", "credential", "external_id"];
 
 /// StarRocks' settings for caches that serve old metadata. Here only `metadata_staleness` allows that.
 const CACHE_FLAGS: [&str; 4] =
@@ -114,10 +118,16 @@ impl Catalog {
                 _ => ("Unified", None, "unified.metastore.type"),
             };
         let cache = if reader.flag("datacache.enable")?.unwrap_or(true) { cache } else { ByteCache::off() };
-        let stores = Arc::new(Stores::new(S3::from_properties(&mut reader)?, cache));
-        let metastore: Box<dyn Metastore> = match reader.choice(metastore_key, &["hive", "directory"])? {
-            Some("directory") => Box::new(Directory::from_properties(&mut reader, stores.clone())?),
-            _ => Box::new(HiveMetastore::from_properties(&mut reader).map_err(|mut error| {
+        let stores = Arc::new(Stores::from_properties(&mut reader, cache)?);
+        let kinds: &[_] = match only_format {
+            Some(TableFormat::Iceberg) => &["hive", "glue", "rest", "directory"],
+            _ => &["hive", "glue", "directory"],
+        };
+        let metastore: Arc<dyn Metastore> = match reader.choice(metastore_key, kinds)? {
+            Some("directory") => Arc::new(Directory::from_properties(&mut reader, stores.clone())?),
+            Some("glue") => Arc::new(Glue::from_properties(&mut reader)?),
+            Some("rest") => Arc::new(IcebergRest::from_properties(&mut reader, stores.clone())?),
+            _ => Arc::new(HiveMetastore::from_properties(&mut reader).map_err(|mut error| {
                 if properties.contains_key("warehouse") {
                     error.message += &format!(", or for a warehouse add \"{metastore_key}\" = \"directory\"");
                 }
@@ -131,10 +141,7 @@ impl Catalog {
         CACHE_FLAGS.into_iter().try_for_each(|key| reader.flag(key).map(drop))?;
         CACHE_PERIODS.into_iter().try_for_each(|key| reader.duration(key).map(drop))?;
         reader.finish()?;
-        let mut shown_properties = properties.clone();
-        for key in SECRET_PROPERTIES {
-            shown_properties.entry(key.to_owned()).and_modify(|value| *value = "******".to_owned());
-        }
+        let shown_properties = masked(properties);
         Ok(Self {
             name: name.to_owned(),
             type_name,
@@ -146,13 +153,11 @@ impl Catalog {
     }
 
     fn of_mysql(name: &str, properties: &Properties, mut reader: PropertyReader) -> Result<Self> {
-        let metastore = Box::new(MysqlServer::from_properties(&mut reader)?);
+        let metastore = Arc::new(MysqlServer::from_properties(&mut reader)?);
         reader.finish()?;
-        let mut shown_properties = properties.clone();
-        shown_properties.entry("password".to_owned()).and_modify(|value| *value = "******".to_owned());
+        let shown_properties = masked(properties);
         // No table of it names a file.
-        let stores =
-            Arc::new(Stores::new(S3::from_properties(&mut PropertyReader::new(&Properties::new()))?, ByteCache::off()));
+        let stores = Arc::new(Stores::from_properties(&mut PropertyReader::new(&Properties::new()), ByteCache::off())?);
         let lake = Lake { metastore, stores, only_format: None, lists_recursively: false, names_in_views: Vec::new() };
         Ok(Self {
             name: name.to_owned(),
@@ -169,6 +174,16 @@ impl std::fmt::Debug for Catalog {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Catalog").field("name", &self.name).field("properties", &self.shown_properties).finish()
     }
+}
+
+fn masked(properties: &Properties) -> Properties {
+    let mut shown_properties = properties.clone();
+    for (key, value) in &mut shown_properties {
+        if SECRET_ENDINGS.iter().any(|ending| key.ends_with(ending)) {
+            "******".clone_into(value);
+        }
+    }
+    shown_properties
 }
 
 fn sorted(mut names: Vec<String>) -> Vec<String> {

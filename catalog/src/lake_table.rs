@@ -17,9 +17,9 @@ use crate::{Table, TableFormat, TableVersion};
 const PAUSES_FOR_A_WRITER: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(60)];
 
 /// What the tables of one catalog share.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Lake {
-    pub metastore: Box<dyn Metastore>,
+    pub metastore: Arc<dyn Metastore>,
     pub stores: Arc<Stores>,
     pub only_format: Option<TableFormat>,
     pub lists_recursively: bool,

@@ -5,6 +5,7 @@
 mod binding;
 mod catalog;
 mod changes;
+mod cloud;
 mod datum;
 mod deletes;
 mod file_slice;

@@ -296,7 +296,7 @@ async fn properties_are_checked_and_secrets_masked() {
     assert!(!format!("{masked:?} {:?}", masked.shown_properties()).contains("hunter"));
     for (key, value) in [
         ("type", "paimon"),
-        ("hive.metastore.type", "glue"),
+        ("hive.metastore.type", "rest"),
         ("hive.metastore.uris", "host:9083"),
         ("hive.metastore.timeout", "0"),
         ("aws.s3.iam_role_arn", "arn"),

@@ -4,6 +4,7 @@ Each service keeps its data, its log and its process id in DIRECTORY/NAME, so se
 It starts empty every time.
 """
 
+import base64
 import json
 import os
 import shutil
@@ -17,12 +18,15 @@ from xml.sax.saxutils import escape
 from harness.tools import tool
 from harness.waiting import LOOPBACK, accepts_connections, free_port, http_get, wait_until
 
-NAMES = ("metastore", "s3", "trino")
+NAMES = ("metastore", "s3", "trino", "iceberg-rest", "glue", "azure")
 
 S3_BUCKET = "lake"
 S3_REGION = "us-east-1"
 S3_ACCESS_KEY = "hydrofoil-test"
 S3_SECRET_KEY = "hydrofoil-test-secret"
+
+AZURE_ACCOUNT = "hydrofoil"
+AZURE_KEY = base64.b64encode(b"hydrofoil-test-secret").decode()
 
 START_SECONDS = 300
 
@@ -79,7 +83,7 @@ class Services:
         home.mkdir(parents=True)
         (home / "pid").write_text("0")
         port = free_port()
-        launch = {"metastore": self._metastore, "s3": self._s3, "trino": self._trino}[name](home, port)
+        launch = getattr(self, f"_{name.replace('-', '_')}")(home, port)
         with (home / "log").open("w") as log:
             process = subprocess.Popen(
                 launch.command,
@@ -138,6 +142,30 @@ class Services:
             [tool("s3") / "bin/minio", "server", *options, "data"],
             lambda: http_get(port, "/minio/health/cluster") is not None,
             environment,
+        )
+
+    def _iceberg_rest(self, home: Path, port: int) -> Launch:
+        classes = f"{tool('iceberg-rest')}:{tool('iceberg-rest')}/*:{tool('python')}/spark-jars/*"
+        options = ["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true"]
+        return Launch(
+            [tool("java") / "bin/java", *options, "-cp", classes, "LoopbackRestCatalog", str(port)],
+            lambda: http_get(port, "/v1/config") is not None,
+        )
+
+    def _glue(self, home: Path, port: int) -> Launch:
+        return Launch(
+            [tool("glue") / "bin/moto_server", "--host", LOOPBACK, "--port", str(port)],
+            lambda: accepts_connections(port),
+            {"AWS_EC2_METADATA_DISABLED": "true"},
+        )
+
+    def _azure(self, home: Path, port: int) -> Launch:
+        options = ["--blobHost", LOOPBACK, "--blobPort", str(port), "--inMemoryPersistence", "--silent"]
+        options += ["--disableTelemetry", "--skipApiVersionCheck"]
+        return Launch(
+            [tool("azure") / "bin/node", tool("azure") / "node_modules/.bin/azurite-blob", *options],
+            lambda: accepts_connections(port),
+            {"AZURITE_ACCOUNTS": f"{AZURE_ACCOUNT}:{AZURE_KEY}"},
         )
 
     def _trino(self, home: Path, port: int) -> Launch:

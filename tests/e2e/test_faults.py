@@ -55,7 +55,7 @@ def test_a_wrong_property_is_named(sql, tmp_path):
         (good | {"type": "icebreg"}, ["type", "icebreg", "iceberg"]),
         (good | {"metadata_stalenes": "1"}, ["metadata_stalenes", "`metadata_staleness`"]),
         (good | {"metadata_staleness": "soon"}, ["metadata_staleness", "soon"]),
-        (good | {"unified.metastore.type": "glue"}, ["glue"]),
+        (good | {"unified.metastore.type": "jdbc"}, ["jdbc", "glue"]),
         (good | {"warehouse": "ftp://127.0.0.1/lake"}, ["ftp"]),
         (good | {"warehouse": f"{tmp_path.as_uri()}/absent"}, ["absent"]),
         ({"type": "hive"}, ["hive.metastore.uris"]),

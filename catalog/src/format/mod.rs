@@ -116,6 +116,7 @@ impl Source {
             Registration::View(view) => Self::View(view.clone()),
             Registration::Mysql(table) => Self::Mysql(table.clone()),
             Registration::Iceberg { metadata } => Self::Iceberg(IcebergSource::Registered(metadata.clone())),
+            Registration::IcebergServed(table) => Self::Iceberg(IcebergSource::Served(table.clone())),
             Registration::Delta { root } => {
                 Self::Delta(DeltaLog::find(root, last_log, survey).await?.ok_or_else(|| {
                     Error::external(format!(

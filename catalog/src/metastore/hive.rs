@@ -1,5 +1,7 @@
 //! The Hive Metastore, 2.3 or later. Field numbers are those of its `hive_metastore.thrift`.
 
+pub(super) mod from_glue;
+
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,6 +47,12 @@ const PARTITION_STORAGE: i16 = 6;
 #[derive(Debug)]
 pub struct HiveMetastore {
     client: Client,
+    records: Records,
+}
+
+/// Interprets what a metastore says of tables and partitions.
+#[derive(Debug)]
+pub(super) struct Records {
     allows_local_files: bool,
 }
 
@@ -61,9 +69,9 @@ impl HiveMetastore {
             host == "localhost"
                 || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
         });
-        let allows_local_files = properties.flag("allow_local_files")?.unwrap_or(is_on_this_machine);
+        let records = Records::from_properties(properties, is_on_this_machine)?;
         let addresses = servers.iter().map(|(host, port)| format!("{host}:{port}")).collect();
-        Ok(Self { client: Client::new(Box::new(PlainTcp), addresses, timeout), allows_local_files })
+        Ok(Self { client: Client::new(Box::new(PlainTcp), addresses, timeout), records })
     }
 
     async fn call(&self, method: &str, arguments: &[Argument<'_>]) -> Result<Value> {
@@ -75,8 +83,14 @@ impl HiveMetastore {
         let result = self.client.call(method, arguments).await?;
         (*result.field(absent) == Value::Nothing).then(|| returned(method, result)).transpose()
     }
+}
 
-    fn registration(&self, table: &Value) -> Result<Registration> {
+impl Records {
+    pub fn from_properties(properties: &mut PropertyReader, is_on_this_machine: bool) -> Result<Self> {
+        Ok(Self { allows_local_files: properties.flag("allow_local_files")?.unwrap_or(is_on_this_machine) })
+    }
+
+    pub fn registration(&self, table: &Value) -> Result<Registration> {
         let storage = table.field(TABLE_STORAGE);
         let parameter = |key| table.field(TABLE_PARAMETERS).entry(key).text();
         let serde_parameter = |key| storage.field(STORAGE_SERDE).field(SERDE_PARAMETERS).entry(key).text();
@@ -153,7 +167,19 @@ impl HiveMetastore {
         })))
     }
 
-    fn location(&self, text: &str) -> Result<Location> {
+    pub fn partition(&self, partition: &Value) -> Result<HivePartition> {
+        let (values, storage) = (partition.field(PARTITION_VALUES).texts(), partition.field(PARTITION_STORAGE));
+        let blame = |error: Error| error.context(format_args!("partition ({})", values.join(", ")));
+        Ok(HivePartition {
+            serde: serde_of(storage).map_err(blame)?,
+            location: self.location(storage.field(STORAGE_LOCATION).text()).map_err(blame)?,
+            columns: columns(storage.field(STORAGE_COLUMNS)),
+            serde_parameters: parameters(storage.field(STORAGE_SERDE).field(SERDE_PARAMETERS)),
+            values,
+        })
+    }
+
+    pub fn location(&self, text: &str) -> Result<Location> {
         let location = Location::parse(text)?;
         if location.is_local() && !self.allows_local_files {
             return Err(Error::unsupported(format!(
@@ -184,7 +210,7 @@ impl Metastore for HiveMetastore {
 
     async fn table(&self, database: &str, table: &str) -> Result<Option<Registration>> {
         let result = self.look_up("get_table_req", &[Struct(&[Text(database), Text(table)])], NO_SUCH_TABLE).await?;
-        result.map(|result| self.registration(result.field(RESULT_TABLE))).transpose()
+        result.map(|result| self.records.registration(result.field(RESULT_TABLE))).transpose()
     }
 
     async fn partition_names(&self, database: &str, table: &str) -> Result<Vec<String>> {
@@ -202,15 +228,7 @@ impl Metastore for HiveMetastore {
         for names in names.chunks(PARTITIONS_PER_CALL) {
             let found = self.call("get_partitions_by_names", &[Text(database), Text(table), Texts(names)]).await?;
             for partition in found.items() {
-                let (values, storage) = (partition.field(PARTITION_VALUES).texts(), partition.field(PARTITION_STORAGE));
-                let blame = |error: Error| error.context(format_args!("partition ({})", values.join(", ")));
-                partitions.push(HivePartition {
-                    serde: serde_of(storage).map_err(blame)?,
-                    location: self.location(storage.field(STORAGE_LOCATION).text()).map_err(blame)?,
-                    columns: columns(storage.field(STORAGE_COLUMNS)),
-                    serde_parameters: parameters(storage.field(STORAGE_SERDE).field(SERDE_PARAMETERS)),
-                    values,
-                });
+                partitions.push(self.records.partition(partition)?);
             }
         }
         Ok(partitions)
@@ -262,12 +280,12 @@ mod tests {
         let parameters = parameters.iter().map(|(key, value)| (text(key), text(value))).collect();
         let table =
             Value::Struct(vec![(TABLE_STORAGE, Value::Struct(storage)), (TABLE_PARAMETERS, Value::Map(parameters))]);
-        metastore(&[("hive.metastore.uris", "thrift://localhost")])?.registration(&table)
+        metastore(&[("hive.metastore.uris", "thrift://localhost")])?.records.registration(&table)
     }
 
     #[test]
     fn only_a_trusted_metastore_may_name_local_files() {
-        let allows = |pairs| metastore(pairs).unwrap().location("file:/data/t").is_ok();
+        let allows = |pairs| metastore(pairs).unwrap().records.location("file:/data/t").is_ok();
         assert!(allows(&[("hive.metastore.uris", "thrift://127.0.0.1:1, thrift://[::1]:1,thrift://localhost")]));
         assert!(!allows(&[("hive.metastore.uris", "thrift://127.0.0.1:1,thrift://hms.example:1")]));
         assert!(!allows(&[("hive.metastore.uris", "thrift://localhost"), ("allow_local_files", "false")]));

@@ -2,7 +2,9 @@
 
 mod client;
 mod directory;
+mod glue;
 mod hive;
+mod rest;
 mod storage;
 mod thrift;
 
@@ -13,7 +15,9 @@ use async_trait::async_trait;
 use hydrofoil_conf::Result;
 
 pub use directory::Directory;
+pub use glue::Glue;
 pub use hive::HiveMetastore;
+pub use rest::{IcebergRest, ServedTable};
 pub use storage::{Parameters, SerDe};
 
 use crate::mysql::MysqlTable;
@@ -55,6 +59,7 @@ pub enum Registration {
     Iceberg {
         metadata: Location,
     },
+    IcebergServed(Arc<ServedTable>),
     Delta {
         root: Location,
     },

@@ -9,11 +9,13 @@ use hydrofoil_conf::{Error, Result};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::azure::Address;
+
 const LOCAL_STORE: &str = "file://";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Location {
-    /// `file://` or `s3://bucket`.
+    /// Such as `file://` or `s3://bucket`.
     pub(super) store: Arc<str>,
     /// Literal, with no slash at either end.
     pub(super) path: String,
@@ -33,15 +35,22 @@ impl Location {
             return Err(Error::invalid("a location holds credentials; use aws.s3.access_key and aws.s3.secret_key"));
         }
         // The bucket becomes part of a host name.
-        let is_bucket =
-            !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+        let is_bucket = host.split('.').all(crate::cloud::is_label) && url::Host::parse(&format!("{host}.s3")).is_ok();
         let store = match scheme.to_ascii_lowercase().as_str() {
             "file" if matches!(host, "" | "localhost") => LOCAL_STORE.into(),
             "s3" | "s3a" | "s3n" if is_bucket => format!("s3://{host}").into(),
-            "file" | "s3" | "s3a" | "s3n" => return Err(refuse()),
+            scheme @ ("oss" | "gs") if is_bucket => format!("{scheme}://{host}").into(),
+            "wasb" | "wasbs" if Address::parse(host).is_some() => format!("wasbs://{host}").into(),
+            "abfs" | "abfss" if Address::parse(host).is_some() => format!("abfss://{host}").into(),
+            "wasb" | "wasbs" | "abfs" | "abfss" => {
+                return Err(Error::invalid(format!(
+                    "\"{text}\" is not a location in Azure; use abfss://container@account.dfs.core.windows.net/path"
+                )));
+            }
+            "file" | "s3" | "s3a" | "s3n" | "oss" | "gs" => return Err(refuse()),
             _ => {
                 return Err(Error::unsupported(format!(
-                    "{scheme}:// locations are not supported; use file:// or s3://"
+                    "{scheme}:// locations are not supported; use file://, s3://, oss://, gs://, abfss:// or wasbs://"
                 )));
             }
         };
@@ -132,7 +141,7 @@ mod tests {
         let message = |text| Location::parse(text).unwrap_err().message;
         assert!(message("hdfs://namenode/a").contains("hdfs://"));
         assert!(!message("s3://key:hunter2@lake/a").contains("hunter2"));
-        for text in ["lake/a", "file://lake/a", "s3:///a", "s3://host#/a"] {
+        for text in ["lake/a", "file://lake/a", "s3:///a", "s3://host#/a", "gs://../a", "abfs://lake@a.dfs.example/a"] {
             assert!(message(text).contains("is not a location"), "{text}");
         }
     }

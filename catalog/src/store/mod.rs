@@ -1,9 +1,14 @@
-//! Local disk and S3, behind the few operations that planning and scanning need.
+//! Local disk and object stores, behind the few operations that planning and scanning need.
 
+mod azure;
+mod gcs;
 mod local;
 mod location;
+mod remote;
 mod s3;
 mod survey;
+mod transport;
+mod vended;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,38 +16,60 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use hydrofoil_cache::{ByteCache, CacheUsage, FileKey, FileTag};
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_conf::{Error, PropertyReader, Result};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 
 pub use local::LocalFiles;
 pub use location::{Location, percent_decode};
-pub use s3::{S3, SECRET_PROPERTIES};
 pub use survey::{ListedFile, Stamps, Survey};
+pub use vended::{Grant, Vending, Vendor};
 
+use self::azure::{ADLS_KEYS, Azure, BLOB_KEYS};
+use self::gcs::Gcs;
+use self::remote::{Remote, Service, is_replaced};
+use self::s3::S3;
 use crate::{FileAccess, blocking};
 
 /// The stores of one catalog, with its credentials.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Stores {
-    s3: S3,
+    clouds: [Arc<Remote>; 5],
     cache: Arc<ByteCache>,
 }
 
 impl Stores {
-    pub fn new(s3: S3, cache: Arc<ByteCache>) -> Self {
-        Self { s3, cache }
+    pub fn from_properties(properties: &mut PropertyReader, cache: Arc<ByteCache>) -> Result<Self> {
+        let services: [Arc<dyn Service>; _] = [
+            Arc::new(S3::from_properties(properties)?),
+            Arc::new(S3::oss_from_properties(properties)?),
+            Arc::new(Gcs::from_properties(properties)?),
+            Arc::new(Azure::from_properties(properties, &BLOB_KEYS)?),
+            Arc::new(Azure::from_properties(properties, &ADLS_KEYS)?),
+        ];
+        Ok(Self { clouds: services.map(|service| Arc::new(Remote::new(service))), cache })
+    }
+
+    fn remote(&self, store: &str) -> &Remote {
+        let [s3, oss, gcs, blob, adls] = &self.clouds;
+        match store.split(':').next() {
+            Some("oss") => oss,
+            Some("gs") => gcs,
+            Some("wasbs") => blob,
+            Some("abfss") => adls,
+            _ => s3,
+        }
     }
 
     pub fn key(&self, location: &Location, size: u64, tag: FileTag) -> FileKey {
-        let scope = if location.is_local() { Arc::default() } else { self.s3.scope() };
+        let scope = if location.is_local() { Arc::default() } else { self.remote(&location.store).scope() };
         FileKey { scope, store: location.store.clone(), path: location.path.as_str().into(), size, tag }
     }
 
     /// The names of the folders directly inside `folder`, or `None` if a local `folder` does not exist.
     pub async fn folders(&self, folder: &Location) -> Result<Option<Vec<String>>> {
         if !folder.is_local() {
-            return self.s3.folders(folder).await.map(Some);
+            return self.remote(&folder.store).folders(folder).await.map(Some);
         }
         let path = folder.local_path();
         blocking(move || local::folders(&path)).await
@@ -51,7 +78,7 @@ impl Stores {
     /// For metadata, which its reader keeps parsed. It bypasses the byte cache.
     pub async fn read_whole(&self, file: &Location) -> Result<Bytes> {
         if !file.is_local() {
-            return self.s3.read_whole(file).await;
+            return self.remote(&file.store).read_whole(file).await;
         }
         let path = file.local_path();
         blocking(move || std::fs::read(&path).map(Bytes::from).map_err(|error| local::failure(&path, &error))).await
@@ -59,7 +86,11 @@ impl Stores {
 
     /// For a library that reads metadata itself.
     pub fn object_store(&self, location: &Location) -> Result<Arc<dyn ObjectStore>> {
-        if location.is_local() { Ok(Arc::new(LocalFileSystem::new())) } else { self.s3.client(&location.store) }
+        if location.is_local() {
+            Ok(Arc::new(LocalFileSystem::new()))
+        } else {
+            self.remote(&location.store).client(&location.store)
+        }
     }
 
     /// Describes such a library's failure to read `location`, without the secrets that a server may have echoed.
@@ -67,7 +98,7 @@ impl Stores {
         if location.is_local() {
             local::failure(&location.local_path(), error)
         } else {
-            self.s3.failure(location, error)
+            self.remote(&location.store).failure(location, error)
         }
     }
 }
@@ -86,11 +117,11 @@ impl FileAccess for Stores {
         if location::is_local(&file.store) {
             return LocalFiles.read_metered(file, ranges, usage).await;
         }
-        let client = self.s3.client(&file.store)?;
+        let client = self.remote(&file.store).client(&file.store)?;
         self.cache.read(&*client, file, ranges, usage).await.map_err(|error| match error {
-            object_store::Error::Precondition { .. } => changed(file),
+            error if is_replaced(&error) => changed(file),
             object_store::Error::NotFound { .. } => vanished(file),
-            error => self.s3.failure(&Location::of(file), &error),
+            error => self.remote(&file.store).failure(&Location::of(file), &error),
         })
     }
 
@@ -98,7 +129,7 @@ impl FileAccess for Stores {
         let location = Location::of(file);
         let size = match location.is_local() {
             true => blocking(move || Ok(local::Stamp::read(&location.local_path())?.map(|stamp| stamp.size))).await?,
-            false => self.s3.size(&location).await?,
+            false => self.remote(&file.store).size(&location).await?,
         };
         size.ok_or_else(|| vanished(file))
     }

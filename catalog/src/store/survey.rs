@@ -57,8 +57,8 @@ impl Survey {
         if !folder.is_local() {
             self.give_up_stamps();
             let mut files = match after {
-                "" => self.stores.s3.list_shallow(folder).await?,
-                _ => self.stores.s3.list(folder, after).await?,
+                "" => self.stores.remote(&folder.store).list_shallow(folder).await?,
+                _ => self.stores.remote(&folder.store).list(folder, after).await?,
             };
             files.retain(|file| !file.name.contains('/') && keep(&file.name));
             return Ok(files);
@@ -93,7 +93,7 @@ impl Survey {
             tree = self.on_disk(move |survey| survey.descend(&folder, "", is_hidden, &mut tree).map(|()| tree)).await?;
         } else {
             self.give_up_stamps();
-            for file in self.stores.s3.list(folder, "").await? {
+            for file in self.stores.remote(&folder.store).list(folder, "").await? {
                 tree.exists = true;
                 let segments: Vec<&str> = file.name.split('/').collect();
                 match segments.iter().position(|segment| is_hidden(segment)) {

@@ -1,5 +1,6 @@
 //! Delta Lake. The kernel replays the log; this turns its live files into splits.
 
+mod confined;
 mod executor;
 mod past;
 mod schema;
@@ -98,6 +99,7 @@ impl Replay<'_> {
         let (context, log) = (context.clone(), log.clone());
         blocking(move || {
             let engine = DefaultEngineBuilder::new(store).with_task_executor(executor).build();
+            let engine = confined::Confined::new(&engine, log.root.to_folder_url()?);
             work(Replay { context: &context, log: &log, engine: &engine })
         })
         .await

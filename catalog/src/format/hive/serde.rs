@@ -70,6 +70,8 @@ pub fn table_columns(table: &HiveTable) -> Result<Vec<RowColumn>> {
 
 pub fn file_format(table: &HiveTable, partition: Option<&HivePartition>) -> Result<FileFormat> {
     let (serde, listed) = partition.map_or((table.serde, &table.columns), |found| (found.serde, &found.columns));
+    // Glue lets a partition leave out its columns.
+    let listed = if listed.is_empty() { &table.columns } else { listed };
     let properties = Properties::of(table, partition);
     let syntax = match serde {
         SerDe::Parquet => return Ok(FileFormat::Parquet),

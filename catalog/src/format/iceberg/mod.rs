@@ -48,6 +48,7 @@ pub struct IcebergVersion {
 
 impl IcebergVersion {
     pub async fn load(context: &Context, source: &IcebergSource, last: Option<&Self>) -> Result<Self> {
+        let context = &source.context(context);
         let metadata = Arc::new(source.read(&context.lake.stores).await?);
         let snapshot = metadata.table.current_snapshot().map(|snapshot| &**snapshot);
         Self::at(context, &metadata, snapshot, metadata.table.current_schema(), last).await

@@ -2,11 +2,15 @@
 
 use std::collections::HashMap;
 use std::io::Read;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use hydrofoil_conf::{Error, Result};
 use iceberg::spec::{SnapshotReference, TableMetadata};
 
-use crate::format::damaged;
+use crate::format::{Context, damaged};
+use crate::lake_table::Lake;
+use crate::metastore::ServedTable;
 use crate::store::{ListedFile, Location, Stores, Survey};
 use crate::{blocking, unreadable};
 
@@ -17,6 +21,8 @@ const LARGEST_METADATA_BYTES: u64 = 1 << 30;
 pub enum IcebergSource {
     /// The file that a metastore names.
     Registered(Location),
+    /// What a REST catalog sent.
+    Served(Arc<ServedTable>),
     /// The files that may be the current one, highest number first. There is usually one.
     Folder { root: Location, candidates: Vec<ListedFile> },
 }
@@ -50,9 +56,16 @@ impl IcebergSource {
         Ok(Some(Self::Folder { root: root.clone(), candidates }))
     }
 
+    /// `context`, with the credentials that the table's files are read with.
+    pub fn context(&self, context: &Context) -> Context {
+        let Self::Served(table) = self else { return context.clone() };
+        Context { lake: Arc::new(Lake { stores: table.stores.clone(), ..(*context.lake).clone() }), ..context.clone() }
+    }
+
     pub async fn read(&self, stores: &Stores) -> Result<Metadata> {
         let (root, candidates) = match self {
             Self::Registered(file) => return read_metadata(stores, file).await,
+            Self::Served(table) => return parse_metadata(table.metadata.clone(), table.file.clone()).await,
             Self::Folder { root, candidates } => (root, candidates),
         };
         let mut current: Option<(&ListedFile, Metadata)> = None;
@@ -96,7 +109,10 @@ fn number_in(name: &str) -> Option<u64> {
 }
 
 async fn read_metadata(stores: &Stores, file: &Location) -> Result<Metadata> {
-    let (mut bytes, file) = (stores.read_whole(file).await?, file.clone());
+    parse_metadata(stores.read_whole(file).await?, file.clone()).await
+}
+
+async fn parse_metadata(mut bytes: Bytes, file: Location) -> Result<Metadata> {
     blocking(move || {
         let refuse = |cause: &dyn std::fmt::Display| damaged(&file, "Iceberg metadata", cause);
         if bytes.starts_with(&GZIP_MAGIC) {
