@@ -171,6 +171,8 @@ def test_pushed_filters_lose_no_row(remote, sql):
         verdicts = sql(f"SELECT id, {', '.join(tests)} FROM t ORDER BY id")
         for position, test in enumerate(tests, 1):
             assert sql(f"SELECT id FROM t WHERE {test} ORDER BY id") == [r[:1] for r in verdicts if r[position]], test
+    remote("CREATE VIEW thirds AS SELECT id, id / 3 AS third FROM t")
+    assert sql("SELECT id FROM thirds WHERE third IN (0.3333, 0.6667) ORDER BY id") == [(1,), (2,)]
     assert sql("SELECT id FROM t WHERE ci = 'a' LIMIT 2") == [(0,)]
     assert sql("SELECT id FROM t WHERE ci = 'A' LIMIT 1") == [(1,)]
 

@@ -79,6 +79,15 @@ impl Column {
         let is_nullable = is_nullable || kind.has_zero_dates() || matches!(kind, Kind::Refused(_));
         Self { field: Field::new(name, data_type, is_nullable), kind }
     }
+
+    /// For a view's column, which may be computed. The server only infers that it has no NULLs, and it compares a
+    /// quotient with more digits than it returns.
+    pub fn distrust(&mut self) {
+        self.field.set_nullable(true);
+        if matches!(self.kind, Kind::Decimal { .. }) {
+            self.kind = Kind::Uncompared;
+        }
+    }
 }
 
 impl Kind {

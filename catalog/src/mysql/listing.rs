@@ -62,8 +62,9 @@ impl Metastore for Arc<MysqlServer> {
         if columns.is_empty() {
             return Err(Error::invalid("MySQL lists no columns for it; check the user's grants, or repair the view"));
         }
-        // What a server says of a view's NULLs is only its inference.
-        columns.iter_mut().filter(|_| is_view).for_each(|column| column.field.set_nullable(true));
+        if is_view {
+            columns.iter_mut().for_each(Column::distrust);
+        }
         Ok(Some(Registration::Mysql(Arc::new(MysqlTable {
             location: format!("mysql://{}/{database}/{table}", self.settings.address),
             columns,

@@ -12,7 +12,9 @@ use mysql_async::Value;
 pub fn array(field: &Field, values: &[Value], reads_zero_dates_as_null: bool) -> Result<ArrayRef> {
     let column = Values { field, values, reads_zero_dates_as_null };
     match field.data_type() {
-        DataType::Boolean => Ok(Arc::new(column.read::<_, BooleanArray>(|value| Some(integer(value)? != 0))?)),
+        DataType::Boolean => {
+            Ok(Arc::new(column.read::<_, BooleanArray>(|value| bool::try_from(integer(value)?).ok())?))
+        }
         DataType::Int8 => column.primitive::<Int8Type>(|value| integer(value)?.try_into().ok()),
         DataType::Int16 => column.primitive::<Int16Type>(|value| integer(value)?.try_into().ok()),
         DataType::Int32 => column.primitive::<Int32Type>(|value| integer(value)?.try_into().ok()),
