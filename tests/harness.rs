@@ -133,6 +133,28 @@ impl Harness {
     pub async fn refresh(&mut self, name: &str) {
         self.rows(&format!("REFRESH MATERIALIZED VIEW default_catalog.db.{name} WITH SYNC MODE")).await;
     }
+
+    /// The mode of the view's last refresh that had something to do, and the reason for it.
+    pub async fn last_refresh(&mut self, name: &str) -> (String, String) {
+        let columns = "LAST_EXECUTED_REFRESH_MODE, LAST_EXECUTED_REFRESH_MODE_REASON";
+        let query = format!("SELECT {columns} FROM information_schema.materialized_views WHERE TABLE_NAME = '{name}'");
+        let mut row = self.rows(&query).await.remove(0);
+        (row.remove(0), row.remove(0))
+    }
+
+    /// After a restart of a harness with its own lake, so with empty caches.
+    pub async fn reopened(self) -> Self {
+        self.reopened_with(Config::default()).await
+    }
+
+    pub async fn reopened_with(self, config: Config) -> Self {
+        let Self { directory, instance, session } = self;
+        instance.close().await;
+        drop((session, instance));
+        let mut harness = Self::configured(directory, config).await;
+        harness.rows("USE lake.shop").await;
+        harness
+    }
 }
 
 /// `None` for a statement without rows.

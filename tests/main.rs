@@ -2,10 +2,14 @@
 
 mod corpus;
 mod corpus_hudi;
+mod delta_writer;
 mod harness;
 mod large_inputs;
 mod plan_cache;
+mod random_refresh;
 mod random_views;
+mod refresh;
+mod refresh_triggers;
 mod rewrite_cases;
 mod slt;
 mod stored_format;

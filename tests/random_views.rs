@@ -212,7 +212,9 @@ impl Generator {
             partitions.into_iter().flatten().filter(|_| self.random.random_ratio(2, 3)).collect();
         let partition_by =
             if partitions.is_empty() { String::new() } else { format!("PARTITION BY ({})", partitions.join(", ")) };
-        partition_by + ["", " DISTRIBUTED BY HASH(c0) BUCKETS 3"].choose(&mut self.random).unwrap()
+        partition_by
+            + " PROPERTIES ('refresh_mode' = 'pct')"
+            + ["", " DISTRIBUTED BY HASH(c0) BUCKETS 3"].choose(&mut self.random).unwrap()
     }
 
     /// Close to the view, so that many match and the others nearly do.

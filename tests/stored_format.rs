@@ -69,6 +69,24 @@ fn format_1_opens_whole() {
     });
 }
 
+#[test]
+fn a_view_of_format_1_takes_deltas_after_one_full_refresh() {
+    block_on(async {
+        let mut harness = Harness::open(copy_of("v1")).await;
+        harness.rows("USE db").await;
+        harness.rows("ALTER MATERIALIZED VIEW means SET ('refresh_mode' = 'incremental')").await;
+        for mode in ["FULL", "INCREMENTAL"] {
+            harness.rows("REFRESH MATERIALIZED VIEW numbers FORCE WITH SYNC MODE").await;
+            harness.refresh("means").await;
+            assert_eq!(harness.last_refresh("means").await.0, mode);
+            assert_eq!(
+                harness.rows("SELECT mean FROM means WHERE parity = 0 ORDER BY 1").await,
+                [["1249.5"], ["3750"]]
+            );
+        }
+    });
+}
+
 /// The id of `numbers`, and the key and record of its one partition.
 fn numbers(storage: &Storage) -> (u64, String, Partition) {
     let snapshot = storage.metadata().snapshot();

@@ -30,6 +30,8 @@ pub enum Deletes {
         /// The data file's partition values, by position in `keys`.
         constants: Vec<(usize, Datum)>,
     },
+    /// Every row that none of these deletes. No table has it: it reads just the rows that a commit deleted.
+    AllBut(Vec<Deletes>),
 }
 
 /// The files of a list from some file on. Splits share the list, so that a table with many data files and many
@@ -65,6 +67,7 @@ impl Deletes {
             Self::Positions { files, data_file } => (b'p', files.digests[files.first], data_file.as_bytes().to_vec()),
             // A file's keys never change.
             Self::Equality { files, .. } => (b'e', files.digests[files.first], Vec::new()),
+            Self::AllBut(spared) => (b'a', 0, spared.iter().flat_map(|other| other.digest().to_be_bytes()).collect()),
         };
         xxh3_128(&[&[kind][..], &source.to_be_bytes(), &detail].concat())
     }

@@ -71,6 +71,7 @@ const DEFINITIONS: &[(&str, Kind, &str)] = &[
     ("collation_server", Kind::ReadOnlyText, "utf8mb4_bin"),
     ("enable_materialized_view_plan_cache", Kind::Flag, "true"),
     ("enable_materialized_view_rewrite", Kind::Flag, "true"),
+    ("enable_materialized_view_transparent_union_rewrite", Kind::Flag, "true"),
     ("foreign_key_checks", Kind::Flag, "true"),
     ("have_ssl", Kind::ReadOnlyText, "DISABLED"),
     ("information_schema_stats_expiry", Kind::Number, "0"),

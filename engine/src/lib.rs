@@ -4,7 +4,9 @@
 //! [`Pins`] supply those, so one plan can serve many statements.
 
 mod expressions;
+mod held;
 mod joins;
+mod netting;
 mod planner;
 mod reuse;
 mod scan;
@@ -17,9 +19,11 @@ use hydrofoil_catalog::TableVersion;
 use hydrofoil_conf::TableName;
 
 pub use expressions::evaluate;
+pub use held::Held;
+pub use netting::Removals;
 pub use planner::{BatchStream, Engine, Plan};
 pub use reuse::ReusablePlan;
-pub use scan::{CacheReport, ScanDescription, ScanSource};
+pub use scan::{CacheReport, ScanDescription, ScanSource, row_number_field};
 
 /// The version of each table that a statement reads.
 pub type Pins = HashMap<TableName, Arc<dyn TableVersion>>;

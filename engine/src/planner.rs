@@ -23,10 +23,10 @@ use hydrofoil_cache::DecodedCache;
 use hydrofoil_conf::{Config, Error, Result};
 use hydrofoil_functions::rules::sound_optimizer;
 
-use crate::Pins;
 use crate::joins::{order_joins, physical_rules, with_safeguards};
 use crate::reuse::{ReusablePlan, fix_parameters_outside_scans};
 use crate::scan::{CacheReport, Scan, ScanExec, ScanRequest, ScanSource, with_remote_scans};
+use crate::{Held, Pins};
 
 /// Up to this many scanned rows, handing batches between threads costs more than it gains.
 pub(crate) const SMALL_INPUT_ROWS: u64 = 100_000;
@@ -100,18 +100,19 @@ impl Engine {
         let (optimized, fixed_arguments) = fix_parameters_outside_scans(optimized, arguments)?;
 
         let mut requests = Vec::new();
-        let mut has_join = false;
+        let (mut has_join, mut held_rows) = (false, 0);
         optimized.apply_with_subqueries(|node| {
             has_join |= matches!(node, LogicalPlan::Join(_));
             if let LogicalPlan::TableScan(scan) = node {
                 requests.extend(ScanRequest::new(scan)?.map(Arc::new));
+                held_rows += Held::rows_behind(scan).unwrap_or(0);
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
         let scans = requests.iter().map(|request| Scan::plan(request, pins, arguments, &self.cache));
         let mut scans = try_join_all(scans).await?;
 
-        let is_small = scans.iter().map(Scan::rows_to_read).sum::<u64>() <= SMALL_INPUT_ROWS;
+        let is_small = scans.iter().map(Scan::rows_to_read).sum::<u64>() + held_rows <= SMALL_INPUT_ROWS;
         if has_join {
             try_join_all(scans.iter_mut().map(Scan::sample)).await?;
         }
@@ -127,6 +128,15 @@ impl Engine {
 }
 
 impl Plan {
+    /// About how many rows its scans read, after pruning.
+    pub fn rows_to_read(&self) -> u64 {
+        fn below(node: &Arc<dyn ExecutionPlan>) -> u64 {
+            let own = node.downcast_ref::<ScanExec>().map_or(0, |leaf| leaf.scan().rows_to_read());
+            own + node.children().into_iter().map(below).sum::<u64>()
+        }
+        below(&self.root)
+    }
+
     /// Dropping the stream stops the work. The caller holds the pins for as long as the stream.
     pub fn execute(&self) -> Result<BatchStream> {
         Ok(execute_stream(Arc::clone(&self.root), Arc::clone(&self.task))?.map_err(Error::from).boxed())

@@ -82,15 +82,19 @@ fn hash_buckets(key: &[ColumnarValue], buckets: u32) -> datafusion::common::Resu
 
 fn write_batch(writer: &mut SegmentWriter, schema: &SchemaRef, batch: &RecordBatch) -> Result<()> {
     let (columns, placement) = batch.columns().split_at(schema.fields().len());
-    let stored = |(column, field): (_, &Arc<_>)| conform(column, field, &ColumnBinding::Name);
-    let rows =
-        RecordBatch::try_new(schema.clone(), columns.iter().zip(schema.fields()).map(stored).collect::<Result<_>>()?)?;
+    let rows = as_stored(schema, columns)?;
     let (buckets, partition_values) = placement.split_last().ok_or_else(|| Error::internal("rows have no bucket"))?;
     for tablet in partition(placement)?.ranges() {
         let bucket = buckets.as_primitive::<Int64Type>().value(tablet.start) as u32;
         writer.write(&values_at(partition_values, tablet.start)?, bucket, &rows.slice(tablet.start, tablet.len()))?;
     }
     Ok(())
+}
+
+/// The columns, with exactly the types of a table's `schema`.
+pub(crate) fn as_stored(schema: &SchemaRef, columns: &[ArrayRef]) -> Result<RecordBatch> {
+    let stored = |(column, field): (_, &Arc<_>)| conform(column, field, &ColumnBinding::Name);
+    Ok(RecordBatch::try_new(schema.clone(), columns.iter().zip(schema.fields()).map(stored).collect::<Result<_>>()?)?)
 }
 
 fn values_at(columns: &[ArrayRef], row: usize) -> Result<Vec<Datum>> {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName};
-use hydrofoil_sql::{CreateMaterializedView, StoredQuery, ViewChange};
+use hydrofoil_sql::{CreateMaterializedView, Schedule, StoredQuery, ViewChange};
 use hydrofoil_storage::{NativeTable, Transaction};
 
 use crate::definition::{Definition, bind_stored};
+use crate::options::Strategy;
 use crate::schedule::next_run;
 use crate::{
     Build, Database, LogicalView, MaterializedView, Object, RefreshRequest, TaskRun, ViewOptions, Views, layout,
@@ -111,6 +112,9 @@ impl Views {
             inactive_reason: None,
             unmatchable_reason: None,
             creator: creator.to_owned(),
+            broken_reason: None,
+            retention: None,
+            deferred_past: None,
         });
         let created = async {
             check_place(name)?;
@@ -122,11 +126,16 @@ impl Views {
                 None => {}
             }
             let definition = self.validate(&view).await?;
+            let deferred_past = match deferred && view.schedule == Schedule::OnChange {
+                true => Some(self.resolve_now(&view.query).await?.digest().await?),
+                false => None,
+            };
             let create = |transaction: &mut Transaction| {
                 let unmatchable_reason = definition.shape.as_ref().err().map(ToString::to_string);
                 let view = MaterializedView {
                     id: transaction.snapshot().unused_id(),
                     unmatchable_reason,
+                    deferred_past: deferred_past.clone(),
                     ..MaterializedView::clone(&view)
                 };
                 claim(transaction, name, &Object::Materialized(view.id), false)?;
@@ -150,9 +159,14 @@ impl Views {
             apply(change, &mut proposed);
             next_run(&proposed, Utc::now())?;
             // Only these need the lake, so the others work while it is down.
-            let needs_tables = ViewOptions::new(&proposed.properties)?.must_be_matchable
-                && matches!(change, ViewChange::Properties(_))
-                || matches!(change, ViewChange::Active(true) | ViewChange::OrderBy(_));
+            let options = ViewOptions::new(&proposed.properties)?;
+            let needs_tables =
+                (options.must_be_matchable || options.strategy == Strategy::Deltas || options.retention.is_some())
+                    && matches!(change, ViewChange::Properties(_))
+                    || matches!(
+                        change,
+                        ViewChange::Active(true) | ViewChange::OrderBy(_) | ViewChange::Schedule(Schedule::OnChange)
+                    );
             if needs_tables {
                 let proposed = Arc::new(proposed);
                 layout::table_for(&proposed, &self.validate(&proposed).await?, None)?;
@@ -194,7 +208,20 @@ impl Views {
     async fn validate(&self, view: &Arc<MaterializedView>) -> Result<Definition> {
         let options = ViewOptions::new(&view.properties)?;
         next_run(view, Utc::now())?;
-        let definition = Definition::bind(view, &self.resolve_now(&view.query).await?)?;
+        let resolved = self.resolve_now(&view.query).await?;
+        let definition = Definition::bind(view, &resolved)?;
+        let unversioned = resolved.pins.iter().find(|(_, version)| !version.info().has_versions());
+        if let Some((table, _)) = unversioned.filter(|_| view.schedule == Schedule::OnChange) {
+            return Err(Error::unsupported(format!(
+                "{table} has no commits for REFRESH ASYNC to follow; add EVERY (INTERVAL 5 MINUTE) or CRON '0 * * * *'"
+            )));
+        }
+        if options.strategy == Strategy::Deltas {
+            definition.require_deltas()?;
+        }
+        if let Some(policy) = &options.retention {
+            policy.check(view, &definition)?;
+        }
         match &definition.shape {
             Err(refusal) if options.must_be_matchable => Err(Error::unsupported(format!(
                 "{refusal}; remove \"enable_query_rewrite\" = \"true\" to read the view by name only"
@@ -239,6 +266,7 @@ fn apply(change: &ViewChange, view: &mut MaterializedView) {
         ViewChange::Rename(name) | ViewChange::Swap(name) => view.name.table.clone_from(name),
         ViewChange::Schedule(schedule) => (view.schedule, view.scheduled_since) = (schedule.clone(), Utc::now()),
         ViewChange::Active(is_active) => {
+            view.broken_reason.take_if(|_| *is_active);
             view.inactive_reason = (!is_active).then(|| "set by ALTER MATERIALIZED VIEW".to_owned())
         }
         ViewChange::Properties(properties) => view.properties.extend(properties.clone()),

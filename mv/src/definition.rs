@@ -18,6 +18,8 @@ use hydrofoil_sql::{Bound, Context, Relation, Relations, StoredQuery, bind, bind
 use hydrofoil_storage::{ColumnRole, ColumnType};
 use parking_lot::Mutex;
 
+use crate::catch_up::CatchUp;
+use crate::retention::BoundRetention;
 use crate::{MaterializedView, Resolved, Views};
 
 pub(crate) struct Definition {
@@ -26,19 +28,26 @@ pub(crate) struct Definition {
     inputs: Vec<(TableName, Relation)>,
     /// Its outputs are the stored columns, hidden ones too.
     pub plan: LogicalPlan,
+    pub normalized: LogicalPlan,
     pub columns: Vec<(String, ColumnType, ColumnRole)>,
     /// Over the stored columns.
     pub partition_by: Vec<Expr>,
     pub key_sources: Vec<KeySource>,
+    /// Its filter is part of the plan.
+    pub retention: Option<BoundRetention>,
     /// How often each table is scanned.
     pub scans: BTreeMap<TableName, usize>,
+    pub columns_read: ColumnsRead,
     /// Changes if the same files would give other rows: a logical view was replaced, or a column renamed or retyped.
     pub meaning: u128,
     /// Whether the same versions give the same rows. They need not if it reads the clock, or a table without versions.
     pub is_repeatable: bool,
     pub shape: Result<ViewShape, Refusal>,
     pub last_check: Mutex<LastCheck>,
+    pub catch_up: Mutex<Option<Arc<CatchUp>>>,
 }
+
+type ColumnsRead = BTreeSet<(TableName, String)>;
 
 /// The latest freshness verdict, so that it is worked out once for each combination of versions.
 #[derive(Default)]
@@ -150,12 +159,18 @@ impl Definition {
             in_context_of(&view.query, |context| bind_expression(text, plan.schema().as_arrow(), context))
         };
         let partition_by = view.partition_by.iter().map(bind_key).collect::<Result<Vec<_>>>()?;
+        let retention =
+            view.retention.as_ref().map(|kept| kept.bind(view, &plan, &partition_by)).transpose()?.flatten();
+        let plan = match &retention {
+            Some(retention) => LogicalPlanBuilder::from(plan).filter(retention.filter.clone())?.build()?,
+            None => plan,
+        };
         let normalized = normalize(plan.clone())?;
         let has_versions =
             |(name, _): &(TableName, _)| resolved.pins.get(name).is_none_or(|pin| pin.info().has_versions());
         let is_repeatable = bound.is_repeatable && inputs.iter().all(has_versions);
         let is_traced = is_repeatable && !partition_by.is_empty();
-        let (scans, meaning) = survey(&normalized, &inputs)?;
+        let (scans, columns_read, meaning) = survey(&normalized, &inputs)?;
         Ok(Self {
             view: Arc::clone(view),
             key_sources: is_traced.then(|| key_sources(&normalized, &partition_by)).flatten().unwrap_or_default(),
@@ -165,8 +180,12 @@ impl Definition {
             },
             is_repeatable,
             last_check: Mutex::default(),
+            catch_up: Mutex::default(),
             inputs,
             plan,
+            normalized,
+            columns_read,
+            retention,
             columns,
             partition_by,
             scans,
@@ -191,10 +210,13 @@ impl Relations for Recorder<'_> {
     }
 }
 
-/// The scans of each table, and the digest of the definition's meaning.
-fn survey(plan: &LogicalPlan, inputs: &[(TableName, Relation)]) -> Result<(BTreeMap<TableName, usize>, u128)> {
+/// The scans of each table, the columns that they read, and the digest of the definition's meaning.
+fn survey(
+    plan: &LogicalPlan,
+    inputs: &[(TableName, Relation)],
+) -> Result<(BTreeMap<TableName, usize>, ColumnsRead, u128)> {
     let mut scans = BTreeMap::new();
-    let mut facts = BTreeSet::new();
+    let (mut facts, mut columns) = (BTreeSet::new(), ColumnsRead::new());
     plan.apply_with_subqueries(|node| {
         if let LogicalPlan::TableScan(scan) = node {
             let table = TableName::from_reference(&scan.table_name);
@@ -204,6 +226,7 @@ fn survey(plan: &LogicalPlan, inputs: &[(TableName, Relation)]) -> Result<(BTree
                 let mut fact = format!("{table}: ");
                 describe(schema.field_with_name(name)?, &mut fact);
                 facts.insert(fact);
+                columns.insert((table.clone(), name.clone()));
             }
             *scans.entry(table).or_default() += 1;
         }
@@ -228,7 +251,7 @@ fn survey(plan: &LogicalPlan, inputs: &[(TableName, Relation)]) -> Result<(BTree
             ));
         }
     }
-    Ok((scans, xxhash_rust::xxh3::xxh3_128(Vec::from_iter(facts).join("\0").as_bytes())))
+    Ok((scans, columns, xxhash_rust::xxh3::xxh3_128(Vec::from_iter(facts).join("\0").as_bytes())))
 }
 
 fn describe(field: &Field, text: &mut String) {

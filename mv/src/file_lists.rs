@@ -1,11 +1,13 @@
 //! The lists of base files behind a view's digests. They stay on disk, one document for each unit.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hydrofoil_catalog::{FileAccess, Predicate, Split, TableInfo, TableVersion, VersionId};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use hydrofoil_catalog::{Datum, FileAccess, Predicate, Split, TableInfo, TableVersion, VersionId};
 use hydrofoil_conf::{Error, Result, TableName};
+use hydrofoil_engine::row_number_field;
 use hydrofoil_storage::{Metadata, Transaction};
 use serde::{Deserialize, Serialize};
 
@@ -63,22 +65,33 @@ fn list(files: &Files) -> BTreeSet<ListedFile> {
 #[derive(Debug)]
 pub(crate) struct Restricted {
     version: Arc<dyn TableVersion>,
+    info: Arc<TableInfo>,
     splits: Vec<Arc<Split>>,
 }
 
 impl Restricted {
-    /// A file that is given twice is read once.
-    pub fn new<'a>(version: &Arc<dyn TableVersion>, splits: impl Iterator<Item = &'a Arc<Split>>) -> Arc<Self> {
-        let mut seen = HashSet::new();
-        let splits = splits.filter(|split| seen.insert(Arc::as_ptr(split))).cloned().collect();
-        Arc::new(Self { version: Arc::clone(version), splits })
+    pub fn new(version: &Arc<dyn TableVersion>, splits: Vec<Arc<Split>>) -> Arc<Self> {
+        Arc::new(Self { version: Arc::clone(version), info: Arc::clone(version.info()), splits })
+    }
+
+    /// All of a native table, with two more columns: the position of each row's split, and its number within that.
+    pub async fn with_addresses(version: &Arc<dyn TableVersion>) -> Result<Arc<Self>> {
+        let stored = version.info().schema.fields();
+        let address = [Field::new("\u{1f}split", DataType::Int64, true), row_number_field("\u{1f}row")].map(Arc::new);
+        let schema = Arc::new(Schema::new(Vec::from_iter(stored.iter().cloned().chain(address))));
+        let numbered = |(split, position): (Arc<Split>, i128)| {
+            Arc::new(Split { constants: vec![(stored.len(), Datum::Int(position))], ..Split::clone(&split) })
+        };
+        let splits = version.splits(&Predicate::Always).await?.into_iter().zip(0..).map(numbered).collect();
+        let info = Arc::new(TableInfo { schema, ..TableInfo::clone(version.info()) });
+        Ok(Arc::new(Self { version: Arc::clone(version), info, splits }))
     }
 }
 
 #[async_trait]
 impl TableVersion for Restricted {
     fn info(&self) -> &Arc<TableInfo> {
-        self.version.info()
+        &self.info
     }
 
     async fn id(&self) -> Result<VersionId> {

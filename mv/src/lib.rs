@@ -3,14 +3,23 @@
 //! Freshness is identity, never time: a view records the files that each partition was built from, and is fresh for
 //! a statement if the statement's pinned versions have those same files. It knows no protocol and no session.
 
+mod basis;
+mod catch_up;
+mod changed_tables;
+mod choice;
+mod compute;
 mod ddl;
 mod definition;
 mod file_lists;
+mod following;
+mod job;
 mod layout;
 mod options;
+mod partitions;
 mod records;
 mod refresh;
 mod resolution;
+mod retention;
 mod runs;
 mod schedule;
 mod selection;
@@ -30,6 +39,7 @@ pub use records::{
     Build, Database, LogicalView, MaterializedView, Object, RefreshMode, RefreshRequest, RunState, TaskRun,
 };
 pub use resolution::{Lakes, Resolved};
+pub use retention::Retention;
 pub use runs::RunHandle;
 pub use selection::{Selection, UsedView, Verdict};
 

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use hydrofoil_conf::{Properties, PropertyReader, Result};
 
+use crate::retention::Policy;
+
 /// These steer placement and batching in a StarRocks cluster. None can change an answer.
 const WITHOUT_EFFECT: &[&str] = &[
     "colocate_with",
@@ -30,8 +32,21 @@ pub struct ViewOptions {
     pub(crate) rewrites_external_tables: bool,
     /// How far behind its tables the view may be and still answer queries.
     pub(crate) staleness: Duration,
-    pub(crate) always_full: bool,
+    pub(crate) strategy: Strategy,
     pub(crate) refresh_timeout: Duration,
+    /// The file that a Hive table's writer leaves when it is done.
+    pub(crate) refresh_marker: Option<String>,
+    pub(crate) retention: Option<Policy>,
+}
+
+/// The property `refresh_mode`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Strategy {
+    Cheapest,
+    /// Whenever they can be had, whatever they cost.
+    Deltas,
+    Partitions,
+    Full,
 }
 
 impl ViewOptions {
@@ -50,8 +65,19 @@ impl ViewOptions {
             must_be_matchable: enabled == Some("true"),
             rewrites_external_tables: reader.flag("force_external_table_query_rewrite")?.unwrap_or(true),
             staleness: if consistency == Some("loose") { Duration::MAX } else { staleness },
-            always_full: reader.choice("refresh_mode", &["pct", "auto", "full"])? == Some("full"),
+            strategy: match reader.choice("refresh_mode", &["auto", "incremental", "pct", "full"])? {
+                Some("incremental") => Strategy::Deltas,
+                Some("pct") => Strategy::Partitions,
+                Some("full") => Strategy::Full,
+                _ => Strategy::Cheapest,
+            },
             refresh_timeout: reader.duration("session.query_timeout")?.unwrap_or(REFRESH_TIMEOUT),
+            refresh_marker: reader
+                .parsed("refresh_marker", "a file name such as _SUCCESS", |name| {
+                    (!name.contains('/') && !matches!(name, "." | "..")).then(|| name.to_owned())
+                })?
+                .filter(|name| !name.is_empty()),
+            retention: Policy::read(&mut reader)?,
         };
         for key in WITHOUT_EFFECT {
             reader.text(key);

@@ -1,6 +1,6 @@
 //! What the metadata database holds about views. These forms are stored, so they may only gain optional fields.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -8,6 +8,8 @@ use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Properties, Result, Tabl
 use hydrofoil_sql::{ColumnAlias, PartitionChoice, Schedule, StoredQuery};
 use hydrofoil_storage::{Record, Snapshot};
 use serde::{Deserialize, Serialize};
+
+use crate::Retention;
 
 /// Keyed by its name.
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,6 +50,15 @@ pub struct MaterializedView {
     /// Why no query can be matched to it, as found when it was created.
     pub unmatchable_reason: Option<String>,
     pub creator: String,
+    /// Why the last refresh could not bind its query. The first that can clears it.
+    #[serde(default)]
+    pub broken_reason: Option<String>,
+    /// Which partitions its rows were limited to.
+    #[serde(default)]
+    pub retention: Option<Retention>,
+    /// If it is deferred and follows commits: a digest of its tables' versions at its creation.
+    #[serde(default)]
+    pub deferred_past: Option<String>,
 }
 
 /// What a view's rows were built from. Keyed by the view's id, and committed with the rows.
@@ -66,6 +77,7 @@ pub struct Build {
 pub enum RefreshMode {
     Full,
     ChangedPartitions,
+    Incremental,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -88,8 +100,14 @@ pub struct TaskRun {
     pub started: Option<DateTime<Utc>>,
     pub finished: Option<DateTime<Utc>>,
     pub error: Option<String>,
+    /// It failed, and was not cancelled.
+    #[serde(default)]
+    pub may_be_retried: bool,
     /// `None` if nothing had changed.
     pub mode: Option<RefreshMode>,
+    /// Why it took that mode.
+    #[serde(default)]
+    pub reason: Option<String>,
     pub view_partitions: Vec<String>,
     /// The partitions of each base table in which files were added or removed.
     pub base_partitions: BTreeMap<String, Vec<String>>,
@@ -197,7 +215,7 @@ impl MaterializedView {
         Ok(views)
     }
 
-    /// Set by ALTER, or because a view that it reads is gone. It is active again once that view is back.
+    /// Set by ALTER, or because a table or column that it reads is gone. It is active again once that is back.
     pub fn why_inactive(&self, snapshot: &Snapshot) -> Result<Option<String>> {
         let inputs = self.query.tables()?;
         let is_gone =
@@ -205,7 +223,37 @@ impl MaterializedView {
         Ok(self
             .inactive_reason
             .clone()
-            .or(inputs.iter().find(is_gone).map(|name| format!("it reads `{name}`, which no longer exists"))))
+            .or(inputs.iter().find(is_gone).map(|name| format!("it reads `{name}`, which no longer exists")))
+            .or(self.broken_reason.clone()))
+    }
+
+    /// The materialized views that it reads, however indirectly, each after those that it reads itself.
+    pub(crate) fn inputs(&self, snapshot: &Snapshot) -> Result<Vec<Arc<Self>>> {
+        enum Step {
+            Enter(TableName),
+            Leave(Arc<MaterializedView>),
+        }
+        let (mut inputs, mut seen) = (Vec::new(), HashSet::from([self.name.clone()]));
+        let mut steps = Vec::from_iter(self.query.tables()?.into_iter().map(Step::Enter));
+        while let Some(step) = steps.pop() {
+            let query = match step {
+                Step::Leave(view) => {
+                    inputs.push(view);
+                    continue;
+                }
+                Step::Enter(name) => match Object::find(snapshot, &name)?.filter(|_| seen.insert(name)).as_deref() {
+                    None => continue,
+                    Some(Object::View(view)) => Arc::clone(&view.query),
+                    Some(Object::Materialized(id)) => {
+                        let view = Self::get(snapshot, *id)?;
+                        steps.push(Step::Leave(Arc::clone(&view)));
+                        Arc::clone(&view.query)
+                    }
+                },
+            };
+            steps.extend(query.tables()?.into_iter().map(Step::Enter));
+        }
+        Ok(inputs)
     }
 
     pub(crate) fn key(&self) -> String {
@@ -232,8 +280,23 @@ impl TaskRun {
     }
 }
 
+impl RefreshMode {
+    /// As StarRocks spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Full => "FULL",
+            Self::ChangedPartitions => "PCT",
+            Self::Incremental => "INCREMENTAL",
+        }
+    }
+}
+
 impl RefreshRequest {
     pub fn changed() -> Self {
         Self { partitions: PartitionChoice::All, force: false, is_scheduled: false }
+    }
+
+    pub(crate) fn scheduled() -> Self {
+        Self { is_scheduled: true, ..Self::changed() }
     }
 }

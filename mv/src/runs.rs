@@ -14,7 +14,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::refresh::{Report, chosen};
+use crate::partitions::chosen;
+use crate::refresh::Report;
 use crate::{MaterializedView, RefreshRequest, RunState, TaskRun, ViewOptions, Views};
 
 const CONCURRENT_REFRESHES: usize = 2;
@@ -124,6 +125,10 @@ impl Views {
                 format!("{MAX_WAITING_PER_VIEW} refreshes are waiting; let them finish, or use CANCEL REFRESH");
             return Err(Error::new(ErrorKind::ResourceLimit, message));
         }
+        // Only runs that are queued already are waited for, so no two can wait for each other.
+        let inputs = view.inputs(&self.storage.metadata().snapshot())?;
+        let last_run = |input: &Arc<MaterializedView>| Some(self.runs.queues.lock().get(&input.id)?.last()?.1.clone());
+        let input_runs: Vec<RunHandle> = inputs.iter().filter_map(last_run).collect();
         let query_id = uuid::Uuid::new_v4().to_string();
         let key = self.record_pending(&view, &request, &query_id).await?;
         let (sender, outcome) = watch::channel(None);
@@ -138,7 +143,7 @@ impl Views {
             let outcome = tokio::select! {
                 biased;
                 () = run.cancel.cancelled() => Err(Error::new(ErrorKind::Cancelled, "the refresh was cancelled")),
-                outcome = views.run(&view, &request, &key) => outcome,
+                outcome = views.run(&view, &request, &key, input_runs) => outcome,
             };
             let outcome = outcome
                 .map_err(|error| error.context(format_args!("cannot refresh materialized view `{}`", view.name)));
@@ -152,7 +157,16 @@ impl Views {
         Ok(handle)
     }
 
-    async fn run(&self, view: &MaterializedView, request: &RefreshRequest, key: &str) -> Result<Report> {
+    async fn run(
+        &self,
+        view: &MaterializedView,
+        request: &RefreshRequest,
+        key: &str,
+        after: Vec<RunHandle>,
+    ) -> Result<Report> {
+        for input in after {
+            _ = input.finished().await;
+        }
         let _slot = self.runs.slots.acquire().await;
         self.record(key, |run| (run.state, run.started) = (RunState::Running, Some(Utc::now()))).await?;
         let timeout = ViewOptions::new(&view.properties)?.refresh_timeout;
@@ -185,7 +199,9 @@ impl Views {
             started: None,
             finished: None,
             error: None,
+            may_be_retried: false,
             mode: None,
+            reason: None,
             view_partitions: Vec::new(),
             base_partitions: Default::default(),
         };
@@ -211,10 +227,14 @@ impl Views {
                 Ok(report) => {
                     (run.state, run.mode, run.view_partitions) =
                         (RunState::Success, report.mode, reported(&report.view_partitions));
+                    run.reason.clone_from(&report.reason);
                     run.base_partitions =
                         report.base_partitions.iter().map(|(table, names)| (table.clone(), reported(names))).collect();
                 }
-                Err(error) => (run.state, run.error) = (RunState::Failed, Some(error.message.clone())),
+                Err(error) => {
+                    (run.state, run.error) = (RunState::Failed, Some(error.message.clone()));
+                    run.may_be_retried = error.kind != ErrorKind::Cancelled;
+                }
             }
         });
         let recorded = recorded.await;

@@ -10,7 +10,7 @@ use croner::Cron;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_sql::Schedule;
 
-use crate::{MaterializedView, RefreshRequest, Views};
+use crate::{MaterializedView, RefreshRequest, TaskRun, Views};
 
 /// Bounds the delay after the system clock is set.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
@@ -18,6 +18,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 impl Views {
     /// Until [`Views::stop`].
     pub async fn follow_schedules(self: Arc<Self>) {
+        tokio::spawn(Arc::clone(&self).follow_commits());
         let mut changes = self.storage.metadata().changes();
         // A request that joins a waiting run leaves no record of its own.
         let mut requested = HashMap::new();
@@ -37,24 +38,28 @@ impl Views {
     /// Returns the time until the next is due.
     async fn start_due_refreshes(self: &Arc<Self>, requested: &mut HashMap<u64, DateTime<Utc>>) -> Result<Duration> {
         let snapshot = self.storage.metadata().snapshot();
-        let mut pause = LONGEST_SLEEP;
+        let (mut pause, mut due_now) = (LONGEST_SLEEP, Vec::new());
         for view in MaterializedView::all(&snapshot)? {
             if view.schedule == Schedule::Manual || view.inactive_reason.is_some() {
                 continue;
             }
-            let last_run = view.runs(&snapshot)?.iter().rfind(|run| run.is_scheduled).map(|run| run.created);
-            let after =
-                [last_run, requested.get(&view.id).copied()].into_iter().flatten().fold(view.scheduled_since, Ord::max);
-            let Some(due) = next_run(&view, after)? else { continue };
-            if let Ok(wait) = (due - Utc::now()).to_std() {
-                pause = pause.min(wait);
-                continue;
+            let runs = view.runs(&snapshot)?;
+            let last_run = runs.iter().rfind(|run| run.is_scheduled).map(|run| run.created);
+            let last_request = requested.get(&view.id).copied();
+            let after = [last_run, last_request].into_iter().flatten().fold(view.scheduled_since, Ord::max);
+            let retry = next_retry(&runs).filter(|retry| last_request < Some(*retry));
+            let Some(due) = next_run(&view, after)?.into_iter().chain(retry).min() else { continue };
+            match (due - Utc::now()).to_std() {
+                Ok(wait) => pause = pause.min(wait),
+                Err(_) => due_now.push((view.inputs(&snapshot)?.len(), view)),
             }
+        }
+        // A view has more inputs than any of its inputs has, and its run waits for theirs if those are queued first.
+        due_now.sort_by_key(|(inputs, _)| *inputs);
+        for (_, view) in due_now {
             requested.insert(view.id, Utc::now());
             pause = Duration::ZERO;
-            if let Err(error) =
-                self.start_refresh(&view.name, RefreshRequest { is_scheduled: true, ..RefreshRequest::changed() }).await
-            {
+            if let Err(error) = self.start_refresh(&view.name, RefreshRequest::scheduled()).await {
                 tracing::warn!("{error}");
             }
         }
@@ -62,14 +67,18 @@ impl Views {
     }
 }
 
+/// `None` unless the last run failed. The wait starts at a second, and doubles with each failure in a row.
+fn next_retry(runs: &[Arc<TaskRun>]) -> Option<DateTime<Utc>> {
+    const LONGEST_WAIT_SECONDS: i64 = 300;
+    let failures = runs.iter().rev().take_while(|run| run.may_be_retried).count().checked_sub(1)?;
+    Some(runs.last()?.finished? + TimeDelta::seconds(LONGEST_WAIT_SECONDS.min(1 << failures.min(16))))
+}
+
 /// The first time after `after` at which the view is due. It also checks a new schedule.
 pub(crate) fn next_run(view: &MaterializedView, after: DateTime<Utc>) -> Result<Option<DateTime<Utc>>> {
     let zone = view.query.time_zone.zone();
     match &view.schedule {
-        Schedule::Manual => Ok(None),
-        Schedule::OnChange => {
-            Err(Error::unsupported("REFRESH ASYNC needs a schedule; add EVERY (INTERVAL 5 MINUTE) or CRON '0 * * * *'"))
-        }
+        Schedule::Manual | Schedule::OnChange => Ok(None),
         Schedule::Every { start, seconds } => {
             const TEN_YEARS: u64 = 10 * 366 * 86_400;
             if !(1..=TEN_YEARS).contains(seconds) {

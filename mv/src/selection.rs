@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use hydrofoil_catalog::VersionId;
+use hydrofoil_catalog::{TableVersion, VersionId};
 use hydrofoil_conf::{DEFAULT_CATALOG, Result, TableName, Variables};
 use hydrofoil_engine::ScanSource;
 use hydrofoil_rewrite::{Candidate, Guard, Refusal, normalize, rewrite};
@@ -35,6 +35,8 @@ pub struct UsedView {
     /// Until when its staleness property lets it answer whatever its tables do.
     pub trusted_until: Option<DateTime<Utc>>,
     pub is_fresh: bool,
+    /// Set if it is read as a refresh would leave it, and not as it is stored.
+    pub caught_up: Option<(TableName, Arc<dyn TableVersion>)>,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -51,7 +53,7 @@ pub enum Verdict {
     OtherTable(TableName),
     #[error("its definition no longer binds: {0}")]
     Broken(String),
-    #[error("it is stale: its tables have changed since it was refreshed; use REFRESH MATERIALIZED VIEW")]
+    #[error("it is stale, and cannot cheaply be brought up to date for this query; use REFRESH MATERIALIZED VIEW")]
     Stale,
     #[error(
         "it reads {0}, which has no versions to show that it is fresh; set mv_rewrite_staleness_second, and refresh it that often"
@@ -119,7 +121,7 @@ impl Views {
                 }
             }
             offers.sort_by_key(|offer| offer.rows);
-            if !self.use_best(offers, arguments, resolved, &mut selection).await? {
+            if !self.use_best(offers, arguments, resolved, variables, &mut selection).await? {
                 break;
             }
         }
@@ -132,6 +134,7 @@ impl Views {
         mut offers: Vec<Offer>,
         arguments: &[ScalarValue],
         resolved: &mut Resolved,
+        variables: &Variables,
         selection: &mut Selection,
     ) -> Result<bool> {
         if offers.is_empty() {
@@ -148,7 +151,7 @@ impl Views {
                 let offer = &offers[position];
                 let verdict = match outcome {
                     Err(refusal) => Verdict::Refused(refusal),
-                    Ok(()) => match self.check_freshness(offer, resolved).await? {
+                    Ok(()) => match self.usage(offer, (&query, arguments), resolved, variables).await? {
                         Some(usage) => {
                             used.push((Arc::clone(&offer.view), usage));
                             Verdict::Used
@@ -166,6 +169,7 @@ impl Views {
             }
             for (view, usage) in used {
                 self.pin_view(resolved, view.id, &view.name)?;
+                resolved.pins.extend(usage.caught_up.clone());
                 selection.used.push(usage);
             }
             selection.plan = rewritten.plan;
@@ -215,6 +219,22 @@ impl Views {
         Ok(Ok(Offer { view: Arc::clone(view), definition, build, staleness: options.staleness, scan, rows }))
     }
 
+    /// `None` if the view is too stale to use, and too far behind to be brought up to date for this query.
+    async fn usage(
+        &self,
+        offer: &Offer,
+        query: (&LogicalPlan, &[ScalarValue]),
+        resolved: &Resolved,
+        variables: &Variables,
+    ) -> Result<Option<UsedView>> {
+        match self.check_freshness(offer, resolved).await? {
+            None if variables.flag("enable_materialized_view_transparent_union_rewrite") => {
+                Box::pin(self.catch_up(&offer.view, &offer.definition, query, resolved)).await
+            }
+            usage => Ok(usage),
+        }
+    }
+
     /// `None` if the view is too stale to use.
     async fn check_freshness(&self, offer: &Offer, resolved: &Resolved) -> Result<Option<UsedView>> {
         let mut versions = Vec::new();
@@ -243,7 +263,7 @@ impl Views {
             Err(_) => Some(DateTime::<Utc>::MAX_UTC),
         };
         let is_usable = is_fresh || trusted_until.is_some_and(|until| Utc::now() < until);
-        Ok(is_usable.then_some(UsedView { versions, trusted_until, is_fresh }))
+        Ok(is_usable.then_some(UsedView { versions, trusted_until, is_fresh, caught_up: None }))
     }
 }
 

@@ -44,6 +44,17 @@ pub(crate) struct Unit {
 
 impl Sources {
     pub async fn new(definition: &Definition, resolved: &Resolved) -> Result<Self> {
+        let mut sources = Self::unretained(definition, resolved).await?;
+        if let Some(retention) = definition.retention.as_ref().filter(|_| !sources.units.contains_key(WHOLE)) {
+            let partitions = Vec::from_iter(sources.units.values().map(|unit| unit.values.as_slice()));
+            let mut is_kept = retention.keeps(&partitions)?.into_iter();
+            sources.units.retain(|_, _| is_kept.next() == Some(true));
+        }
+        Ok(sources)
+    }
+
+    /// With the partitions that the view's retention drops.
+    pub async fn unretained(definition: &Definition, resolved: &Resolved) -> Result<Self> {
         let mut common = Files::new();
         for table in definition.scans.keys() {
             let version = resolved.version(table)?;

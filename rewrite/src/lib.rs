@@ -5,6 +5,7 @@
 
 mod block;
 mod containment;
+pub mod delta;
 mod derivation;
 mod domain;
 mod facts;

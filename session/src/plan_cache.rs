@@ -4,13 +4,13 @@
 //! definitions, the schemas, the versions that its views stand in for, and the guards on its literals.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
-use hydrofoil_catalog::VersionId;
+use hydrofoil_catalog::{TableVersion, VersionId};
 use hydrofoil_conf::{ForeignView, Result, TableName, Variables};
 use hydrofoil_engine::ReusablePlan;
 use hydrofoil_mv::{Resolved, Verdict};
@@ -44,6 +44,8 @@ pub(crate) struct CachedPlan {
     foreign_views: HashMap<TableName, Arc<ForeignView>>,
     /// The versions for which the views are fresh.
     versions: Vec<(TableName, VersionId)>,
+    /// What to read in place of each view that was brought up to date for those versions.
+    caught_up: Vec<(TableName, Weak<dyn TableVersion>)>,
     /// Set if views' staleness properties excuse some tables from being pinned.
     expires: Option<DateTime<Utc>>,
     plan: ReusablePlan,
@@ -92,6 +94,8 @@ impl CachedPlan {
             fixed_literals[parameter.literal_index()] = None;
         }
 
+        let caught_up = selection.used.iter().filter_map(|view| view.caught_up.as_ref());
+        let caught_up = caught_up.map(|(view, version)| (view.clone(), Arc::downgrade(version))).collect();
         let now = Utc::now();
         let (trusted, checked): (Vec<_>, Vec<_>) =
             selection.used.into_iter().partition(|view| !view.is_fresh || view.trusted_until > Some(now));
@@ -118,6 +122,7 @@ impl CachedPlan {
             timeout: timeout(variables),
             fixed_literals,
             versions,
+            caught_up,
             plan,
             columns,
         }
@@ -154,12 +159,16 @@ impl Session {
         };
 
         let names = cached.tables.iter().map(|(table, _)| table).chain(cached.foreign_views.keys()).cloned().collect();
-        let resolved = match instance.views.resolve(snapshot, names, running.arrival, cached.staleness).await {
+        let mut resolved = match instance.views.resolve(snapshot, names, running.arrival, cached.staleness).await {
             Ok(resolved) if resolved.foreign_views == cached.foreign_views => resolved,
             Err(error) if cached.foreign_views.is_empty() => return Err(error),
             // A replaced view may no longer read the table that failed.
             _ => return Ok(None),
         };
+        for (view, version) in &cached.caught_up {
+            let Some(version) = version.upgrade() else { return Ok(None) };
+            resolved.pins.insert(view.clone(), version);
+        }
         if cached.tables.iter().any(|(table, schema)| resolved.pins[table].info().schema != *schema) {
             return Ok(None);
         }

@@ -35,6 +35,11 @@ impl Session {
             Statement::CacheSelect(query) => return self.cache_select(&query, running).await,
             Statement::Show(show) => return self.show(show, running).await.map(Outcome::from),
             Statement::RefreshMaterializedView(refresh) => return self.refresh(refresh).await,
+            Statement::ExplainRefresh(Refresh { name, partitions, force, .. }) => {
+                let request = RefreshRequest { partitions, force, is_scheduled: false };
+                let explained = views.explain_refresh(&self.scope.table(&name)?, &request).await?;
+                return Ok(lines("Explain String", explained)?.into());
+            }
             Statement::Use(name) => {
                 let (catalog, database) = self.scope.database(Some(&name))?;
                 self.enter(&catalog, Some(&database)).await

@@ -69,6 +69,7 @@ pub enum Statement {
         change: ViewChange,
     },
     RefreshMaterializedView(Refresh),
+    ExplainRefresh(Refresh),
     CancelRefresh(ObjectName),
     RefreshExternalTable(ObjectName),
     DropMaterializedView {

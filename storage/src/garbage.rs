@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use hydrofoil_conf::{Error, Result};
 use parking_lot::Mutex;
 
-use crate::{Metadata, Partition};
+use crate::table::RetainedFiles;
+use crate::{Metadata, NativeTable, Partition};
 
 #[derive(Default)]
 pub(crate) struct Collector {
@@ -52,6 +53,12 @@ impl Collector {
             for (_, partition) in snapshot.list::<Partition>("")? {
                 named.extend(partition.segments.iter().flat_map(|segment| segment.paths()));
             }
+            let has_table = |path: &&String| {
+                path.split_once('/').is_some_and(|(id, _)| snapshot.revision_of::<NativeTable>(id).is_some())
+            };
+            for (_, retained) in snapshot.list::<RetainedFiles>("")? {
+                named.extend(retained.paths.iter().filter(has_table).cloned());
+            }
         }
 
         for (folder, file) in files {
@@ -73,6 +80,12 @@ impl Collector {
 impl WriteLease {
     pub fn id(&self) -> &str {
         &self.id
+    }
+}
+
+impl std::fmt::Debug for WriteLease {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "WriteLease({})", self.id)
     }
 }
 

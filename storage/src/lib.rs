@@ -4,6 +4,8 @@
 
 mod column_type;
 mod data_dir;
+mod delete_vector;
+mod draft;
 mod footer_bounds;
 mod garbage;
 mod metadata;
@@ -14,6 +16,8 @@ mod tablets;
 mod version;
 
 pub use column_type::ColumnType;
+pub use delete_vector::decode_delete_vector;
+pub use draft::Draft;
 pub use footer_bounds::row_group_bounds;
 pub use metadata::{Metadata, Record, Snapshot, Transaction};
 pub use segment_index::SegmentIndex;

@@ -18,7 +18,7 @@ use crate::garbage::WriteLease;
 use crate::segment_index::ROWS_PER_KEY;
 use crate::{NativeTable, Segment, SegmentIndex, row_group_bounds};
 
-const SEGMENT_BYTES: usize = 128 << 20;
+pub(crate) const SEGMENT_BYTES: usize = 128 << 20;
 const ROW_GROUP_ROWS: usize = 128 << 10;
 const PAGE_ROWS: usize = 8 << 10;
 
@@ -106,6 +106,7 @@ impl SegmentWriter {
             sort_key: self.table.sort_key.clone(),
             bounds: self.bounds(&footer),
             delete_vector: None,
+            deleted_rows: 0,
         };
         std::fs::create_dir_all(self.volume.join(self.table.id.to_string()))
             .and_then(|()| write_synced(&self.volume.join(&segment.path), file))
@@ -152,13 +153,6 @@ impl OpenSegment {
         let parquet =
             ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options).map_err(Error::internal)?;
         Ok(Self { partition: partition.to_vec(), bucket, parquet, index: SegmentIndex::default() })
-    }
-}
-
-impl Written {
-    /// The values of each partition that has rows.
-    pub fn partitions(&self) -> impl Iterator<Item = &[Datum]> {
-        self.partitions.iter().map(|(values, _)| values.as_slice())
     }
 }
 

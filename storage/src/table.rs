@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
-use hydrofoil_catalog::{ColumnBounds, Datum, with_field_id};
+use hydrofoil_cache::FileTag;
+use hydrofoil_catalog::{ColumnBounds, Datum, Deletes, Split, with_field_id};
 use hydrofoil_conf::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{ColumnType, Record, Snapshot, Transaction, Written};
+use crate::{ColumnType, Record, Snapshot, Transaction};
 
 /// Written at every commit of rows too, so that two writers of one table conflict.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -82,6 +83,19 @@ pub struct Segment {
     pub bounds: Vec<(i32, ColumnBounds)>,
     /// The path and size of a Roaring bitmap of deleted row numbers.
     pub delete_vector: Option<(String, u64)>,
+    /// How many rows the delete vector holds.
+    #[serde(default)]
+    pub deleted_rows: u64,
+}
+
+/// The version of other tables that a table was computed from, so that their later changes can be read. Keyed by its id.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RetainedFiles {
+    pub paths: Vec<String>,
+}
+
+impl Record for RetainedFiles {
+    const KIND: &'static str = "retained_files";
 }
 
 impl Record for NativeTable {
@@ -147,28 +161,29 @@ impl NativeTable {
         transaction.put(&self.id.to_string(), self)
     }
 
-    /// Makes the next version: the partitions that `is_replaced` names go, and the written ones come.
-    pub fn replace_partitions(
-        mut self,
+    /// Keeps the files of `splits`, which are other native tables', until it is next called or this table is dropped.
+    pub fn retain_files<'a>(
+        &self,
         transaction: &mut Transaction,
-        is_replaced: impl Fn(&str) -> bool,
-        written: Written,
+        splits: impl Iterator<Item = &'a Split>,
     ) -> Result<()> {
-        self.version += 1;
-        for (key, _) in self.partitions(&transaction.snapshot())? {
-            if is_replaced(key) {
-                transaction.delete::<Partition>(&self.record_key(key));
-            }
+        let files = splits.flat_map(|split| {
+            let vectors = split.deletes.iter().filter_map(|deletes| match deletes {
+                Deletes::Bitmap(file) => Some(file),
+                _ => None,
+            });
+            vectors.chain([&split.file]).chain(split.index.as_ref().map(|index| &index.file))
+        });
+        let paths = files.filter_map(|file| match &file.tag {
+            FileTag::Unique(path) => Some(path.to_string()),
+            _ => None,
+        });
+        let retained = RetainedFiles { paths: paths.collect() };
+        if retained.paths.is_empty() {
+            transaction.delete::<RetainedFiles>(&self.id.to_string());
+            return Ok(());
         }
-        for (values, segments) in written.partitions {
-            let key = partition_key(&values);
-            if !is_replaced(&key) {
-                return Err(Error::internal(format!("rows were written to partition {values:?}, which is to be kept")));
-            }
-            transaction.put(&self.record_key(&key), &Partition { values, version: self.version, segments })?;
-        }
-        transaction.leases.push(written.lease);
-        self.save(transaction)
+        transaction.put(&self.id.to_string(), &retained)
     }
 
     pub fn delete(&self, transaction: &mut Transaction) -> Result<()> {
@@ -176,22 +191,27 @@ impl NativeTable {
             transaction.delete::<Partition>(&self.record_key(key));
         }
         transaction.delete_documents(self.id);
+        transaction.delete::<RetainedFiles>(&self.id.to_string());
         transaction.delete::<Self>(&self.id.to_string());
         Ok(())
     }
 
-    fn record_key(&self, partition_key: &str) -> String {
+    pub(crate) fn record_key(&self, partition_key: &str) -> String {
         format!("{}/{partition_key}", self.id)
     }
 }
 
 impl Partition {
     pub fn rows(&self) -> u64 {
-        self.segments.iter().map(|segment| segment.rows).sum()
+        self.segments.iter().map(Segment::live_rows).sum()
     }
 }
 
 impl Segment {
+    pub fn live_rows(&self) -> u64 {
+        self.rows - self.deleted_rows
+    }
+
     pub(crate) fn index_path(&self) -> String {
         format!("{}.index", self.path.trim_end_matches(".parquet"))
     }

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use crate::data_dir::{DataDir, sync_folder};
 use crate::garbage::Collector;
 use crate::version::{NativeVersion, TableFiles};
-use crate::{Metadata, NativeTable, SegmentWriter, Snapshot};
+use crate::{Draft, Metadata, NativeTable, SegmentWriter, Snapshot};
 
 pub struct Storage {
     directory: DataDir,
@@ -69,6 +69,11 @@ impl Storage {
 
     pub fn writer(&self, table: NativeTable) -> SegmentWriter {
         SegmentWriter::new(table, self.volume.clone(), self.collector.lease())
+    }
+
+    /// The next version of `table`, which starts with the partitions that it has in `snapshot`.
+    pub fn draft(&self, snapshot: &Snapshot, table: NativeTable) -> Result<Draft> {
+        Draft::new(snapshot, table, self.volume.clone(), self.collector.lease())
     }
 
     /// Deletes the files that nothing reads any more. It blocks on the disk.

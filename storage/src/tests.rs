@@ -31,7 +31,9 @@ fn write(storage: &Storage, id: u64, values: Vec<i32>) -> Written {
 }
 
 fn replace(storage: &Storage, transaction: &mut Transaction, id: u64, values: Vec<i32>) {
-    table(id).replace_partitions(transaction, |_| true, write(storage, id, values)).unwrap();
+    let mut draft = storage.draft(&transaction.snapshot(), table(id)).unwrap();
+    draft.replace(|_| true, write(storage, id, values)).unwrap();
+    draft.commit(transaction).unwrap();
 }
 
 async fn commit(storage: &Storage, id: u64, values: Vec<i32>) {
@@ -166,4 +168,51 @@ async fn a_lost_metadata_database_does_not_cost_the_segments() {
     let refused = Storage::open(directory.path()).await.err().unwrap();
     assert!(refused.message.contains("metadata.db is missing"), "{refused}");
     assert_eq!(files(directory.path(), 1), 2);
+}
+
+#[tokio::test]
+async fn a_tablet_that_is_added_to_and_deleted_from_stays_small() {
+    let directory = tempfile::tempdir().unwrap();
+    let storage = Storage::open(directory.path()).await.unwrap();
+    let name = TableName::new("c", "d", "t");
+    commit(&storage, 1, (0..1000).collect()).await;
+    let mut rewritten = 0;
+    for round in 0..100 {
+        let mut transaction = Transaction::new(storage.metadata().snapshot());
+        let mut draft = storage.draft(&transaction.snapshot(), table(1)).unwrap();
+        let before = rows(&storage, 1);
+        draft.add(write(&storage, 1, (0..10).collect()));
+        if let Some(crowded) = draft.take_crowded(&name) {
+            let splits = crowded.splits(&Predicate::Always).await.unwrap();
+            let count = splits.iter().map(|split| split.row_count.unwrap()).sum::<u64>();
+            rewritten += count;
+            draft.add(write(&storage, 1, (0..count as i32).collect()));
+        }
+        draft.commit(&mut transaction).unwrap();
+        storage.metadata().commit(transaction).await.unwrap();
+        storage.collect_garbage().unwrap();
+        assert_eq!(rows(&storage, 1), before + 10);
+        assert!(files(directory.path(), 1) <= 2 * 10, "round {round}");
+    }
+    assert!(rewritten < 8 * 1000, "{rewritten} rows were rewritten");
+
+    commit(&storage, 1, (0..10).collect()).await;
+    let mut draft = storage.draft(&storage.metadata().snapshot(), table(1)).unwrap();
+    draft.delete_rows([(0, (0..4).collect())].into()).unwrap();
+    assert!(draft.take_crowded(&name).is_none());
+    draft.delete_rows([(0, (4..6).collect())].into()).unwrap();
+    assert!(draft.take_crowded(&name).is_some());
+}
+
+#[test]
+fn a_flipped_bit_in_a_delete_vector_is_noticed() {
+    let rows = roaring::RoaringBitmap::from_iter([1, 5, 70_000]);
+    let (name, bytes) = delete_vector::encode(&rows).unwrap();
+    let path = format!("1/lease.1.{name}");
+    assert_eq!(decode_delete_vector(&path, &bytes).unwrap(), rows);
+    for bit in 0..bytes.len() * 8 {
+        let mut damaged = bytes.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        assert!(decode_delete_vector(&path, &damaged).is_err());
+    }
 }

@@ -1,6 +1,7 @@
 //! A native table behind the table trait.
 
 use std::collections::HashSet;
+use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +13,8 @@ use hydrofoil_catalog::{
 };
 use hydrofoil_conf::{Result, TableName};
 
-use crate::{NativeTable, Segment, Snapshot, bucket_of};
+use crate::garbage::WriteLease;
+use crate::{NativeTable, Partition, Segment, Snapshot, bucket_of};
 
 /// More combinations of listed key values than this are taken to reach every bucket.
 const MAX_HASHED_KEYS: usize = 1024;
@@ -20,7 +22,8 @@ const MAX_HASHED_KEYS: usize = 1024;
 #[derive(Debug)]
 pub(crate) struct NativeVersion {
     files: Arc<TableFiles>,
-    _keeps_files: Arc<Snapshot>,
+    id: VersionId,
+    _keeps_files: Arc<dyn Debug + Send + Sync>,
 }
 
 /// The splits of one version. Unlike the version, holding them keeps no file.
@@ -35,7 +38,13 @@ pub(crate) struct TableFiles {
 
 impl NativeVersion {
     pub fn new(files: Arc<TableFiles>, snapshot: Arc<Snapshot>) -> Self {
-        Self { files, _keeps_files: snapshot }
+        let id = VersionId(u128::from(files.table.id) << 64 | u128::from(files.table.version));
+        Self { files, id, _keeps_files: snapshot }
+    }
+
+    /// One that no commit names. The leases keep only the files that they were taken for.
+    pub fn uncommitted(files: TableFiles, leases: Vec<WriteLease>) -> Self {
+        Self { files: Arc::new(files), id: VersionId(uuid::Uuid::new_v4().as_u128()), _keeps_files: Arc::new(leases) }
     }
 }
 
@@ -46,7 +55,7 @@ impl TableVersion for NativeVersion {
     }
 
     async fn id(&self) -> Result<VersionId> {
-        Ok(VersionId(u128::from(self.files.table.id) << 64 | u128::from(self.files.table.version)))
+        Ok(self.id)
     }
 
     async fn splits(&self, predicate: &Predicate) -> Result<Vec<Arc<Split>>> {
@@ -65,9 +74,19 @@ impl TableVersion for NativeVersion {
 impl TableFiles {
     pub fn new(snapshot: &Snapshot, id: u64, name: &TableName, revision: Option<i64>, volume: &Path) -> Result<Self> {
         let table = NativeTable::get(snapshot, id)?;
+        let partitions = table.partitions(snapshot)?;
+        Ok(Self { revision, ..Self::of(table, partitions.iter().map(|(_, partition)| &**partition), name, volume) })
+    }
+
+    pub fn of<'a>(
+        table: Arc<NativeTable>,
+        partitions: impl Iterator<Item = &'a Partition>,
+        name: &TableName,
+        volume: &Path,
+    ) -> Self {
         let volume = volume.to_string_lossy();
         let mut splits = Vec::new();
-        for (_, partition) in table.partitions(snapshot)? {
+        for partition in partitions {
             let label: Arc<str> = table.partition_name(&partition.values).into();
             let split = |segment: &Segment| (segment.bucket, Arc::new(split(&table, &volume, &label, segment)));
             splits.extend(partition.segments.iter().map(split));
@@ -77,9 +96,9 @@ impl TableFiles {
             format: TableFormat::Native,
             schema: table.schema(),
             partitioning: Vec::new(),
-            location: format!("{volume}/{id}"),
+            location: format!("{volume}/{}", table.id),
         };
-        Ok(Self { info: Arc::new(info), table, revision, splits })
+        Self { info: Arc::new(info), table, revision: None, splits }
     }
 
     pub fn describes(&self, name: &TableName, revision: Option<i64>) -> bool {

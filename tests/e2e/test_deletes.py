@@ -88,7 +88,7 @@ def test_deleted_rows_are_gone_from_every_kind_of_query(sql, spark, warehouse, n
 
 
 @pytest.mark.parametrize("form", DELETE_FORMS)
-def test_a_delete_makes_a_view_stale_until_it_is_refreshed(sql, spark, form):
+def test_a_view_takes_just_the_newly_deleted_rows(sql, spark, form):
     name = f"viewed_{form}"
     table, view = spark_name(name, DELETE_FORMS[form]), f"default_catalog.marts.{name}_sums"
     query = "SELECT part, count(*) AS n, sum(id) AS total FROM {} GROUP BY part"
@@ -101,13 +101,15 @@ def test_a_delete_makes_a_view_stale_until_it_is_refreshed(sql, spark, form):
     for deleted, count, total in [(3, 49, 2497), (5, 48, 2492)]:
         assert sql.uses_view(query.format(name))
         spark.sql(f"DELETE FROM {table} WHERE id = {deleted}")
-        assert not sql.uses_view(query.format(name))
+        assert "0 rows added and 1 removed" in sql.text(f"EXPLAIN REFRESH MATERIALIZED VIEW {view}")
+        assert sql.uses_view(query.format(name))
         assert sorted(sql(query.format(name))) == [(0, 50, 2450), (1, count, total)]
         assert sql(even) == [(2450,)]
         sql(f"REFRESH MATERIALIZED VIEW {view} WITH SYNC MODE")
         assert sorted(sql(f"SELECT * FROM {view}")) == [(0, 50, 2450), (1, count, total)]
         views = sql.records("SELECT * FROM default_catalog.information_schema.materialized_views")
-        assert [row["LAST_EXECUTED_REFRESH_MODE"] for row in views if row["TABLE_NAME"] == f"{name}_sums"] == ["PCT"]
+        modes = [row["LAST_EXECUTED_REFRESH_MODE"] for row in views if row["TABLE_NAME"] == f"{name}_sums"]
+        assert modes == ["INCREMENTAL"]
     assert sql.uses_view(query.format(name))
     agree(sql, spark, table, query)
 

@@ -7,7 +7,7 @@ from harness.answers import assert_same_rows
 from harness.server import Server, directory_catalog, metastore_catalog
 from hudi_spark import hudi_spark
 from lakes import Store
-from sales import TOTALS, create_view, refresh
+from sales import TOTALS, create_view, refresh, status
 
 COLUMNS = """(id INT, ts BIGINT, shop STRING, amount DECIMAL(10, 2), tags MAP<STRING, ARRAY<INT>>,
               _hoodie_is_deleted BOOLEAN, day DATE)"""
@@ -65,19 +65,23 @@ def check(sql, spark, table, catalogs=("lake", "files")):
             assert_same_rows(sql(query), expected, query)
 
 
-def test_the_next_query_sees_each_commit_and_a_view_goes_stale(sql, spark, services, warehouse):
+def test_the_next_query_sees_each_commit_and_a_view_takes_it_as_a_delta(sql, spark, services, warehouse):
     create(spark, "sales", "type = 'mor', orderingFields = 'ts'")
-    create_view(sql)
+    create_view(sql, 'PARTITION BY day REFRESH DEFERRED MANUAL PROPERTIES ("refresh_mode" = "incremental")')
+    refresh(sql)
     for change in [
         lambda: upsert(spark, "sales", (1, 7, 10), (2, 4, 20), (3, 5, 30), (7, 1, 1)),
         lambda: upsert(spark, "sales", (1, 6, 2), (5, 4, 0), (6, 9, 0)),
         lambda: spark("DELETE FROM sales WHERE id IN (3, 4)"),
     ]:
-        refresh(sql)
-        assert sql.uses_view(TOTALS)
         change()
-        assert not sql.uses_view(TOTALS)
         check(sql, spark, "sales")
+        totals = spark(TOTALS)
+        assert sql.uses_view(TOTALS)
+        assert_same_rows(sql(TOTALS), totals, "from the stale view")
+        refresh(sql)
+        assert status(sql)["LAST_EXECUTED_REFRESH_MODE"] == "INCREMENTAL"
+        assert_same_rows(sql(TOTALS), totals, "from the refreshed view")
     assert "files=1," in sql.text("EXPLAIN SELECT id FROM sales WHERE day = '2024-01-01'")
 
     store = Store.s3(services.address("s3"))

@@ -1,4 +1,4 @@
-"""A view answers a query only while it matches its base tables, and a refresh recomputes only what changed."""
+"""A view's stored rows answer only while they match its tables, and a refresh recomputes only changed partitions."""
 
 import itertools
 import re
@@ -17,12 +17,13 @@ each_catalog = pytest.mark.parametrize(
     ("format", "listing", "storage"),
     [(format, *place) for format, place in itertools.product(FORMATS, [("directory", "local"), ("metastore", "s3")])],
 )
+BY_PARTITION = 'PARTITION BY day REFRESH DEFERRED MANUAL PROPERTIES ("refresh_mode" = "pct")'
 
 
-def lake_with_view(sql, lake, **view):
+def lake_with_view(sql, lake, clauses=BY_PARTITION, query=DAILY):
     table = lake.create("sales", sales(1, 2, 3), ["day"])
     lake.attach(sql)
-    create_view(sql, **view)
+    create_view(sql, clauses, query)
     refresh(sql)
     return table
 
@@ -33,9 +34,11 @@ def assert_current(sql, lake):
     assert_same_rows(stored_rows(sql), lake.expected(DAILY), "the view's rows")
 
 
-def assert_bypassed(sql, lake):
+def assert_stale(sql, lake):
     lake.check(sql, TOTALS)
+    sql("SET enable_materialized_view_transparent_union_rewrite = false")
     assert not sql.uses_view(TOTALS)
+    sql("SET enable_materialized_view_transparent_union_rewrite = true")
 
 
 def refreshed_days(sql):
@@ -44,7 +47,7 @@ def refreshed_days(sql):
 
 
 @each_catalog
-def test_a_stale_view_is_not_used_until_it_is_refreshed(new_lake, sql, format, listing, storage):
+def test_a_view_is_stale_until_it_is_refreshed(new_lake, sql, format, listing, storage):
     lake = new_lake(format, listing, storage)
     table = lake_with_view(sql, lake)
     first = table.mark()
@@ -58,7 +61,7 @@ def test_a_stale_view_is_not_used_until_it_is_refreshed(new_lake, sql, format, l
         # This also puts the rewritten plan in the plan cache.
         assert_current(sql, lake)
         change()
-        assert_bypassed(sql, lake)
+        assert_stale(sql, lake)
         assert "daily" in sql.text(f"TRACE REASON MV {TOTALS}")
         refresh(sql)
     assert_current(sql, lake)
@@ -71,12 +74,15 @@ def test_only_changed_partitions_are_recomputed(new_lake, sql, format, listing, 
     assert refreshed_days(sql) == [1, 2, 3]
 
     table.append(sales(2, 4))
+    # The stale partitions come from the table, and the others from the view.
+    assert sql.uses_view(TOTALS)
+    lake.check(sql, TOTALS)
     refresh(sql)
     assert (status(sql)["LAST_EXECUTED_REFRESH_MODE"], refreshed_days(sql)) == ("PCT", [2, 4])
     assert_current(sql, lake)
 
     table.delete("day", day(1))
-    assert_bypassed(sql, lake)
+    assert_stale(sql, lake)
     refresh(sql)
     assert set(refreshed_days(sql)) <= {1}
     assert_current(sql, lake)
@@ -94,7 +100,7 @@ def test_the_null_partition_is_refreshed_like_any_other(new_lake, sql, format):
     table = lake_with_view(sql, lake)
     for number in (4, 5):
         table.append(sales(number).set_column(3, "day", pa.nulls(6, pa.date32())))
-        assert_bypassed(sql, lake)
+        assert_stale(sql, lake)
         refresh(sql)
         assert refreshed_days(sql) == []
         assert_current(sql, lake)
@@ -106,7 +112,7 @@ def test_a_range_of_partitions_is_refreshed_alone(new_lake, sql):
     table.append(sales(1, 2, 3))
     refresh(sql, "PARTITION START ('2024-01-01') END ('2024-01-03')")
     assert refreshed_days(sql) == [1, 2]
-    assert_bypassed(sql, lake)
+    assert_stale(sql, lake)
     refresh(sql)
     assert refreshed_days(sql) == [3]
     assert_current(sql, lake)
@@ -135,7 +141,7 @@ def test_freshness_needs_no_snapshot_history(new_lake, sql):
     table.append(sales(4))
     old = [snapshot.snapshot_id for snapshot in table.table.snapshots()[:-1]]
     table.table.maintenance.expire_snapshots().by_ids(old).commit()
-    assert_bypassed(sql, lake)
+    assert_stale(sql, lake)
     refresh(sql)
     assert (status(sql)["LAST_EXECUTED_REFRESH_MODE"], refreshed_days(sql)) == ("PCT", [3, 4])
     assert_current(sql, lake)
@@ -154,7 +160,7 @@ def test_a_change_made_while_the_server_was_down_is_noticed(new_lake, server, sq
     table.append(sales(2))
     server.start()
     (sql := server.client())(use)
-    assert_bypassed(sql, lake)
+    assert_stale(sql, lake)
     refresh(sql)
     assert refreshed_days(sql) == [2]
     assert_current(sql, lake)
@@ -172,7 +178,7 @@ def test_a_dropped_base_column_stops_the_view(new_lake, sql):
     # The same name, type and files, but another column.
     table.table.update_schema().add_column("amount", amount).commit()
     table.rows = table.rows.set_column(2, "amount", pa.nulls(table.rows.num_rows, pa.decimal128(10, 2)))
-    assert_bypassed(sql, lake)
+    assert_stale(sql, lake)
 
 
 def test_a_view_takes_the_new_type_of_a_retyped_base_column(new_lake, sql):
@@ -180,7 +186,7 @@ def test_a_view_takes_the_new_type_of_a_retyped_base_column(new_lake, sql):
     table = lake_with_view(sql, lake)
     assert_current(sql, lake)
     table.overwrite(table.rows.set_column(2, "amount", pa.array([0.001] * table.rows.num_rows)))
-    assert_bypassed(sql, lake)
+    assert_stale(sql, lake)
     refresh(sql)
     assert status(sql)["LAST_EXECUTED_REFRESH_MODE"] == "FULL"
     assert sql.value(f"SELECT max(amount) FROM {VIEW}") == 0.002
@@ -229,7 +235,7 @@ def test_a_view_may_be_allowed_to_lag(new_lake, sql):
     table.append(sales(4))
     assert_same_rows(sql(TOTALS), before, "within the view's bound")
     sql(f'ALTER MATERIALIZED VIEW {VIEW} SET ("mv_rewrite_staleness_second" = "0")')
-    assert_bypassed(sql, lake)
+    assert_stale(sql, lake)
 
 
 @pytest.mark.parametrize("format", ["iceberg", "deltalake"])

@@ -6,6 +6,7 @@
 use datafusion::common::{DFSchema, JoinType};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
+use crate::Held;
 use crate::scan::{Scan, remote_rows};
 
 /// The share of rows that pass a filter which no scan could sample.
@@ -30,11 +31,11 @@ impl Estimate {
     pub fn of(plan: &LogicalPlan) -> Self {
         let unknown = |rows: f64| Self { rows, columns: vec![Domain::unique(rows); plan.schema().fields().len()] };
         match plan {
-            LogicalPlan::TableScan(table) => table
-                .source
-                .downcast_ref::<Scan>()
-                .and_then(|scan| scan.estimate.clone())
-                .unwrap_or_else(|| unknown(remote_rows(table).map_or(UNKNOWN_ROWS, |rows| rows.max(1) as f64))),
+            LogicalPlan::TableScan(table) => {
+                let counted = remote_rows(table).or(Held::rows_behind(table));
+                let sampled = table.source.downcast_ref::<Scan>().and_then(|scan| scan.estimate.clone());
+                sampled.unwrap_or_else(|| unknown(counted.map_or(UNKNOWN_ROWS, |rows| rows.max(1) as f64)))
+            }
             LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input),
             LogicalPlan::Sort(sort) => Self::of(&sort.input),
             LogicalPlan::Filter(filter) => Self::of(&filter.input).scaled(UNKNOWN_SELECTIVITY),

@@ -23,6 +23,7 @@ use super::filter::{Filter, Selection, batch, repeated};
 use super::open_file::{OpenFile, RowGroups};
 use super::packed::Packed;
 use super::parquet_file::{BATCH_ROWS, Chunk};
+use super::row_number::{is_row_number, row_numbers};
 
 pub(super) struct Reader {
     scan: Scan,
@@ -190,7 +191,10 @@ impl Reader {
     /// The pieces that have rows left after deletes and the scan's own filters.
     async fn select(&self, task: &RowGroupTask, loaded: &mut HashMap<usize, Loaded>) -> Result<Vec<Piece>> {
         let deleted = task.file.deleted_rows(task.group, &self.deletes).await?;
-        let first_row = task.file.row_groups()[task.group].rows.start;
+        let Range { start: first_row, end } = task.file.row_groups()[task.group].rows;
+        if deleted.iter().any(|rows| rows.contains_range(first_row as u32..end as u32)) {
+            return Ok(Vec::new());
+        }
         let piece =
             |rows: Range<usize>| Piece { selection: surviving(&deleted, first_row + rows.start, rows.len()), rows };
         let pieces: Vec<Piece> = task.rows.iter().flat_map(cut_at_batches).map(piece).collect();
@@ -248,6 +252,8 @@ impl Reader {
             let field = &self.scan.description.table_schema.fields()[column];
             if let Some(value) = task.file.split().constant(column) {
                 loaded.insert(column, Loaded::Repeated(Packed::plain(repeated(value, field, longest_piece)?)));
+            } else if is_row_number(field) {
+                loaded.insert(column, Loaded::Stored(row_numbers(&task.file.row_groups()[task.group].rows)));
             } else if let Some(position) = task.file.position_of(column, field)? {
                 stored_columns.push(column);
                 wanted.push((position, field));

@@ -39,6 +39,7 @@ pub(crate) const MATERIALIZED_VIEWS: Columns = &[
     ("CREATOR", TEXT),
     ("REFRESH_POLICY", TEXT),
     ("LAST_EXECUTED_REFRESH_MODE", TEXT),
+    ("LAST_EXECUTED_REFRESH_MODE_REASON", TEXT),
 ];
 
 pub(super) const TASKS: Columns = &[
@@ -113,7 +114,8 @@ pub(crate) fn materialized_view(snapshot: &Snapshot, view: &MaterializedView, zo
         rewrite_status,
         &view.creator,
         show_create::schedule(&view.schedule),
-        view.build(snapshot)?.map(|build| mode(build.mode)),
+        view.build(snapshot)?.map(|build| build.mode.name()),
+        runs.iter().rev().find_map(|run| run.reason.as_ref()),
     ])
 }
 
@@ -178,13 +180,6 @@ fn state(run: &TaskRun) -> &'static str {
     }
 }
 
-fn mode(mode: RefreshMode) -> &'static str {
-    match mode {
-        RefreshMode::Full => "FULL",
-        RefreshMode::ChangedPartitions => "PCT",
-    }
-}
-
 fn error_code(run: &TaskRun) -> u64 {
     u64::from(run.error.is_some())
 }
@@ -193,7 +188,8 @@ fn extra_message(run: &TaskRun) -> String {
     let message = json!({
         "forceRefresh": run.force,
         "scheduled": run.is_scheduled,
-        "refreshMode": run.mode.map(mode),
+        "refreshMode": run.mode.map(RefreshMode::name),
+        "refreshReason": run.reason,
         "mvPartitionsToRefresh": run.view_partitions,
         "refBasePartitionsToRefreshMap": run.base_partitions,
     });

@@ -70,6 +70,7 @@ impl Parser<'_> {
         ];
         let verb = self.eat_any(&verbs).ok_or_else(|| self.expected("a statement, such as SELECT, SHOW or CREATE"))?;
         match verb {
+            "EXPLAIN" if self.eat("REFRESH MATERIALIZED VIEW") => self.refresh().map(Statement::ExplainRefresh),
             "EXPLAIN" => self.explain_query(),
             "DESC" | "DESCRIBE" if self.sees_query() => self.explain_query(),
             "DESC" | "DESCRIBE" => self.describe(),
@@ -84,7 +85,7 @@ impl Parser<'_> {
             "DROP" => self.drop_(),
             "ALTER" if self.eat("MATERIALIZED VIEW") => self.alter_materialized_view(),
             "ALTER" if self.eat("USER") => self.alter_user(),
-            "REFRESH" if self.eat("MATERIALIZED VIEW") => self.refresh(),
+            "REFRESH" if self.eat("MATERIALIZED VIEW") => self.refresh().map(Statement::RefreshMaterializedView),
             "REFRESH" if self.eat("EXTERNAL TABLE") => {
                 let name = self.name(3)?;
                 // The whole table is refreshed, and so these partitions are.

@@ -149,7 +149,7 @@ impl Parser<'_> {
         Ok(Statement::AlterMaterializedView { name, change })
     }
 
-    pub(super) fn refresh(&mut self) -> Result<Statement> {
+    pub(super) fn refresh(&mut self) -> Result<Refresh> {
         let name = self.name(3)?;
         let partitions = if self.eat("PARTITION START") {
             let start = self.in_brackets(Self::string)?;
@@ -168,6 +168,6 @@ impl Parser<'_> {
         if self.sees("WITH PRIORITY") {
             return Err(Error::unsupported("WITH PRIORITY is not supported; leave it out"));
         }
-        Ok(Statement::RefreshMaterializedView(Refresh { name, partitions, force, wait }))
+        Ok(Refresh { name, partitions, force, wait })
     }
 }

@@ -1,5 +1,6 @@
 //! Turns every form of delete into row numbers of the data file, so that no filter, limit or morsel can shift them.
 
+mod complement;
 mod equality;
 mod positions;
 mod vector;
@@ -46,7 +47,11 @@ impl DeleteReader {
 
     /// Together they hold every deleted row of that row group, numbered from the start of the file.
     pub async fn rows(&self, file: &OpenFile, group: usize) -> Result<Vec<Arc<RoaringBitmap>>> {
-        let Split { file: data_file, deletes, binding, .. } = &**file.split();
+        self.rows_by(&file.split().deletes, file, group).await
+    }
+
+    async fn rows_by(&self, deletes: &[Deletes], file: &OpenFile, group: usize) -> Result<Vec<Arc<RoaringBitmap>>> {
+        let Split { file: data_file, binding, .. } = &**file.split();
         if !deletes.is_empty() && u32::try_from(file.estimated_rows()).is_err() {
             return Err(Error::unsupported(format!(
                 "file {data_file} has deletes and over {} rows, which is not supported; rewrite it as smaller files",
@@ -55,7 +60,7 @@ impl DeleteReader {
         }
         let mut deleted = Vec::with_capacity(deletes.len());
         for deletes in deletes {
-            let group = matches!(deletes, Deletes::Equality { .. }).then_some(group);
+            let group = matches!(deletes, Deletes::Equality { .. } | Deletes::AllBut(_)).then_some(group);
             let key = DecodedKey::new((data_file, deletes.digest(), binding, group));
             deleted.push(match self.known(key) {
                 Some(rows) => rows,
@@ -80,6 +85,7 @@ impl DeleteReader {
         };
         match deletes {
             Deletes::Bitmap(file) => self.shared(key, vector::read_bitmap(access, file.clone())).await,
+            Deletes::AllBut(spared) => Ok(keep(self.alive(spared, file, group).await?)),
             Deletes::Vector { file, bytes, cardinality } => {
                 self.shared(key, vector::read(access, file.clone(), bytes.clone(), *cardinality)).await
             }

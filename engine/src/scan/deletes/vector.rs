@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hydrofoil_cache::FileKey;
 use hydrofoil_catalog::FileAccess;
 use hydrofoil_conf::Result;
+use hydrofoil_storage::decode_delete_vector;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::damaged;
@@ -16,7 +17,7 @@ const MAGIC: [u8; 4] = [0xD1, 0xD3, 0x39, 0x64];
 /// A native tablet's, with the bytes that it takes.
 pub async fn read_bitmap(files: Arc<dyn FileAccess>, file: FileKey) -> Result<(RoaringBitmap, usize)> {
     let bytes = read_one(files.as_ref(), &file, 0..file.size).await?;
-    Ok((RoaringBitmap::deserialize_from(&bytes[..]).map_err(|cause| damaged(&file, cause))?, bytes.len()))
+    Ok((decode_delete_vector(&file.path, &bytes)?, bytes.len()))
 }
 
 pub async fn read(
