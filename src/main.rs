@@ -70,6 +70,8 @@ fn main() -> ExitCode {
 
 fn start_logging(default_filter: &str) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into());
+    // Its debug lines hold access tokens.
+    let filter = filter.add_directive("hdfs_native=warn".parse().expect("a valid directive"));
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)

@@ -11,6 +11,7 @@ mod deletes;
 mod file_slice;
 mod format;
 mod freshness;
+mod kerberos;
 mod lake_table;
 mod metastore;
 mod mysql;
@@ -53,6 +54,12 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
 /// Refuses a table for what it holds. `features` is a plural.
 fn unreadable(features: impl std::fmt::Display) -> Error {
     Error::unsupported(format!("{features} are not supported; copy the rows into a table that does without them"))
+}
+
+/// Whether the other side ended a connection that it had accepted.
+fn was_dropped(error: &std::io::Error) -> bool {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
 }
 
 fn read_timeout(properties: &mut PropertyReader, key: &'static str) -> Result<Option<Duration>> {

@@ -10,7 +10,7 @@ pub type Properties = BTreeMap<String, String>;
 /// Remembers which keys were asked for, so that [`finish`](Self::finish) can refuse the others.
 pub struct PropertyReader<'a> {
     properties: &'a Properties,
-    known: Vec<&'static str>,
+    known: Vec<&'a str>,
 }
 
 impl<'a> PropertyReader<'a> {
@@ -21,6 +21,14 @@ impl<'a> PropertyReader<'a> {
     pub fn text(&mut self, key: &'static str) -> Option<&'a str> {
         self.known.push(key);
         self.properties.get(key).map(String::as_str)
+    }
+
+    /// For keys that end in a name of the user's choice.
+    pub fn with_prefix(&mut self, prefix: &str) -> Vec<(&'a str, &'a str)> {
+        let matching = self.properties.iter().filter(|(key, _)| key.starts_with(prefix));
+        let found: Vec<_> = matching.map(|(key, value)| (key.as_str(), value.as_str())).collect();
+        self.known.extend(found.iter().map(|(key, _)| *key));
+        found
     }
 
     pub fn required(&mut self, key: &'static str, example: &str) -> Result<&'a str> {

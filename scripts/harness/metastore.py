@@ -7,7 +7,7 @@ from urllib.parse import urlparse
 
 import pyarrow as pa
 from hive_metastore import ThriftHiveMetastore
-from hive_metastore.ttypes import Database, FieldSchema, Partition, SerDeInfo, StorageDescriptor, Table
+from hive_metastore.ttypes import Database, FieldSchema, GetTableRequest, Partition, SerDeInfo, StorageDescriptor, Table
 from pyiceberg.catalog.hive import HiveCatalog
 from thrift.protocol.TBinaryProtocol import TBinaryProtocol
 from thrift.transport.TSocket import TSocket
@@ -28,6 +28,14 @@ _HIVE_TYPES = {
     pa.binary(): "binary",
     pa.date32(): "date",
 }
+
+
+def _get_table(client: Any, dbname: str, tbl_name: str) -> Any:
+    return client.get_table_req(GetTableRequest(dbname, tbl_name)).table
+
+
+# Hive 4.0.1 dropped this method, which pyiceberg still calls.
+ThriftHiveMetastore.Client.get_table = _get_table
 
 
 class Metastore:

@@ -51,7 +51,7 @@ class Services:
 
     def address(self, name: str) -> str:
         """The service's URL, once it answers. It is started if it is not running."""
-        return f"{'thrift' if name == 'metastore' else 'http'}://{LOOPBACK}:{self.port(name)}"
+        return f"{'thrift' if name.startswith('metastore') else 'http'}://{LOOPBACK}:{self.port(name)}"
 
     def port(self, name: str) -> int:
         if self.pid(name) is None:
@@ -114,15 +114,8 @@ class Services:
             "fs.s3.impl": "ImpliedDirectories",
             "fs.s3a.impl": "ImpliedDirectories",
         }
-        entries = (f"<property><name>{k}</name><value>{escape(v)}</value></property>" for k, v in settings.items())
-        (home / "hive-site.xml").write_text(f"<configuration>{''.join(entries)}</configuration>")
-        logging = {
-            "appender.console.type": "Console",
-            "appender.console.name": "console",
-            "rootLogger.level": "warn",
-            "rootLogger.appenderRef.console.ref": "console",
-        }
-        _write_properties(home / "log4j2.properties", logging)
+        write_hadoop_xml(home / "hive-site.xml", settings)
+        write_log_settings(home)
         classes = f"{home}:{tool('metastore')}:{tool('python')}/spark-jars/*"
         options = ["-Xmx1g", "-XX:+UseSerialGC", "-Dderby.system.durability=test", "-Djava.net.preferIPv4Stack=true"]
         command: list[str | Path] = [tool("java") / "bin/java", *options, "-cp", classes, "LoopbackMetastore"]
@@ -215,6 +208,21 @@ class Services:
             lambda: json.loads(http_get(port, "/v1/info") or "{}").get("starting") is False,
             {"AWS_EC2_METADATA_DISABLED": "true"},
         )
+
+
+def write_hadoop_xml(path: Path, settings: Mapping[str, str]) -> None:
+    entries = (f"<property><name>{k}</name><value>{escape(v)}</value></property>" for k, v in settings.items())
+    path.write_text(f"<configuration>{''.join(entries)}</configuration>")
+
+
+def write_log_settings(home: Path) -> None:
+    logging = {
+        "appender.console.type": "Console",
+        "appender.console.name": "console",
+        "rootLogger.level": "warn",
+        "rootLogger.appenderRef.console.ref": "console",
+    }
+    _write_properties(home / "log4j2.properties", logging)
 
 
 def _write_properties(path: Path, properties: Mapping[str, str]) -> None:

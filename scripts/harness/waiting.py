@@ -10,7 +10,7 @@ LOOPBACK = "127.0.0.1"
 
 T = TypeVar("T")
 
-_without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _ports_given: set[int] = set()
 
 
@@ -42,7 +42,7 @@ def accepts_connections(port: int) -> bool:
 def http_get(port: int, path: str) -> bytes | None:
     """The body of a successful answer."""
     try:
-        with _without_proxy.open(f"http://{LOOPBACK}:{port}{path}", timeout=5) as answer:
+        with without_proxy.open(f"http://{LOOPBACK}:{port}{path}", timeout=5) as answer:
             body: bytes = answer.read()
             return body
     except OSError:

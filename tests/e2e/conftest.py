@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import tpch
+from harness.hadoop import HadoopServices
 from harness.metastore import Metastore
 from harness.server import Server
 from harness.services import Services
@@ -39,6 +40,12 @@ def services(tmp_path_factory):
         yield services
 
 
+@pytest.fixture(scope="session")
+def hadoop(tmp_path_factory):
+    with HadoopServices(tmp_path_factory.mktemp("hadoop")) as services:
+        yield services
+
+
 @pytest.fixture
 def s3_relay(services):
     with closing(Relay(services.port("s3"))) as relay:
@@ -52,12 +59,14 @@ def metastore_relay(services):
 
 
 @pytest.fixture
-def new_lake(services, tmp_path):
-    """Makes an empty lake: `listing` is directory or metastore, and `storage` is local or s3."""
+def new_lake(services, hadoop, tmp_path):
+    """Makes an empty lake: `listing` is directory, metastore or metastore4, and `storage` is local or s3."""
 
     def new_lake(format="hive", listing="directory", storage="local"):
         store = Store.s3(services.address("s3")) if storage == "s3" else Store.local(tmp_path / "warehouse")
         metastore = Metastore(services.address("metastore")) if listing == "metastore" else None
+        if listing == "metastore4":
+            metastore = Metastore(hadoop.address(listing))
         return Lake(store, metastore, format)
 
     return new_lake

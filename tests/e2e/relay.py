@@ -31,7 +31,14 @@ class Relay:
     def close(self):
         """Refuses new connections and breaks the open ones."""
         self.release()
-        for connection in self.sockets:
+        self._end(self.sockets)
+
+    def break_connections(self):
+        self._end(self.sockets[1:])
+
+    @staticmethod
+    def _end(sockets):
+        for connection in sockets:
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
             connection.close()

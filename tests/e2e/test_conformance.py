@@ -34,7 +34,10 @@ SCALARS = {
 }
 
 
-@pytest.fixture(params=itertools.product(FORMATS, ["directory", "metastore"], ["local", "s3"]), ids="-".join)
+PLACES = [*itertools.product(["directory", "metastore"], ["local", "s3"]), ("metastore4", "local")]
+
+
+@pytest.fixture(params=[(format, *place) for format in FORMATS for place in PLACES], ids="-".join)
 def lake(request, new_lake, sql):
     format, listing, storage = request.param
     lake = new_lake(format, listing, storage)

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::TryFutureExt;
 use hydrofoil_conf::{Error, Result};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
@@ -13,9 +14,12 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
 use super::thrift::{self, Argument, Message, Value};
+use crate::was_dropped;
 
 /// A metastore spends a thread on each connection.
 const MOST_CONNECTIONS: usize = 16;
+/// Before each new connection to a server that has dropped the last one.
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
 
 /// Opens a stream that is ready for Thrift messages. Authentication and framing belong here; a flush ends a message.
 #[async_trait]
@@ -69,22 +73,30 @@ impl Client {
         let request = thrift::encode_call(method, arguments);
         let first = self.last_to_answer.load(Relaxed);
         let mut failures = Vec::new();
+        let mut all_denied = true;
         for index in (first..self.servers.len()).chain(0..first) {
             let server = &self.servers[index];
-            let cause = match tokio::time::timeout(self.timeout, self.call_server(server, method, &request)).await {
+            let outcome = tokio::time::timeout(self.timeout, self.call_server(server, method, &request)).await;
+            all_denied &= matches!(&outcome, Ok(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied);
+            let cause = match outcome {
                 Ok(Ok(reply)) if reply.kind == thrift::REPLY => {
                     self.last_to_answer.store(index, Relaxed);
                     return Ok(reply.body);
                 }
                 Ok(Ok(reply)) => format!("{method} failed: {}", reply.body.field(1).text()),
                 Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                    "it closed the connection, as it does if it requires Kerberos, TLS or framing".to_owned()
+                    "it closed the connection, as it does if it requires TLS, framing or Kerberos \
+                     (\"hive.metastore.kerberos.principal\")"
+                        .to_owned()
                 }
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => format!("timed out after {:?} (\"hive.metastore.timeout\")", self.timeout),
             };
             server.idle.lock().clear();
             failures.push(format!("thrift://{}: {cause}", server.address));
+        }
+        if all_denied {
+            return Err(Error::external(format!("no access to the Hive Metastore at {}", failures.join(", or at "))));
         }
         Err(Error::external(format!(
             "no answer from the Hive Metastore at {}; check that it is running, and \"hive.metastore.uris\"",
@@ -102,7 +114,15 @@ impl Client {
         {
             return Ok(reply);
         }
-        server.exchange(BufReader::new(self.transport.connect(&server.address).await?), method, request).await
+        let mut pauses = RETRY_PAUSES.into_iter();
+        loop {
+            let connection = self.transport.connect(&server.address).map_ok(BufReader::new);
+            match (connection.and_then(|connection| server.exchange(connection, method, request)).await, pauses.next())
+            {
+                (Err(error), Some(pause)) if was_dropped(&error) => tokio::time::sleep(pause).await,
+                (result, _) => return result,
+            }
+        }
     }
 }
 
@@ -132,11 +152,14 @@ mod tests {
     #[async_trait]
     impl Transport for InMemory {
         async fn connect(&self, address: &str) -> io::Result<Box<dyn Stream>> {
-            self.0.fetch_add(1, Relaxed);
+            let earlier = self.0.fetch_add(1, Relaxed);
             let (client, mut server) = tokio::io::duplex(1024);
             let address = address.to_owned();
             tokio::spawn(async move {
                 while thrift::read_message(&mut server).await.is_ok() {
+                    if address == "always-drops" || (address == "drops-twice" && earlier < 2) {
+                        break;
+                    }
                     if address != "silent" {
                         server.write_all(b"\x80\x01\x00\x02\0\0\0\x01f\0\0\0\0\x0b\0\0\0\0\0\x02ok\0").await.unwrap();
                     }
@@ -163,6 +186,21 @@ mod tests {
     async fn connections_are_reused_and_dead_ones_replaced() {
         assert_eq!(connections_for_three_calls(&["healthy"]).await.unwrap(), 1);
         assert_eq!(connections_for_three_calls(&["hangs-up"]).await.unwrap(), 3);
+    }
+
+    #[tokio::test]
+    async fn a_dropped_call_is_tried_three_times_on_each_server() {
+        let count = Arc::new(AtomicUsize::new(0));
+        let call = async |address: &str| {
+            count.store(0, Relaxed);
+            let client =
+                Client::new(Box::new(InMemory(count.clone())), vec![address.to_owned()], Duration::from_secs(60));
+            (client.call("f", &[]).await, count.load(Relaxed))
+        };
+        assert!(matches!(call("drops-twice").await, (Ok(_), 3)));
+        assert!(
+            matches!(call("always-drops").await, (Err(error), 3) if error.message.contains("closed the connection"))
+        );
     }
 
     #[tokio::test]

@@ -10,9 +10,9 @@ use async_trait::async_trait;
 use hydrofoil_conf::{Error, PropertyReader, Result};
 use url::Url;
 
-use super::client::{Client, PlainTcp};
+use super::client::Client;
 use super::storage::{SerDe, parameters};
-use super::thrift::Argument::{self, I16, Struct, Text, Texts};
+use super::thrift::Argument::{self, I16, I32s, Struct, Text, Texts};
 use super::thrift::Value;
 use super::{HiveColumn, HivePartition, HiveTable, Metastore, RegisteredView, Registration};
 use crate::store::Location;
@@ -21,6 +21,8 @@ use crate::unreadable;
 const DEFAULT_PORT: u16 = 9083;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const PARTITIONS_PER_CALL: usize = 200;
+
+const INSERT_ONLY_CAPABILITY: i32 = 2;
 
 const RETURNED: i16 = 0;
 const EXCEPTION_MESSAGE: i16 = 1;
@@ -71,7 +73,7 @@ impl HiveMetastore {
         });
         let records = Records::from_properties(properties, is_on_this_machine)?;
         let addresses = servers.iter().map(|(host, port)| format!("{host}:{port}")).collect();
-        Ok(Self { client: Client::new(Box::new(PlainTcp), addresses, timeout), records })
+        Ok(Self { client: Client::new(super::sasl::transport(properties)?, addresses, timeout), records })
     }
 
     async fn call(&self, method: &str, arguments: &[Argument<'_>]) -> Result<Value> {
@@ -126,7 +128,10 @@ impl Records {
             return Ok(Registration::Hudi { root: self.location(path.unwrap_or(location))?, is_read_optimized });
         }
         if parameter("transactional").eq_ignore_ascii_case("true") {
-            return Err(unreadable("transactional (ACID) Hive tables"));
+            return Err(unreadable(match parameter("transactional_properties").eq_ignore_ascii_case("insert_only") {
+                true => "insert-only transactional Hive tables",
+                false => "transactional (ACID) Hive tables",
+            }));
         }
         let handler = parameter("storage_handler");
         if !handler.is_empty() {
@@ -209,7 +214,15 @@ impl Metastore for HiveMetastore {
     }
 
     async fn table(&self, database: &str, table: &str) -> Result<Option<Registration>> {
-        let result = self.look_up("get_table_req", &[Struct(&[Text(database), Text(table)])], NO_SUCH_TABLE).await?;
+        let request = [Text(database), Text(table), Struct(&[I32s(&[INSERT_ONLY_CAPABILITY])])];
+        // Hive 3 and 4 describe an insert-only table only to a client that claims to know the kind, and some builds
+        // of Hive 2 fail on that claim.
+        let result = match self.look_up("get_table_req", &[Struct(&request[..2])], NO_SUCH_TABLE).await {
+            Err(error) if error.message.contains("insert-only") => {
+                self.look_up("get_table_req", &[Struct(&request)], NO_SUCH_TABLE).await?
+            }
+            result => result?,
+        };
         result.map(|result| self.records.registration(result.field(RESULT_TABLE))).transpose()
     }
 

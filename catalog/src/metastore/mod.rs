@@ -5,6 +5,7 @@ mod directory;
 mod glue;
 mod hive;
 mod rest;
+mod sasl;
 mod storage;
 mod thrift;
 

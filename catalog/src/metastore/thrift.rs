@@ -22,11 +22,12 @@ const MAP: u8 = 13;
 const SET: u8 = 14;
 const LIST: u8 = 15;
 
-const LARGEST_MESSAGE_BYTES: usize = 256 << 20;
+pub const LARGEST_MESSAGE_BYTES: usize = 256 << 20;
 const DEEPEST_NESTING: usize = 32;
 
 pub enum Argument<'a> {
     I16(i16),
+    I32s(&'a [i32]),
     Text(&'a str),
     Texts(&'a [&'a str]),
     /// Fields are numbered from 1.
@@ -75,6 +76,11 @@ impl Argument<'_> {
     fn write(&self, bytes: &mut Vec<u8>) {
         match self {
             Self::I16(value) => bytes.extend(value.to_be_bytes()),
+            Self::I32s(values) => {
+                bytes.push(I32);
+                bytes.extend((values.len() as u32).to_be_bytes());
+                bytes.extend(values.iter().flat_map(|value| value.to_be_bytes()));
+            }
             Self::Text(text) => {
                 bytes.extend((text.len() as u32).to_be_bytes());
                 bytes.extend(text.as_bytes());
@@ -89,7 +95,7 @@ impl Argument<'_> {
                     bytes.push(match field {
                         Self::I16(_) => I16,
                         Self::Text(_) => STRING,
-                        Self::Texts(_) => LIST,
+                        Self::I32s(_) | Self::Texts(_) => LIST,
                         Self::Struct(_) => STRUCT,
                     });
                     bytes.extend(id.to_be_bytes());

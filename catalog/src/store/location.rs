@@ -47,10 +47,12 @@ impl Location {
                     "\"{text}\" is not a location in Azure; use abfss://container@account.dfs.core.windows.net/path"
                 )));
             }
+            scheme @ ("hdfs" | "viewfs") => super::hdfs::store_name(scheme, host)?,
             "file" | "s3" | "s3a" | "s3n" | "oss" | "gs" => return Err(refuse()),
             _ => {
                 return Err(Error::unsupported(format!(
-                    "{scheme}:// locations are not supported; use file://, s3://, oss://, gs://, abfss:// or wasbs://"
+                    "{scheme}:// locations are not supported; use file://, hdfs://, s3://, oss://, gs://, abfss:// or \
+                     wasbs://"
                 )));
             }
         };
@@ -86,6 +88,10 @@ impl Location {
 
     pub fn is_local(&self) -> bool {
         is_local(&self.store)
+    }
+
+    pub(super) fn is_hdfs(&self) -> bool {
+        self.store.starts_with("hdfs:") || self.store.starts_with("viewfs:")
     }
 
     pub fn to_folder_url(&self) -> Result<Url> {
@@ -139,7 +145,7 @@ mod tests {
     #[test]
     fn other_locations_are_refused() {
         let message = |text| Location::parse(text).unwrap_err().message;
-        assert!(message("hdfs://namenode/a").contains("hdfs://"));
+        assert!(message("webhdfs://namenode/a").contains("webhdfs://"));
         assert!(!message("s3://key:hunter2@lake/a").contains("hunter2"));
         for text in ["lake/a", "file://lake/a", "s3:///a", "s3://host#/a", "gs://../a", "abfs://lake@a.dfs.example/a"] {
             assert!(message(text).contains("is not a location"), "{text}");

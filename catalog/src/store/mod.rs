@@ -1,7 +1,8 @@
-//! Local disk and object stores, behind the few operations that planning and scanning need.
+//! Local disk, HDFS and object stores, behind the few operations that planning and scanning need.
 
 mod azure;
 mod gcs;
+mod hdfs;
 mod local;
 mod location;
 mod remote;
@@ -27,6 +28,7 @@ pub use vended::{Grant, Vending, Vendor};
 
 use self::azure::{ADLS_KEYS, Azure, BLOB_KEYS};
 use self::gcs::Gcs;
+use self::hdfs::Hdfs;
 use self::remote::{Remote, Service, is_replaced};
 use self::s3::S3;
 use crate::{FileAccess, blocking};
@@ -35,6 +37,7 @@ use crate::{FileAccess, blocking};
 #[derive(Debug, Clone)]
 pub struct Stores {
     clouds: [Arc<Remote>; 5],
+    hdfs: Arc<Hdfs>,
     cache: Arc<ByteCache>,
 }
 
@@ -47,7 +50,8 @@ impl Stores {
             Arc::new(Azure::from_properties(properties, &BLOB_KEYS)?),
             Arc::new(Azure::from_properties(properties, &ADLS_KEYS)?),
         ];
-        Ok(Self { clouds: services.map(|service| Arc::new(Remote::new(service))), cache })
+        let hdfs = Hdfs::from_properties(properties)?;
+        Ok(Self { clouds: services.map(|service| Arc::new(Remote::new(service))), hdfs, cache })
     }
 
     fn remote(&self, store: &str) -> &Remote {
@@ -62,12 +66,19 @@ impl Stores {
     }
 
     pub fn key(&self, location: &Location, size: u64, tag: FileTag) -> FileKey {
-        let scope = if location.is_local() { Arc::default() } else { self.remote(&location.store).scope() };
+        let scope = match location.is_local() {
+            true => Arc::default(),
+            false if location.is_hdfs() => self.hdfs.scope(),
+            false => self.remote(&location.store).scope(),
+        };
         FileKey { scope, store: location.store.clone(), path: location.path.as_str().into(), size, tag }
     }
 
-    /// The names of the folders directly inside `folder`, or `None` if a local `folder` does not exist.
+    /// The names of the folders directly inside `folder`, or `None` if `folder` is local or on HDFS and does not exist.
     pub async fn folders(&self, folder: &Location) -> Result<Option<Vec<String>>> {
+        if folder.is_hdfs() {
+            return self.hdfs.folders(folder).await;
+        }
         if !folder.is_local() {
             return self.remote(&folder.store).folders(folder).await.map(Some);
         }
@@ -77,6 +88,9 @@ impl Stores {
 
     /// For metadata, which its reader keeps parsed. It bypasses the byte cache.
     pub async fn read_whole(&self, file: &Location) -> Result<Bytes> {
+        if file.is_hdfs() {
+            return self.hdfs.read_whole(file).await;
+        }
         if !file.is_local() {
             return self.remote(&file.store).read_whole(file).await;
         }
@@ -88,6 +102,8 @@ impl Stores {
     pub fn object_store(&self, location: &Location) -> Result<Arc<dyn ObjectStore>> {
         if location.is_local() {
             Ok(Arc::new(LocalFileSystem::new()))
+        } else if location.is_hdfs() {
+            Ok(self.hdfs.client(&location.store))
         } else {
             self.remote(&location.store).client(&location.store)
         }
@@ -97,6 +113,8 @@ impl Stores {
     pub fn failure(&self, location: &Location, error: &object_store::Error) -> Error {
         if location.is_local() {
             local::failure(&location.local_path(), error)
+        } else if location.is_hdfs() {
+            Hdfs::failure(location, error)
         } else {
             self.remote(&location.store).failure(location, error)
         }
@@ -117,11 +135,11 @@ impl FileAccess for Stores {
         if location::is_local(&file.store) {
             return LocalFiles.read_metered(file, ranges, usage).await;
         }
-        let client = self.remote(&file.store).client(&file.store)?;
+        let client = self.object_store(&Location::of(file))?;
         self.cache.read(&*client, file, ranges, usage).await.map_err(|error| match error {
             error if is_replaced(&error) => changed(file),
             object_store::Error::NotFound { .. } => vanished(file),
-            error => self.remote(&file.store).failure(&Location::of(file), &error),
+            error => self.failure(&Location::of(file), &error),
         })
     }
 
@@ -129,6 +147,7 @@ impl FileAccess for Stores {
         let location = Location::of(file);
         let size = match location.is_local() {
             true => blocking(move || Ok(local::Stamp::read(&location.local_path())?.map(|stamp| stamp.size))).await?,
+            false if location.is_hdfs() => self.hdfs.size(&location).await?,
             false => self.remote(&file.store).size(&location).await?,
         };
         size.ok_or_else(|| vanished(file))

@@ -57,6 +57,7 @@ impl Survey {
         if !folder.is_local() {
             self.give_up_stamps();
             let mut files = match after {
+                _ if folder.is_hdfs() => self.stores.hdfs.files(folder, after).await?,
                 "" => self.stores.remote(&folder.store).list_shallow(folder).await?,
                 _ => self.stores.remote(&folder.store).list(folder, after).await?,
             };
@@ -91,6 +92,9 @@ impl Survey {
         if folder.is_local() {
             let folder = folder.clone();
             tree = self.on_disk(move |survey| survey.descend(&folder, "", is_hidden, &mut tree).map(|()| tree)).await?;
+        } else if folder.is_hdfs() {
+            self.give_up_stamps();
+            tree = self.stores.hdfs.tree(folder, is_hidden).await?;
         } else {
             self.give_up_stamps();
             for file in self.stores.remote(&folder.store).list(folder, "").await? {
