@@ -1,6 +1,7 @@
 //! A Hudi file slice that has logs: what a scan must merge with the base file, and by which rule.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::datatypes::FieldRef;
 use hydrofoil_cache::FileKey;
@@ -28,6 +29,9 @@ pub struct LogBlock {
     pub file: FileKey,
     pub content: Range<u64>,
     pub kind: BlockKind,
+    /// The only columns that its records set, if they are partial updates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partial: Option<Arc<[String]>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,6 +62,13 @@ pub enum Reach {
     LogsAndUpdates = 1,
     /// `OverwriteWithLatestAvroPayload` before Hudi 1.0: any write against a row that is in the logs.
     Logs = 2,
+}
+
+impl LogBlock {
+    /// Whether its records leave that column as other writes set it.
+    pub fn omits(&self, column: &str) -> bool {
+        self.partial.as_ref().is_some_and(|names| !names.iter().any(|name| name.eq_ignore_ascii_case(column)))
+    }
 }
 
 impl FileSlice {

@@ -74,12 +74,12 @@ impl Warehouse {
         self.write(relative, writer.into_inner().unwrap());
     }
 
-    fn commit_delta(&self, version: u64, actions: &[Value]) {
+    pub fn commit_delta(&self, version: u64, actions: &[Value]) {
         let lines: Vec<String> = actions.iter().map(Value::to_string).collect();
         self.write(&format!("db/t/_delta_log/{version:020}.json"), lines.join("\n"));
     }
 
-    fn create_delta(&self, id: &str, first_file: Value) {
+    pub fn create_delta(&self, id: &str, first_file: Value) {
         let field = |name, kind| json!({"name": name, "type": kind, "nullable": true, "metadata": {}});
         let schema = json!({"type": "struct", "fields": [field("id", "long"), field("day", "date")]});
         let metadata = json!({"metaData": {"id": id, "format": {"provider": "parquet", "options": {}},
@@ -146,7 +146,10 @@ async fn the_next_pin_sees_a_hive_file_overwritten_added_or_removed() {
     warehouse.write_parquet("db/t/n=1/a", &[("id", 2)]);
     fs::File::open(warehouse.path("db/t/n=1/a")).unwrap().set_modified(modified).unwrap();
     assert_ne!(warehouse.pin("t").await.unwrap().id().await.unwrap(), first.id().await.unwrap());
-    let old = &first.splits(&Predicate::Always).await.unwrap()[0].file;
+    let earlier = first.splits(&Predicate::Always).await.unwrap();
+    let changes = warehouse.pin("t").await.unwrap().changes_since(&earlier, None).await.unwrap();
+    let old = &earlier[0].file;
+    assert!(changes.removed == earlier && changes.added.len() == 1 && changes.added[0].file.path == old.path);
     assert!(first.files().read(old, &[0..1, 1..4]).await.unwrap_err().message.contains("run the statement again"));
 
     warehouse.pin_settled("t").await;

@@ -14,7 +14,7 @@ const TIMESTAMP: &str = " FOR TIMESTAMP AS OF ";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum AsOf {
-    /// An Iceberg branch, tag or snapshot id, or a Delta version.
+    /// An Iceberg branch, tag or snapshot id, a Delta version, or a Hudi instant.
     Version(String),
     Time(DateTime<Utc>),
 }

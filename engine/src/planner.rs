@@ -109,7 +109,7 @@ impl Engine {
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
-        let scans = requests.iter().map(|request| Scan::plan(request, pins, arguments, &self.cache));
+        let scans = requests.iter().map(|request| Scan::plan(request, pins, arguments, self));
         let mut scans = try_join_all(scans).await?;
 
         let is_small = scans.iter().map(Scan::rows_to_read).sum::<u64>() + held_rows <= SMALL_INPUT_ROWS;

@@ -59,7 +59,7 @@ impl ReusablePlan {
     pub async fn instantiate(&self, engine: &Engine, pins: &Pins, arguments: &[ScalarValue]) -> Result<Option<Plan>> {
         let mut scans = Vec::with_capacity(self.requests.len());
         for request in &self.requests {
-            scans.push(Scan::plan(request, pins, arguments, &engine.cache).await?);
+            scans.push(Scan::plan(request, pins, arguments, engine).await?);
         }
         if scans.iter().map(Scan::rows_to_read).sum::<u64>() > SMALL_INPUT_ROWS {
             return Ok(None);

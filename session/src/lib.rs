@@ -13,6 +13,7 @@ mod query;
 mod session;
 mod set;
 mod show;
+mod show_changes;
 mod show_create;
 mod statements;
 mod system;

@@ -77,6 +77,9 @@ impl Session {
                 text_table(KEY_COLUMNS, &[])
             }
             ShowSubject::Partitions(table) => self.partitions(&self.scope.table(&table)?, running).await,
+            ShowSubject::Changes { table, since } => {
+                self.show_changes(&self.scope.table(&table)?, &since, running).await
+            }
             ShowSubject::MaterializedViews { database } => {
                 let database = match (&database, &self.scope.database) {
                     (None, None) => None,

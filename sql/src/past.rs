@@ -40,7 +40,7 @@ pub fn name(table: &TableName, version: Option<&TableVersion>, lexed: &Lexed, zo
 }
 
 pub fn has_no_past(name: impl std::fmt::Display) -> Error {
-    Error::unsupported(format!("`{name}` has no past versions; use AS OF on an Iceberg or Delta table"))
+    Error::unsupported(format!("`{name}` has no past versions; use AS OF on an Iceberg, Delta or Hudi table"))
 }
 
 fn literal_in<'a>(written: &Expr, lexed: &'a Lexed) -> Option<&'a Literal> {

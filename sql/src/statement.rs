@@ -133,6 +133,10 @@ pub enum ShowSubject {
     /// `SHOW KEYS` or `SHOW INDEX`
     Keys(ObjectName),
     Partitions(ObjectName),
+    Changes {
+        table: ObjectName,
+        since: hydrofoil_conf::AsOf,
+    },
     MaterializedViews {
         database: Option<ObjectName>,
     },

@@ -24,6 +24,8 @@ def hudi_spark(services, warehouse, database):
         "hoodie.embed.timeline.server": "false",
         "hoodie.write.markers.type": "DIRECT",
         "hoodie.metadata.enable": "false",
+        # Lists may then hold NULL.
+        "spark.hadoop.parquet.avro.write-old-list-structure": "false",
         # Changes then stay in logs.
         "hoodie.compact.inline": "false",
         "hoodie.parquet.small.file.limit": "0",

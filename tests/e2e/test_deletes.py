@@ -1,5 +1,6 @@
 """Rows that Spark deletes from Iceberg and Delta tables without rewriting their files."""
 
+import functools
 import json
 import shutil
 import uuid
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from conformance import FollowsChanges, Form
 from harness.answers import assert_same_rows
 from harness.server import Server
 from spark_session import client_of_warehouse, java_table, spark_session
@@ -55,36 +57,51 @@ def agree(sql, spark, table, *queries):
             assert_same_rows(sql(ours), expected, ours, ordered="ORDER BY" in query)
 
 
-def data_files(warehouse, name):
-    return {path for path in (warehouse / "deletes" / name).rglob("*.parquet") if "deletes" not in path.name}
+def delete_by_equality(spark, table, field, id, values):
+    """Spark's SQL writes no equality deletes, so this goes through its Iceberg library."""
+    target = java_table(spark, table)
+    file = Path(target.location().removeprefix("file:")) / f"{uuid.uuid4()}.parquet"
+    pq.write_table(pa.table([values], pa.schema([field])), file)
+    ids = spark.sparkContext._gateway.new_array(spark._jvm.int, 1)
+    ids[0] = id
+    entry = spark._jvm.org.apache.iceberg.FileMetadata.deleteFileBuilder(target.spec()).ofEqualityDeletes(ids)
+    entry = entry.withPath(str(file)).withFileSizeInBytes(file.stat().st_size).withRecordCount(len(values))
+    target.newRowDelta().addDeletes(entry.build()).commit()
+    spark.sql(f"REFRESH TABLE {table}")
 
 
-@pytest.mark.parametrize("name", DELETE_FORMS)
-def test_deleted_rows_are_gone_from_every_kind_of_query(sql, spark, warehouse, name):
-    table = spark_name(name, DELETE_FORMS[name])
-    spark.sql(f"CREATE TABLE {table} {DELETE_FORMS[name]} PARTITIONED BY (part) AS {NUMBERS.format(0, 40000)}")
-    spark.sql(f"INSERT INTO {table} BY NAME {NUMBERS.format(40000, 40100)}")
-    assert sql(f"SELECT count(*) FROM {name}") == [(40100,)]
-    written = data_files(warehouse, name)
-    spark.sql(f"DELETE FROM {table} WHERE id < 5 OR id > 40090 OR id % 101 = 0 OR id BETWEEN 16000 AND 33000")
-    assert data_files(warehouse, name) == written
-    agree(
-        sql,
-        spark,
-        table,
-        "SELECT count(*) FROM {}",
-        "SELECT min(id), max(id), sum(id), count(DISTINCT name) FROM {}",
-        "SELECT id, name FROM {} ORDER BY id LIMIT 4",
-        "SELECT id FROM {} ORDER BY id DESC LIMIT 4",
-        "SELECT name FROM {} WHERE part = 1 AND id BETWEEN 32990 AND 33140",
-    )
-    assert sql(f"SELECT count(*) FROM (SELECT id FROM {name} LIMIT 20000) t WHERE id % 101 <> 0") == [(20000,)]
-    assert sql(f"SELECT id FROM {name} WHERE id < 6 LIMIT 1") == [(5,)]
-    # It overflows on deleted rows only.
-    assert sql(f"SELECT count(*) FROM {name} WHERE 9223372036854775807 + (1 - id % 101) < 0") == [(0,)]
+def field(name, type, id):
+    return pa.field(name, type, metadata={"PARQUET:field_id": str(id)})
 
-    spark.sql(f"UPDATE {table} SET kind = 100 WHERE id % 1000 = 7")
-    agree(sql, spark, table, "SELECT kind, count(*), sum(id) FROM {} GROUP BY kind")
+
+class TestConformance(FollowsChanges):
+    @pytest.fixture(params=[*DELETE_FORMS, "orc_positions", "equality"])
+    def form(self, request, spark):
+        name = request.param
+        if name == "delta_vectors":
+            return Form(name, DELETE_FORMS[name], compaction="OPTIMIZE {}", purges=("REORG TABLE {} APPLY (PURGE)",))
+        data, positions = (
+            f"CALL iceberg.system.{procedure}(table => '{{}}', options => map('rewrite-all', 'true'))"
+            for procedure in ["rewrite_data_files", "rewrite_position_delete_files"]
+        )
+        if name == "orc_positions":
+            return Form(name, ICEBERG_DELETES + "'write.format.default' = 'orc')", compaction=data, purges=(data,))
+        if name != "equality":
+            purges = (positions, data) if name == "partition_positions" else (data,)
+            return Form(name, DELETE_FORMS[name], compaction=data, purges=purges)
+
+        def delete(table, ids):
+            delete_by_equality(spark, table, field("id", pa.int64(), 1), 1, ids)
+
+        return Form(name, DELETE_FORMS["file_positions"], compaction=data, purges=(data,), delete=delete)
+
+    @pytest.fixture
+    def write(self, spark):
+        return spark.sql
+
+    @pytest.fixture
+    def folder(self, warehouse):
+        return warehouse / "deletes"
 
 
 @pytest.mark.parametrize("form", DELETE_FORMS)
@@ -168,26 +185,11 @@ def test_a_delta_vector_may_be_inline_or_at_an_absolute_path(sql, spark, warehou
         assert sql("SELECT id FROM moved_vectors ORDER BY id") == [(0,), (1,), (2,), (5,), (6,), (7,), (8,)]
 
 
-def test_equality_deletes_follow_their_keys(sql, spark, warehouse):
+def test_equality_deletes_follow_their_keys(sql, spark):
     table = "iceberg.deletes.upserts"
     rows = "SELECT id, nullif(id % 5, 0) AS k, named_struct('zip', int(id % 3), 'town', 't') AS place FROM range({})"
     spark.sql(f"CREATE TABLE {table} USING iceberg AS {rows.format(20000)}")
-
-    def field(name, type, id):
-        return pa.field(name, type, metadata={"PARQUET:field_id": str(id)})
-
-    def delete(field, id, values):
-        """Spark's SQL writes no equality deletes, so this goes through its Iceberg library."""
-        file = warehouse / "deletes" / "upserts" / f"{uuid.uuid4()}.parquet"
-        pq.write_table(pa.table([values], pa.schema([field])), file)
-        ids = spark.sparkContext._gateway.new_array(spark._jvm.int, 1)
-        ids[0] = id
-        target = java_table(spark, table)
-        entry = spark._jvm.org.apache.iceberg.FileMetadata.deleteFileBuilder(target.spec()).ofEqualityDeletes(ids)
-        entry = entry.withPath(str(file)).withFileSizeInBytes(file.stat().st_size).withRecordCount(len(values))
-        target.newRowDelta().addDeletes(entry.build()).commit()
-        spark.sql(f"REFRESH TABLE {table}")
-
+    delete = functools.partial(delete_by_equality, spark, table)
     delete(field("k", pa.int64(), 2), 2, [None, 1])
     spark.sql(f"INSERT INTO {table} {rows.format(10)}")
     delete(field("k", pa.int64(), 2), 2, [2])

@@ -1,6 +1,6 @@
 """What only one format has: its kinds of schema change, partition transforms, logs and file conventions."""
 
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -117,6 +117,75 @@ def test_a_julian_date_is_not_pruned_by_the_bounds_of_its_stored_number(new_lake
     sql.create_catalog("both", directory_catalog(delta.parent.parent.as_uri()))
     for table in ("imported", "converted"):
         assert sql(f"SELECT count(*) FROM `both`.{lake.database}.{table} WHERE d = '1500-03-01'") == [(1,)]
+
+
+def test_a_maximum_time_that_was_cut_to_milliseconds_hides_no_iceberg_row(new_lake, sql):
+    lake, seen = new_lake("iceberg"), datetime(1970, 1, 1, 0, 0, 4, 500)
+    table = lake.create("t", pa.table({"seen": [seen]})).table
+    [task] = table.scan().plan_files()
+    table.delete()
+    # As UniForm copies it from a Delta log.
+    task.file.upper_bounds[1] = (4_000_000).to_bytes(8, "little")
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        append.append_data_file(task.file)
+    lake.attach(sql)
+    assert sql("SELECT seen FROM t WHERE seen > '1970-01-01 00:00:04.0004'") == [(seen,)]
+
+
+def test_iceberg_changes_are_the_plain_difference_where_history_ends(new_lake, sql):
+    lake = new_lake("iceberg")
+    table = lake.create("sales", sales(1))
+    first = table.mark()
+    table.append(sales(2))
+    table.table.manage_snapshots().create_tag(table.mark()[0], "abandoned").commit()
+    table.roll_back(first)
+    table.append(sales(3, 4))
+    lake.create("plain", sales(1), format="hive")
+    lake.attach(sql)
+    changes = "SHOW CHANGES FROM sales FOR VERSION AS OF 'abandoned'"
+    assert [(row["Change"], row["RowCount"]) for row in sql.records(changes)] == [("added", 12), ("removed", 6)]
+    assert len(sql(f"{changes} WHERE `Change` = 'removed'")) == 1
+    assert "no such snapshot" in sql.error("SHOW CHANGES FROM sales FOR VERSION AS OF 1")
+    assert "VERSION AS OF" in sql.error("SHOW CHANGES FROM sales")
+    assert "Hive" in sql.error("SHOW CHANGES FROM plain FOR VERSION AS OF 1")
+
+
+def test_a_delta_checkpoint_may_have_its_statistics_only_as_structs(new_lake, sql):
+    lake = new_lake("deltalake")
+    times = [datetime(2024, 1, 1, 0, 0, second, 500, UTC) for second in range(4)]
+    rows = pa.table(
+        {"id": range(4), "seen": times, "price": [Decimal(f"{id}.25") for id in range(4)], "s": list("abcd")}
+    )
+    table = lake.create("t", rows[:1])
+    table.append(rows[1:2])
+    table.append(rows[2:3])
+    forms = {"delta.checkpoint.writeStatsAsJson": "false", "delta.checkpoint.writeStatsAsStruct": "true"}
+    table.table.alter.set_table_properties(forms)
+    table.table.create_checkpoint()
+    [checkpoint] = Path(table.path).glob("_delta_log/*.checkpoint.parquet")
+    adds = [add for add in pq.read_table(checkpoint)["add"].to_pylist() if add]
+    assert all(add["stats_parsed"] and not add.get("stats") for add in adds)
+    lake.attach(sql)
+    sql("SET time_zone = 'UTC'")
+    # The second round starts from the files that the first has kept.
+    for _ in range(2):
+        for condition in ["id = 2", "price = 2.25", "seen = '2024-01-01 00:00:02.0005'", "s = 'a'"]:
+            query = f"SELECT id FROM t WHERE {condition}"
+            lake.check(sql, query)
+            assert "files=1," in sql.text(f"EXPLAIN {query}")
+        table.append(rows[3:])
+
+
+def test_a_compacted_delta_log_repeats_no_commit(new_lake, sql):
+    lake = new_lake("deltalake")
+    table = lake.create("sales", sales(1, 2), ["day"])
+    table.delete("shop", "north")
+    table.table.compact_logs(0, 2)
+    assert list(Path(table.path).glob("_delta_log/*.compacted.json"))
+    lake.attach(sql)
+    lake.check(sql, TOTALS)
+    table.delete("shop", "south")
+    lake.check(sql, TOTALS)
 
 
 @both_listings

@@ -3,6 +3,7 @@
 import pyarrow.fs
 import pytest
 
+from conformance import FollowsChanges, Form, KeepsValues
 from harness.answers import assert_same_rows
 from harness.server import Server, directory_catalog, metastore_catalog
 from hudi_spark import hudi_spark
@@ -117,3 +118,76 @@ def test_copy_on_write_tables_are_replaced_and_can_be_refused(sql, spark):
     spark("ALTER TABLE orders ADD COLUMNS (note STRING)")
     spark("RESET hoodie.schema.on.read.enable")
     assert "schema-on-read" in sql.error("SELECT count(*) FROM orders")
+
+
+@pytest.fixture
+def write(spark):
+    spark("RESET hoodie.spark.sql.insert.into.operation")
+    return spark
+
+
+@pytest.fixture
+def folder(warehouse):
+    return warehouse / "hudi"
+
+
+class TestValues(KeepsValues):
+    @pytest.fixture(params=["cow", "mor"])
+    def form(self, request):
+        # With buckets, the second insert goes to logs.
+        index = ", 'hoodie.index.type' = 'BUCKET', 'hoodie.bucket.index.num.buckets' = '1'" * (request.param == "mor")
+        escaped = "'hoodie.datasource.write.partitionpath.urlencode' = 'true'"
+        clauses = f"USING hudi TBLPROPERTIES (primaryKey = 'id', type = '{request.param}', {escaped}{index})"
+        return Form(request.param, clauses, lacks=("i8", "i16"), has_statistics=not index)
+
+
+class TestChanges(FollowsChanges):
+    size = 1000
+
+    @pytest.fixture(params=["cow", "mor"])
+    def form(self, request):
+        properties = f"primaryKey = 'id', type = '{request.param}', 'hoodie.compact.inline.max.delta.commits' = '1'"
+        return Form(
+            request.param,
+            f"USING hudi TBLPROPERTIES ({properties})",
+            compaction="CALL run_clustering(table => '{}')",
+            purges=("CALL run_compaction(op => 'run', table => '{}')",) if request.param == "mor" else (),
+        )
+
+
+@pytest.mark.parametrize(
+    ("blocks", "ordering"), [("avro", "orderingFields = 'ts', "), ("parquet", "")], ids=["avro", "parquet"]
+)
+def test_partial_updates_keep_the_columns_that_they_leave_out(sql, spark, warehouse, blocks, ordering):
+    table = f"merged_{blocks}"
+    # Without _hoodie_is_deleted, which Hudi 1.2 looks for in a partial update by its place in the table.
+    rows = """SELECT id, 5L ts, 'old' shop, CAST(id AS DECIMAL(10, 2)) amount, map('k', array(id)) tags, id % 2 AS day
+              FROM range(1, 7, 1, 1)"""
+    properties = f"primaryKey = 'id', type = 'mor', {ordering}'hoodie.logfile.data.block.format' = '{blocks}'"
+    spark(f"CREATE TABLE {table} USING hudi TBLPROPERTIES ({properties}) AS {rows}")
+    for values, assignments in [
+        ("(1, 8, 10), (2, 7, 20), (3, 4, 30), (4, 9, 40)", "amount = s.new"),
+        ("(1, 7, 'late'), (2, 7, 'new 2'), (4, 9, NULL), (5, 5, 'new 5')", "shop = s.new"),
+    ]:
+        source = f"SELECT bigint(col1) id, bigint(col2) ts, col3 new FROM VALUES {values}"
+        spark(f"""MERGE INTO {table} t USING ({source}) s ON t.id = s.id
+                  WHEN MATCHED THEN UPDATE SET ts = s.ts, {assignments}""")
+    logs = [log.read_bytes() for log in (warehouse / "hudi" / table).rglob(".*.log.*") if log.suffix != ".crc"]
+    assert any(b"shop" in log and b"amount" not in log for log in logs)
+    check(sql, spark, table)
+    assert sql(f"SELECT id, tags FROM {table} WHERE shop = 'new 2' AND amount = 20") == [(2, '{"k":[2]}')]
+
+
+def test_a_merge_keeps_to_the_memory_budget(binary, spark, warehouse, tmp_path):
+    spark("""CREATE TABLE large USING hudi TBLPROPERTIES (primaryKey = 'id', type = 'mor')
+             AS SELECT id, 1 AS n FROM range(0, 4000, 1, 1)""")
+    spark("UPDATE large SET n = 2 WHERE id % 4 > 0")
+    total = "SELECT count(*), sum(n) FROM files.hudi.large"
+    for budget in ["256 KiB", "32 KiB"]:
+        with Server(binary, tmp_path / budget, f'query_memory = "{budget}"') as server:
+            sql = server.client()
+            sql.create_catalog("files", directory_catalog(warehouse.as_uri()))
+            if budget == "256 KiB":
+                assert sql(total) == [(4000, 7000)]
+            else:
+                assert "the merge of Hudi logs" in sql.error(total)

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from conformance import Form, KeepsValues
 from harness.answers import assert_same_rows
 from spark_session import client_of_warehouse, java_table, spark_session
 
@@ -17,6 +18,16 @@ ROWS = """
          array(), map(), named_struct('Inner', NULL), 'k=v:1+2'),
         (3, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)
     AS t (Id, tiny, ratio, price, MixedCase, bytes, born, seen, tags, attributes, nested, region)"""
+REGISTERED = ("lake",)
+FORMS = [
+    Form("hive_parquet", "STORED AS PARQUET", catalogs=REGISTERED),
+    Form("hive_avro", "STORED AS AVRO", ("i8", "i16"), REGISTERED, has_statistics=False),
+    Form("hive_text", "STORED AS TEXTFILE", ("words",), REGISTERED, has_statistics=False, fixes_partition_columns=True),
+    Form("hive_orc", "STORED AS ORC", catalogs=REGISTERED),
+    Form("iceberg_orc", "USING iceberg TBLPROPERTIES ('write.format.default' = 'orc')"),
+    Form("iceberg", "USING iceberg"),
+    Form("delta", "USING delta"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -53,11 +64,9 @@ def check(sql, spark, table, columns="*", catalogs=("lake", "files")):
         ("serde", "STORED AS PARQUET"),
         ("datasource", "USING parquet"),
         ("iceberg_v1", "USING iceberg TBLPROPERTIES ('format-version' = '1')"),
-        ("iceberg_v2", "USING iceberg"),
         ("delta", "USING delta"),
         ("orc_serde", "STORED AS ORC"),
         ("orc_datasource", "USING orc"),
-        ("orc_iceberg", "USING iceberg TBLPROPERTIES ('write.format.default' = 'orc')"),
     ],
 )
 def test_what_spark_writes_and_then_changes_is_read(sql, spark, name, clauses):
@@ -101,6 +110,53 @@ def test_a_hive_view_is_refused_by_name(sql, spark):
     message = sql.error("SELECT * FROM v1")
     assert "v1" in message
     assert "view" in message.lower()
+
+
+class TestConformance(KeepsValues):
+    @pytest.fixture(params=FORMS, ids=lambda form: form.name)
+    def form(self, request):
+        return request.param
+
+    @pytest.fixture
+    def write(self, spark):
+        return spark.sql
+
+    @pytest.fixture
+    def folder(self, warehouse):
+        return warehouse / "spark"
+
+
+@pytest.mark.parametrize(
+    ("name", "properties", "setting", "pattern"),
+    [
+        ("parts", "", "partSize = 2", "*.checkpoint.0000000002.*"),
+        ("v2_json", ", 'delta.checkpointPolicy' = 'v2'", "partSize = 2", "*.checkpoint.*.json"),
+        ("v2_parquet", ", 'delta.checkpointPolicy' = 'v2'", "topLevelFileFormat = parquet", "_sidecars/*.parquet"),
+    ],
+    ids=["parts", "v2_json", "v2_parquet"],
+)
+def test_each_form_of_delta_checkpoint_gives_files_and_bounds(
+    sql, spark, warehouse, name, properties, setting, pattern
+):
+    table, log = f"checkpoint_{name}", warehouse / "spark" / f"checkpoint_{name}" / "_delta_log"
+    rows = "SELECT id, id % 3 AS part, timestamp_micros(id * 1000500) AS seen, id * 1.5 AS price FROM range(3)"
+    properties = f"TBLPROPERTIES ('delta.checkpoint.writeStatsAsStruct' = 'true'{properties})"
+    spark.sql(f"CREATE TABLE {table} USING delta PARTITIONED BY (part) {properties} AS {rows}")
+    key, value = setting.split(" = ")
+    key = f"spark.databricks.delta.{'checkpoint' if key == 'partSize' else 'checkpointV2'}.{key}"
+    spark.conf.set(key, value)
+    spark._jvm.org.apache.spark.sql.delta.DeltaLog.forTable(spark._jsparkSession, str(log.parent)).checkpoint()
+    spark.conf.unset(key)
+    assert list(log.glob(pattern))
+    # From here on, only the checkpoint names the files.
+    (log / f"{0:020}.json").unlink()
+    for version in [1, 2]:
+        (log / f"{version:020}.json").write_text('{"commitInfo": {}}')
+        assert sql(f"SELECT id, part FROM {table} ORDER BY id") == [(0, 0), (1, 1), (2, 2)]
+        for condition in ["id = 1", "price = 1.5", "seen = '1970-01-01 00:00:01.0005'"]:
+            query = f"SELECT id FROM {table} WHERE {condition}"
+            assert sql(query) == [(1,)]
+            assert "files=1," in sql.text(f"EXPLAIN {query}")
 
 
 @pytest.mark.parametrize("mode", ["name", "id"])

@@ -225,7 +225,7 @@ impl Loaded {
         match self {
             Self::Delta(version) => version.clone(),
             Self::Iceberg(version) => version.clone(),
-            Self::Hudi(version) => version.listed.clone(),
+            Self::Hudi(version) => version.clone(),
             Self::Inferred(version) => version.listed.clone(),
             Self::Unpartitioned(version) => version.clone(),
             Self::Partitioned(version) => version.clone(),

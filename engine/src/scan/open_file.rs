@@ -69,7 +69,7 @@ impl OpenFile {
             return Box::pin(super::rows::open(scan, morsel, format)).await.map(Self::Other);
         }
         if let FileFormat::HudiSlice(slice) = &morsel.split.format {
-            let slice = Box::pin(MergedSlice::open(&morsel.split, slice, &scan.files, &scan.cache)).await?;
+            let slice = Box::pin(MergedSlice::open(scan, &morsel.split, slice)).await?;
             return Ok(Self::Other(Arc::new(slice)));
         }
         Self::columnar(&morsel.split, &scan.files, &scan.cache).await

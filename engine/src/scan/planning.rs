@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::logical_expr::TableSource;
 use hydrofoil_cache::DecodedCache;
 use hydrofoil_catalog::{Datum, FileAccess, FileFormat, Predicate, Split};
@@ -16,10 +17,10 @@ use super::description::Morsel;
 use super::filter::Filter;
 use super::open_file::OpenFile;
 use super::{ScanDescription, ScanRequest};
-use crate::Pins;
 use crate::expressions::compile;
 use crate::joins::Estimate;
 use crate::planner::SMALL_INPUT_ROWS;
+use crate::{Engine, Pins};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Scan {
@@ -28,6 +29,7 @@ pub(crate) struct Scan {
     pub(super) filters: Arc<[Filter]>,
     pub(super) files: Arc<dyn FileAccess>,
     pub(super) cache: Arc<DecodedCache>,
+    pub(super) memory: Arc<dyn MemoryPool>,
     /// The same as `files`.
     meter: Arc<MeteredFiles>,
     rows_to_read: u64,
@@ -44,7 +46,7 @@ impl Scan {
         request: &Arc<ScanRequest>,
         pins: &Pins,
         arguments: &[ScalarValue],
-        cache: &Arc<DecodedCache>,
+        engine: &Engine,
     ) -> Result<Self> {
         let version =
             pins.get(&request.table).ok_or_else(|| Error::internal(format!("{} is not pinned", request.table)))?;
@@ -74,7 +76,8 @@ impl Scan {
             description: Arc::new(description),
             filters: filters.into(),
             files: Arc::clone(&meter) as _,
-            cache: meter.decoded_cache(cache),
+            cache: meter.decoded_cache(&engine.cache),
+            memory: Arc::clone(engine.inline.task.memory_pool()),
             meter,
             rows_to_read: 0,
             split_count: version.split_count(),

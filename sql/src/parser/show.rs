@@ -1,6 +1,6 @@
 //! SHOW and DESC.
 
-use hydrofoil_conf::Result;
+use hydrofoil_conf::{AsOf, Result};
 
 use super::Parser;
 use crate::{Literal, ObjectName, Show, ShowFilter, ShowSubject, Statement};
@@ -41,6 +41,8 @@ impl Parser<'_> {
             ShowSubject::Keys(self.shown_table()?)
         } else if self.eat("PARTITIONS") {
             ShowSubject::Partitions(self.shown_table()?)
+        } else if self.eat("CHANGES") {
+            ShowSubject::Changes { table: self.shown_table()?, since: self.past_version()? }
         } else if self.eat("MATERIALIZED VIEWS") {
             ShowSubject::MaterializedViews { database: self.container(2)? }
         } else if self.eat("VARIABLES") {
@@ -56,6 +58,15 @@ impl Parser<'_> {
         } else {
             let verb = ["CREATE", "TABLE"].into_iter().find(|word| self.eat(word));
             return Err(self.unsupported_object(&verb.map_or("SHOW".to_owned(), |word| format!("SHOW {word}"))));
+        })
+    }
+
+    /// The tokens have lost the `FOR` of `FOR VERSION AS OF`.
+    fn past_version(&mut self) -> Result<AsOf> {
+        self.expect("VERSION AS OF")?;
+        self.literal("a number, or a branch or tag in quotes", |literal| match literal {
+            Literal::Number(text) | Literal::Text(text) => Some(AsOf::Version(text.clone())),
+            _ => None,
         })
     }
 

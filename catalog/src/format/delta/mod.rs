@@ -1,5 +1,6 @@
 //! Delta Lake. The kernel replays the log; this turns its live files into splits.
 
+mod changes;
 mod confined;
 mod executor;
 mod past;
@@ -13,8 +14,8 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
-use delta_kernel::scan::ScanMetadata;
 use delta_kernel::scan::state::ScanFile;
+use delta_kernel::scan::{ScanMetadata, StatsOptions};
 use delta_kernel::{Engine, EngineData, KernelError, KernelResult, Snapshot, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
 use hydrofoil_cache::{FileKey, FileTag};
@@ -89,11 +90,11 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
-    async fn run(
+    async fn run<T: Send + 'static>(
         context: &Context,
         log: &DeltaLog,
-        work: impl FnOnce(Replay) -> Result<DeltaVersion> + Send + 'static,
-    ) -> Result<DeltaVersion> {
+        work: impl FnOnce(Replay) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let executor = Arc::new(executor::Executor(tokio::runtime::Handle::current()));
         let store = context.lake.stores.object_store(&log.root)?;
         let (context, log) = (context.clone(), log.clone());
@@ -141,8 +142,9 @@ impl Replay<'_> {
             splits.push(match known.get(&key).filter(|split| split.deletes == deletes) {
                 Some(split) => Arc::clone(split),
                 None => {
-                    let split = split(key, &file, statistics, &info, &physical_names)?;
-                    Arc::new(Split { binding: binding.clone(), deletes, ..split })
+                    let split = split(key, &file.partition_values, statistics, &info, &physical_names)?;
+                    let row_count = file.stats.as_ref().map(|stats| stats.num_records);
+                    Arc::new(Split { row_count, binding: binding.clone(), deletes, ..split })
                 }
             });
         }
@@ -157,7 +159,10 @@ impl Replay<'_> {
         snapshot: &SnapshotRef,
         last: Option<&DeltaVersion>,
     ) -> KernelResult<(Vec<ScanFile>, Vec<RecordBatch>)> {
-        let scan = snapshot.clone().scan_builder().build()?;
+        // Only when it is asked for both forms does the kernel turn a checkpoint's struct statistics into JSON.
+        let has_json = snapshot.table_properties().checkpoint_write_stats_as_json.unwrap_or(true);
+        let statistics = if has_json { StatsOptions::json_only() } else { StatsOptions::all() };
+        let scan = snapshot.clone().scan_builder().with_stats(statistics).build()?;
         let parts: Box<dyn Iterator<Item = KernelResult<ScanMetadata>>> = match last {
             Some(last) => {
                 let known =
@@ -171,7 +176,12 @@ impl Replay<'_> {
             let part = part?;
             files = part.visit_scan_files(files, |files, file| files.push(file))?;
             let data = ArrowEngineData::try_from_engine_data(part.scan_files.apply_selection_vector()?)?;
-            batches.push(data.record_batch().clone());
+            // It takes its files back only without the structs.
+            let mut batch = data.record_batch().clone();
+            if let Ok(column) = batch.schema().index_of("stats_parsed") {
+                batch.remove_column(column);
+            }
+            batches.push(batch);
         }
         if batches.iter().map(RecordBatch::num_rows).sum::<usize>() != files.len() {
             return Err(KernelError::MissingData("a live file has no path".to_owned()));
@@ -206,7 +216,7 @@ impl Replay<'_> {
 
 fn split(
     key: FileKey,
-    file: &ScanFile,
+    partition_values: &HashMap<String, String>,
     statistics: Option<&str>,
     info: &TableInfo,
     physical_names: &[String],
@@ -216,13 +226,11 @@ fn split(
     for name in &info.partitioning {
         let column = info.schema.index_of(name)?;
         // The protocol writes NULL as a missing or empty value.
-        let value =
-            file.partition_values.get(&physical_names[column]).map(String::as_str).filter(|value| !value.is_empty());
+        let value = partition_values.get(&physical_names[column]).map(String::as_str).filter(|value| !value.is_empty());
         split.constants.push((column, types::partition_value(value, info.schema.field(column))?));
         labels.push(format!("{name}={}", value.unwrap_or("NULL")));
     }
     split.partition = labels.join("/").into();
-    split.row_count = file.stats.as_ref().map(|stats| stats.num_records);
     split.bounds = statistics.map(|json| statistics::bounds(json, &info.schema, physical_names)).unwrap_or_default();
     Ok(split)
 }

@@ -9,13 +9,13 @@ use delta_kernel::{KernelError, Snapshot};
 use hydrofoil_conf::{AsOf, Error, Result};
 
 use super::{DeltaVersion, Replay};
-use crate::{FileAccess, Predicate, Split, TableInfo, TableVersion, VersionId};
+use crate::{Changes, FileAccess, HistoryMark, Predicate, Split, TableInfo, TableVersion, VersionId};
 
 impl DeltaVersion {
     async fn load_past(&self, as_of: &AsOf) -> Result<Arc<dyn TableVersion>> {
         let (as_of, current) = (as_of.clone(), self.snapshot.clone());
         let load = move |replay: Replay| replay.load(replay.version_at(&as_of, &current)?, None);
-        Ok(Replay::run(&self.context, &self.log, load).await?.listed)
+        Ok(Arc::new(Replay::run(&self.context, &self.log, load).await?))
     }
 }
 
@@ -69,6 +69,16 @@ impl TableVersion for DeltaVersion {
 
     async fn past(&self, as_of: &AsOf) -> Result<Arc<dyn TableVersion>> {
         self.past.get(as_of, self.load_past(as_of)).await
+    }
+
+    fn history_mark(&self) -> Option<HistoryMark> {
+        Some(self.mark())
+    }
+
+    async fn changes_since(&self, earlier: &[Arc<Split>], mark: Option<&HistoryMark>) -> Result<Changes> {
+        let plain = Changes::between(earlier, &self.listed.splits);
+        let Some(mark) = plain.worth_explaining(mark) else { return Ok(plain) };
+        Ok(plain.without(self.compactions_since(earlier, mark).await))
     }
 }
 

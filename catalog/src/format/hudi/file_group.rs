@@ -1,5 +1,6 @@
-//! From a listing and the timeline to the current slice of each file group.
+//! From a listing and the timeline to the files of each file group.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -8,18 +9,23 @@ use hydrofoil_conf::{Error, Result};
 
 use super::timeline::{Commit, Timeline, is_instant};
 use crate::store::{ListedFile, Location};
-use crate::unreadable;
+use crate::{Split, unreadable};
 
 const PARTITION_MARKER: &str = ".hoodie_partition_metadata";
 
+/// A partition's folder and a file id.
+pub type GroupId<'a> = (&'a str, &'a str);
+
 #[derive(Default)]
 pub struct FileGroup<'a> {
-    /// The newest that is committed.
-    pub base: Option<DataFile<'a>>,
+    /// Those that are committed, oldest first.
+    pub bases: Vec<DataFile<'a>>,
     /// Of any slice, committed or not, oldest first.
     pub logs: Vec<DataFile<'a>>,
+    pub is_replaced: bool,
 }
 
+#[derive(Clone)]
 pub struct DataFile<'a> {
     pub path: &'a str,
     /// The commit that wrote it, except that before table version 8 a log has the instant of its slice.
@@ -37,12 +43,11 @@ enum Role<'a> {
     Log { version: u64, token: &'a str },
 }
 
-/// By partition and file id. Groups that were replaced are left out.
 pub fn file_groups<'a>(
     timeline: &Timeline,
     commits: &'a BTreeMap<&'a str, Arc<Commit>>,
     listing: &'a [ListedFile],
-) -> Result<BTreeMap<(&'a str, &'a str), FileGroup<'a>>> {
+) -> Result<BTreeMap<GroupId<'a>, FileGroup<'a>>> {
     let mut writes: HashMap<&str, Vec<(&str, u64)>> = HashMap::new();
     for (instant, commit) in commits {
         for (path, bytes) in commit.written.iter().flatten() {
@@ -67,25 +72,37 @@ pub fn file_groups<'a>(
     for (path, listed, writes) in files {
         let (partition, name) = folder_and_name(path);
         let Some((id, instant, role)) = parse_name(name) else { continue };
-        if !partitions.contains(partition) || replaced.contains(&(partition, id)) {
+        if !partitions.contains(partition) {
             continue;
         }
         let file = DataFile { path, instant, listed, writes: writes.unwrap_or_default(), role };
         let group = groups.entry((partition, id)).or_default();
+        group.is_replaced = replaced.contains(&(partition, id));
         if matches!(role, Role::Log { .. }) {
             group.logs.push(file);
             continue;
         }
         // A task that ran twice can leave a file that its commit does not name.
         let is_stray = file.writes.is_empty() && commits.get(instant).is_some_and(|commit| commit.written.is_some());
-        let age = |file: &DataFile<'a>| (file.instant, file.listed.map(|listed| listed.modified));
-        if timeline.is_committed(instant) && !is_stray && group.base.as_ref().is_none_or(|base| age(base) < age(&file))
-        {
-            group.base = Some(file);
+        if timeline.is_committed(instant) && !is_stray {
+            group.bases.push(file);
         }
     }
-    groups.values_mut().for_each(|group| group.logs.sort_by_key(|log| (log.instant, log.role)));
+    for group in groups.values_mut() {
+        group.bases.sort_by_key(|base| (base.instant, base.listed.map(|listed| listed.modified), Reverse(base.path)));
+        group.logs.sort_by_key(|log| (log.instant, log.role));
+    }
     Ok(groups)
+}
+
+pub fn group_of(split: &Split) -> Option<GroupId<'_>> {
+    Some((&split.partition, parse_name(folder_and_name(&split.file.path).1)?.0))
+}
+
+impl<'a> FileGroup<'a> {
+    pub fn base(&self) -> Option<&DataFile<'a>> {
+        self.bases.last()
+    }
 }
 
 impl DataFile<'_> {

@@ -4,6 +4,7 @@
 //! footer, and the length of all that. Numbers are big-endian.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use hydrofoil_cache::{FileKey, FileTag};
@@ -47,6 +48,7 @@ struct Block {
     instant: String,
     bytes: Range<u64>,
     has_positions: bool,
+    partial: Option<Arc<[String]>>,
     meaning: Meaning,
 }
 
@@ -109,7 +111,12 @@ pub fn committed_blocks(logs: &[&Log], timeline: &Timeline) -> Result<(Vec<LogBl
         match &block.meaning {
             Meaning::Records(kind, content) => {
                 let file = pinned(file, block.bytes.end, &block.instant);
-                blocks.push(LogBlock { file, content: content.clone(), kind: kind.clone() });
+                blocks.push(LogBlock {
+                    file,
+                    content: content.clone(),
+                    kind: kind.clone(),
+                    partial: block.partial.clone(),
+                });
             }
             Meaning::Compacted(originals) if originals.iter().all(is_live) => {}
             Meaning::Compacted(_) | Meaning::Rollback(_) => {
@@ -119,6 +126,11 @@ pub fn committed_blocks(logs: &[&Log], timeline: &Timeline) -> Result<(Vec<LogBl
         }
     }
     Ok((blocks, live.iter().any(|(_, block)| block.has_positions)))
+}
+
+fn field_names(schema: &str) -> Option<Arc<[String]>> {
+    let schema: serde_json::Value = serde_json::from_str(schema).ok()?;
+    schema["fields"].as_array()?.iter().map(|field| Some(field["name"].as_str()?.to_owned())).collect()
 }
 
 /// A local log can grow while it is read. An object cannot, so it keeps the key that it was listed with.
@@ -187,6 +199,8 @@ impl Cursor<'_> {
         let length = self.number(8).await?;
         self.end = self.end_of(length)?;
 
+        let is_partial = text(IS_PARTIAL).is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
+        let partial = text(SCHEMA).filter(|_| is_partial).and_then(field_names);
         let unreadable = |feature: &str| Meaning::Unreadable(feature.to_owned());
         let meaning = match (block_type, text(COMPACTED_INSTANTS)) {
             (COMMAND_BLOCK, _) => match (text(COMMAND), text(TARGET_INSTANT)) {
@@ -194,8 +208,8 @@ impl Cursor<'_> {
                 _ => unreadable("commands other than rollback"),
             },
             (_, Some(instants)) => Meaning::Compacted(instants.split(',').map(str::to_owned).collect()),
-            _ if text(IS_PARTIAL).is_some_and(|flag| flag.eq_ignore_ascii_case("true")) => {
-                unreadable("partial updates")
+            (AVRO_BLOCK | PARQUET_BLOCK, _) if is_partial && partial.is_none() => {
+                unreadable("partial updates that do not name their columns")
             }
             _ if text(SCHEMA).is_some_and(|schema| schema.contains("\"_hoodie_operation\"")) => {
                 unreadable("a changelog (_hoodie_operation)")
@@ -207,7 +221,7 @@ impl Cursor<'_> {
             (other, _) => Meaning::Unreadable(format!("blocks of type {other}")),
         };
         let instant = text(INSTANT).ok_or_else(|| self.failure("a block has no instant"))?.to_owned();
-        Ok(Block { instant, bytes, has_positions: entry(RECORD_POSITIONS).is_some(), meaning })
+        Ok(Block { instant, bytes, has_positions: entry(RECORD_POSITIONS).is_some(), partial, meaning })
     }
 
     async fn avro_records(&mut self, schema: Option<Range<u64>>) -> Result<Meaning> {

@@ -1,10 +1,12 @@
 //! Apache Hudi. A version is a set of completed instants, and its files are found by listing the table's folder.
 
+mod changes;
 mod config;
 mod file_group;
 mod history;
 mod log;
 mod partition;
+mod past;
 mod plan;
 mod schema;
 #[cfg(test)]
@@ -25,6 +27,7 @@ use crate::store::{Location, Survey};
 /// A writer that changes the properties keeps the old ones under the second name meanwhile.
 const PROPERTIES: [&str; 2] = ["hoodie.properties", "hoodie.properties.backup"];
 
+#[derive(Clone)]
 pub struct HudiSource {
     pub root: Location,
     /// Whether logs are left out.
@@ -64,6 +67,10 @@ impl HudiSource {
         let completed = files.iter().filter(|file| file.name.ends_with("commit"));
         completed.max_by_key(|file| file.modified).inspect(|newest| survey.watch(newest));
         Ok(Some(Self { root: root.clone(), is_read_optimized, properties, config, timeline }))
+    }
+
+    fn is_merged(&self) -> bool {
+        self.config.is_merge_on_read && !self.is_read_optimized
     }
 
     /// Gives a directory the names that Hudi registers in a metastore: `TABLE_ro` and `TABLE_rt` are views of `TABLE`.

@@ -8,63 +8,72 @@ use hydrofoil_cache::FileKey;
 use hydrofoil_conf::{Error, Result};
 
 use super::config::unmergeable;
-use super::file_group::{FileGroup, file_groups};
+use super::file_group::{FileGroup, GroupId, file_groups};
 use super::log::{Log, committed_blocks};
 use super::schema::Columns;
-use super::timeline::Commit;
+use super::timeline::{Commit, Timeline};
 use super::{HudiSource, history, partition};
 use crate::format::hive::Footer;
-use crate::format::version::{ListedVersion, parquet_split};
+use crate::format::version::{ListedVersion, PastVersions, parquet_split};
 use crate::format::{CONCURRENT_REQUESTS, Context};
-use crate::store::Survey;
+use crate::store::{ListedFile, Location, Survey};
 use crate::{EventTime, FileFormat, FileSlice, Split, TableFormat, unreadable};
 
 /// Bootstrapping commits at this instant.
 const BOOTSTRAP_INSTANT: &str = "00000000000001";
 
-/// Besides the splits, it keeps what the next version would otherwise read again.
+/// Besides the splits, it keeps what the next version would otherwise read again, and what leads to earlier ones.
 pub struct HudiVersion {
-    pub listed: Arc<ListedVersion>,
-    commits: HashMap<FileKey, Arc<Commit>>,
-    logs: HashMap<FileKey, Arc<Log>>,
+    pub(super) listed: Arc<ListedVersion>,
+    pub(super) context: Context,
+    pub(super) source: HudiSource,
+    pub(super) listing: Arc<[ListedFile]>,
+    pub(super) commits: Commits,
+    pub(super) logs: Logs,
+    pub(super) columns: Columns,
+    pub(super) past: PastVersions,
+    event_time: Option<EventTime>,
     archived_completions: HashMap<String, String>,
 }
 
+type Commits = HashMap<FileKey, Arc<Commit>>;
+type Logs = HashMap<FileKey, Arc<Log>>;
+type Groups<'a> = [(GroupId<'a>, FileGroup<'a>)];
+
 impl HudiVersion {
     pub async fn load(context: &Context, source: &HudiSource, last: Option<&Self>) -> Result<Self> {
-        let HudiSource { root, config, timeline, .. } = source;
-        let stores = &context.lake.stores;
-        let is_merged = config.is_merge_on_read && !source.is_read_optimized;
-        let ordering = if is_merged { config.ordering()? } else { None };
-        let mut survey = Survey::new(stores.clone());
+        let (root, mut survey) = (&source.root, Survey::new(context.lake.stores.clone()));
         let schemas = survey.files(&root.join(".hoodie/.schema"), "", |name| name.ends_with(".schemacommit")).await?;
         if !schemas.is_empty() {
             return Err(unreadable("Hudi tables with schema-on-read (hoodie.schema.on.read.enable)"));
         }
+        let listing = survey.tree_without(root, |name| name == ".hoodie" || name.ends_with(".crc")).await?.files;
+        Self::of(context, source.clone(), listing.into(), last).await
+    }
 
+    /// What `other` has read is not read again.
+    pub(super) async fn of(
+        context: &Context,
+        source: HudiSource,
+        listing: Arc<[ListedFile]>,
+        other: Option<&Self>,
+    ) -> Result<Self> {
+        let HudiSource { root, config, timeline, .. } = &source;
+        let stores = &context.lake.stores;
+        let ordering = if source.is_merged() { config.ordering()? } else { None };
         let keys = timeline.completed.values().map(|completed| completed.file.clone()).collect();
         let read_commit = |key: FileKey| async move { Commit::read(stores, &key).await };
-        let commits = read_all(keys, last.map(|last| &last.commits), read_commit).await?;
-        let by_instant: BTreeMap<&str, Arc<Commit>> =
-            timeline.completed.iter().map(|(instant, done)| (instant.as_str(), commits[&done.file].clone())).collect();
-        let listing = survey.tree_without(root, |name| name == ".hoodie" || name.ends_with(".crc")).await?.files;
+        let commits = read_all(keys, other.map(|other| &other.commits), read_commit).await?;
+        let by_instant = by_instant(timeline, &commits);
         let mut groups: Vec<_> = file_groups(timeline, &by_instant, &listing)?.into_iter().collect();
+        groups.retain(|(_, group)| !group.is_replaced);
 
-        let mut archived_completions = HashMap::new();
-        if !is_merged {
-            groups.iter_mut().for_each(|(_, group)| group.logs.clear());
-        } else if config.has_completion_times() {
-            archived_completions = completions_in_doubt(context, source, &groups, last).await?;
-        }
-        let mut keys = Vec::new();
-        for (_, group) in &mut groups {
-            keep_current_logs(group, source, &archived_completions);
-            keys.extend(group.logs.iter().map(|log| log.key(root).cloned()).collect::<Result<Vec<_>>>()?);
-        }
-        let read_log = |key: FileKey| async move { Log::read(&**stores, &key).await.map(Arc::new) };
-        let logs = read_all(keys, last.map(|last| &last.logs), read_log).await?;
+        let archived_completions = completions_in_doubt(context, &source, &groups, other).await?;
+        groups.iter_mut().for_each(|(_, group)| keep_current_logs(group, &source, &archived_completions));
+        let current: Vec<_> = groups.iter().map(|(_, group)| group).collect();
+        let logs = read_logs(context, root, &current, other.map(|other| &other.logs)).await?;
 
-        let columns = columns(context, source, &commits, &groups).await?;
+        let columns = columns(context, &source, &commits, &groups).await?;
         // Flink names an ordering field whether or not the table has it.
         let event_time = ordering.and_then(|(name, reach)| {
             let column = Arc::new(columns.fields[columns.position(name)?].clone());
@@ -75,18 +84,35 @@ impl HudiVersion {
         }
         let mut splits = Vec::new();
         for ((folder, _), group) in &groups {
-            if let Some(split) = split(source, group, &logs, &columns, event_time.as_ref())? {
-                let constants = partition::constants(config, &columns, folder);
-                splits.push(Arc::new(Split { partition: (*folder).into(), constants, ..split }));
-            }
+            splits.extend(split(&source, folder, group, &logs, &columns, event_time.as_ref())?);
         }
         let partitioning = config.partition_fields().into_iter().map(str::to_owned).collect();
-        let info = context.info(TableFormat::Hudi, columns.fields, partitioning, &root.to_string())?;
-        Ok(Self { listed: ListedVersion::new(context, info, splits)?, commits, logs, archived_completions })
+        let info = context.info(TableFormat::Hudi, columns.fields.clone(), partitioning, &root.to_string())?;
+        let listed = ListedVersion::new(context, info, splits)?;
+        let (context, past) = (context.clone(), PastVersions::default());
+        Ok(Self { listed, context, source, listing, commits, logs, columns, past, event_time, archived_completions })
+    }
+
+    /// A slice of any age, bound as this version's are.
+    pub(super) fn split(&self, folder: &str, group: &FileGroup, logs: &Logs) -> Result<Option<Arc<Split>>> {
+        split(&self.source, folder, group, logs, &self.columns, self.event_time.as_ref())
     }
 }
 
-type Groups<'a> = [((&'a str, &'a str), FileGroup<'a>)];
+pub fn by_instant<'a>(timeline: &'a Timeline, commits: &Commits) -> BTreeMap<&'a str, Arc<Commit>> {
+    timeline.completed.iter().map(|(instant, done)| (instant.as_str(), commits[&done.file].clone())).collect()
+}
+
+pub async fn read_logs(
+    context: &Context,
+    root: &Location,
+    groups: &[&FileGroup<'_>],
+    known: Option<&Logs>,
+) -> Result<Logs> {
+    let keys = groups.iter().flat_map(|group| &group.logs).map(|log| log.key(root).cloned()).collect::<Result<_>>()?;
+    let read_log = |key: FileKey| async move { Log::read(&*context.lake.stores, &key).await.map(Arc::new) };
+    read_all(keys, known, read_log).await
+}
 
 async fn read_all<T, F: Future<Output = Result<Arc<T>>>>(
     keys: Vec<FileKey>,
@@ -105,17 +131,20 @@ async fn read_all<T, F: Future<Output = Result<Arc<T>>>>(
 }
 
 /// When the archived writes completed whose logs were begun before their group's base file.
-async fn completions_in_doubt(
+pub async fn completions_in_doubt(
     context: &Context,
     source: &HudiSource,
     groups: &Groups<'_>,
     last: Option<&HudiVersion>,
 ) -> Result<HashMap<String, String>> {
+    if !source.is_merged() || !source.config.has_completion_times() {
+        return Ok(HashMap::new());
+    }
     let (mut known, mut unknown) = (HashMap::new(), BTreeSet::new());
     let is_archived =
         |instant| source.timeline.is_committed(instant) && !source.timeline.completed.contains_key(instant);
     for (_, group) in groups {
-        let Some(base) = &group.base else { continue };
+        let Some(base) = group.base() else { continue };
         for log in group.logs.iter().filter(|log| log.instant < base.instant && is_archived(log.instant)) {
             match last.and_then(|last| last.archived_completions.get(log.instant)) {
                 Some(time) => drop(known.insert(log.instant.to_owned(), time.clone())),
@@ -128,25 +157,22 @@ async fn completions_in_doubt(
 }
 
 /// Drops the logs that the base file already holds. Those of a compaction that is still pending stay.
-fn keep_current_logs(group: &mut FileGroup, source: &HudiSource, archived_completions: &HashMap<String, String>) {
-    let base = group.base.as_ref().map_or("", |base| base.instant);
+pub fn keep_current_logs(group: &mut FileGroup, source: &HudiSource, archived_completions: &HashMap<String, String>) {
+    if !source.is_merged() {
+        return group.logs.clear();
+    }
+    let base = group.base().map_or("", |base| base.instant);
     group.logs.retain(|log| {
         if !source.config.has_completion_times() {
             return log.instant >= base;
         }
         // A compaction takes the writes that had completed when it was planned.
-        let active = source.timeline.completed.get(log.instant).map(|completed| &completed.completion);
-        let completion = active.or(archived_completions.get(log.instant)).map_or(log.instant, String::as_str);
+        let completion = source.timeline.completion(log.instant, archived_completions);
         source.timeline.is_committed(log.instant) && completion >= base
     });
 }
 
-async fn columns(
-    context: &Context,
-    source: &HudiSource,
-    commits: &HashMap<FileKey, Arc<Commit>>,
-    groups: &Groups<'_>,
-) -> Result<Columns> {
+async fn columns(context: &Context, source: &HudiSource, commits: &Commits, groups: &Groups<'_>) -> Result<Columns> {
     let recorded = source.timeline.completed.values().filter_map(|completed| {
         let commit = &commits[&completed.file];
         Some(((!commit.is_upkeep, &completed.completion), commit.schema.as_deref()?))
@@ -155,7 +181,7 @@ async fn columns(
     if let Some((_, json)) = recorded.max_by_key(|(rank, _)| *rank) {
         return parse(json);
     }
-    let newest_base = groups.iter().filter_map(|(_, group)| group.base.as_ref()).max_by_key(|base| base.instant);
+    let newest_base = groups.iter().filter_map(|(_, group)| group.base()).max_by_key(|base| base.instant);
     match (source.config.get("hoodie.table.create.schema"), newest_base) {
         (Some(json), _) => parse(json),
         (None, Some(base)) => {
@@ -169,15 +195,16 @@ async fn columns(
 /// `None` for a group with nothing committed. A slice without committed blocks is plain Parquet.
 fn split(
     source: &HudiSource,
+    folder: &str,
     group: &FileGroup,
-    logs: &HashMap<FileKey, Arc<Log>>,
+    logs: &Logs,
     columns: &Columns,
     event_time: Option<&EventTime>,
-) -> Result<Option<Split>> {
-    if group.base.as_ref().is_some_and(|base| base.instant == BOOTSTRAP_INSTANT) {
+) -> Result<Option<Arc<Split>>> {
+    if group.base().is_some_and(|base| base.instant == BOOTSTRAP_INSTANT) {
         return Err(unreadable("bootstrapped Hudi tables"));
     }
-    let base = group.base.as_ref().map(|base| base.key(&source.root)).transpose()?;
+    let base = group.base().map(|base| base.key(&source.root)).transpose()?;
     let mut own_logs = Vec::new();
     for file in &group.logs {
         let log = &*logs[file.key(&source.root)?];
@@ -186,11 +213,12 @@ fn split(
     }
     let (blocks, has_positions) = committed_blocks(&own_logs, &source.timeline)?;
     let Some(file) = base.or(blocks.first().map(|block| &block.file)) else { return Ok(None) };
-    let mut split = parquet_split(file.clone());
+    let constants = partition::constants(&source.config, columns, folder);
+    let mut split = Split { partition: folder.into(), constants, ..parquet_split(file.clone()) };
     if !blocks.is_empty() {
         let (event_time, defaulted) = (event_time.cloned(), columns.defaulted.clone());
         let slice = FileSlice { has_base: base.is_some(), blocks, event_time, has_positions, defaulted };
         split.format = FileFormat::HudiSlice(Arc::new(slice));
     }
-    Ok(Some(split))
+    Ok(Some(Arc::new(split)))
 }

@@ -11,7 +11,7 @@ use super::config::Config;
 use super::partition::constants;
 use super::schema::Columns;
 use crate::tests::Warehouse;
-use crate::{Datum, FileFormat, Predicate, Reach};
+use crate::{Datum, FileFormat, Predicate, Reach, Split};
 
 const SCHEMA: &str = r#"{"type": "record", "name": "t", "fields": [{"name": "id", "type": ["int", "null"]},
     {"name": "city", "type": "string"}, {"name": "at", "type": {"type": "long", "logicalType": "timestamp-micros"}}]}"#;
@@ -19,6 +19,8 @@ const COPY_ON_WRITE: &str = "hoodie.table.type=COPY_ON_WRITE\nhoodie.table.versi
 const LOGS_V6: &str = "hoodie.table.type=MERGE_ON_READ\nhoodie.table.version=6\n";
 const LOGS_V9: &str =
     "hoodie.table.type=MERGE_ON_READ\nhoodie.table.version=9\nhoodie.record.merge.mode=COMMIT_TIME_ORDERING\n";
+
+mod history;
 
 struct Table(Warehouse);
 
@@ -47,19 +49,20 @@ impl Table {
         self.write(&format!(".hoodie/{name}"), metadata.to_string());
     }
 
-    /// For each split, its base file's name and the log of each block.
     async fn slices(&self, table: &str) -> Vec<String> {
-        let mut slices = Vec::new();
-        for split in self.0.pin_settled(table).await.splits(&Predicate::Always).await.unwrap() {
-            let mut files = vec![&split.file];
-            if let FileFormat::HudiSlice(slice) = &split.format {
-                files.truncate(slice.has_base.into());
-                files.extend(slice.blocks.iter().map(|block| &block.file));
-            }
-            slices.push(files.iter().filter_map(|file| file.path.rsplit('/').next()).collect::<Vec<_>>().join(" "));
-        }
-        slices
+        let splits = self.0.pin_settled(table).await.splits(&Predicate::Always).await.unwrap();
+        splits.iter().map(|split| describe(split)).collect()
     }
+}
+
+/// Its base file's name and the log of each block.
+fn describe(split: &Split) -> String {
+    let mut files = vec![&split.file];
+    if let FileFormat::HudiSlice(slice) = &split.format {
+        files.truncate(slice.has_base.into());
+        files.extend(slice.blocks.iter().map(|block| &block.file));
+    }
+    files.iter().filter_map(|file| file.path.rsplit('/').next()).collect::<Vec<_>>().join(" ")
 }
 
 fn block(block_type: u32, header: &[(u32, &str)], content: &[u8]) -> Vec<u8> {
@@ -222,7 +225,7 @@ async fn what_cannot_be_read_exactly_is_refused_by_name() {
         ("hoodie.populate.meta.fields=false", none(), "populate.meta.fields", true),
         ("", (log, block(4, &[(0, "10")], b"")), "HFile", true),
         ("", (log, block(1, &[(0, "10")], &[0, 0, 0, 2, 0, 0, 0, 0])), "Kryo", true),
-        ("", (log, block(5, &[(0, "10"), (7, "true")], b"")), "partial updates", true),
+        ("", (log, block(5, &[(0, "10"), (7, "true")], b"")), "name their columns", true),
         ("", (log, block(5, &[(0, "10"), (4, "08,09")], b"")), "compacted blocks", true),
         ("", (log, block(3, &[(0, "10"), (2, SCHEMA)], &[0, 0, 0, 3, 9, 9, 9, 9])), "shorter than its parts", true),
     ] {

@@ -12,7 +12,7 @@ use crate::format::damaged;
 use crate::store::{ListedFile, Location, Stores};
 
 /// The active timeline. Instants are digits, and are ordered as text.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, Clone, PartialEq)]
 pub struct Timeline {
     /// The writes, by the instant at which they began.
     pub completed: BTreeMap<String, Completed>,
@@ -34,6 +34,8 @@ pub struct Completed {
 pub struct Commit {
     /// Paths below the table's folder, with the bytes added to each. `None` if the metadata is empty.
     pub written: Option<HashMap<String, u64>>,
+    /// The paths among those that began a file group.
+    pub created: HashSet<String>,
     /// Partitions and file ids.
     pub replaced: Vec<(String, String)>,
     pub schema: Option<String>,
@@ -55,6 +57,7 @@ struct Metadata {
 struct WriteStat {
     path: Option<String>,
     total_write_bytes: Option<i64>,
+    prev_commit: Option<String>,
 }
 
 impl Timeline {
@@ -89,6 +92,28 @@ impl Timeline {
         self.completed.contains_key(instant)
             || (self.start.as_deref().is_some_and(|start| instant < start) && !self.pending.contains(instant))
     }
+
+    /// When a write completed, as far as this timeline or `archived` says.
+    pub fn completion<'a>(&'a self, instant: &'a str, archived: &'a HashMap<String, String>) -> &'a str {
+        let active = self.completed.get(instant).map(|completed| &completed.completion);
+        active.or(archived.get(instant)).map_or(instant, String::as_str)
+    }
+
+    /// Whether this write has completed, and neither it nor a later one is archived.
+    pub fn is_whole_from(&self, instant: &str) -> bool {
+        self.completed.contains_key(instant) && self.start.as_deref().is_some_and(|start| start <= instant)
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        self.completed.keys().next() != self.start.as_ref()
+    }
+
+    /// Without the writes that began after `instant`.
+    pub fn until(&self, instant: &str) -> Self {
+        let mut timeline = self.clone();
+        timeline.completed.retain(|began, _| began.as_str() <= instant);
+        timeline
+    }
 }
 
 pub fn is_instant(text: &str) -> bool {
@@ -120,12 +145,17 @@ impl Commit {
     }
 
     fn new(metadata: Metadata) -> Self {
-        let mut written = HashMap::new();
+        let (mut written, mut created) = (HashMap::new(), HashSet::new());
+        // A group that had only logs has no earlier file either.
+        let can_create = metadata.operation_type.as_deref() != Some("COMPACT");
         for stat in metadata.partition_to_write_stats.into_iter().flat_map(HashMap::into_values).flatten() {
             if let Some(path) = stat.path.as_deref().map(|path| path.trim_matches('/')).filter(|path| !path.is_empty())
             {
                 let bytes: &mut u64 = written.entry(path.to_owned()).or_default();
                 *bytes = (*bytes).max(stat.total_write_bytes.unwrap_or(0).max(0) as u64);
+                if can_create && stat.prev_commit.as_deref() == Some("null") {
+                    created.insert(path.to_owned());
+                }
             }
         }
         let mut replaced = Vec::new();
@@ -135,6 +165,7 @@ impl Commit {
         let schema = metadata.extra_metadata.and_then(|mut extra| extra.remove("schema")).flatten();
         Self {
             written: Some(written),
+            created,
             replaced,
             // A delete may record no schema, or Avro's `null`.
             schema: schema.filter(|schema| schema.contains("\"fields\"")),

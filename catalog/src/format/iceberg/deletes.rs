@@ -141,12 +141,22 @@ impl DeleteIndex {
         self.0.is_empty()
     }
 
+    /// By their scope alone, whatever their sequence numbers.
+    pub fn may_apply_to(&self, file: &PlannedFile) -> bool {
+        self.scopes(file).iter().any(Option::is_some)
+    }
+
+    fn scopes(&self, file: &PlannedFile) -> [Option<&Scoped>; 3] {
+        let Placement { spec_id, partition, .. } = &file.placement;
+        let path = RecordedPath::new(&file.recorded_path).path.to_owned();
+        [Scope::File(path), Scope::Partition(*spec_id, partition.clone()), Scope::Table].map(|scope| self.0.get(&scope))
+    }
+
     /// The file's split, with the deletes that apply to it.
     pub fn split(&self, file: &PlannedFile, reading: &Reading) -> Result<Arc<Split>> {
         let Placement { sequence_number, spec_id, partition } = &file.placement;
         let path = RecordedPath::new(&file.recorded_path);
-        let scopes = [Scope::File(path.path.to_owned()), Scope::Partition(*spec_id, partition.clone()), Scope::Table];
-        let scopes = scopes.map(|scope| self.0.get(&scope));
+        let scopes = self.scopes(file);
         let scopes = || scopes.iter().flatten();
 
         let vectors = scopes().flat_map(|scoped| &scoped.vectors);

@@ -236,7 +236,11 @@ fn column_bounds(entry: &Entry, column: &spec::NestedField, data_type: &DataType
     let null_count = entry.null_counts.get(&column.id);
     ColumnBounds {
         min: bound(&entry.lower_bounds).map(|min| widened(min, -1)),
-        max: bound(&entry.upper_bounds).map(|max| widened(max, 1)),
+        max: bound(&entry.upper_bounds).map(|max| match (widened(max, 1), data_type) {
+            // Metadata that is converted from a Delta log keeps Delta's maxima, which are cut to milliseconds.
+            (Datum::Int(time), DataType::Timestamp(..)) if time % 1000 == 0 => Datum::Int(time + 999),
+            (max, _) => max,
+        }),
         no_nulls: null_count == Some(&0),
         only_nulls: null_count == Some(&entry.row_count),
     }

@@ -1,5 +1,6 @@
 //! Apache Iceberg. The `iceberg` crate parses metadata files and manifest lists; the rest is done here.
 
+mod changes;
 mod deletes;
 mod entry;
 mod manifest;
@@ -29,12 +30,15 @@ use super::version::{PastVersions, version_id};
 use super::{CONCURRENT_REQUESTS, Context, damaged};
 use crate::store::Location;
 use crate::{
-    ColumnBinding, FileAccess, Predicate, Split, TableFormat, TableInfo, TableVersion, VersionId, blocking, unreadable,
+    Changes, ColumnBinding, FileAccess, HistoryMark, Predicate, Split, TableFormat, TableInfo, TableVersion, VersionId,
+    blocking, unreadable,
 };
 
 pub struct IcebergVersion {
     context: Context,
     id: VersionId,
+    snapshot_id: Option<i64>,
+    schema_id: i32,
     metadata: Arc<Metadata>,
     reading: Arc<Reading>,
     data_manifests: Vec<Arc<Manifest>>,
@@ -89,6 +93,8 @@ impl IcebergVersion {
         Ok(Self {
             context: context.clone(),
             id: version_id(&reading.info, contents)?,
+            snapshot_id: snapshot.map(|(id, _)| id),
+            schema_id: schema.schema_id(),
             metadata: metadata.clone(),
             reading,
             splits: data_manifests.iter().map(|_| OnceCell::new()).collect(),
@@ -101,7 +107,7 @@ impl IcebergVersion {
 
     async fn plan(&self, predicate: &Predicate) -> Result<Vec<Arc<Split>>> {
         let is_needed = |manifest: &Manifest| predicate.may_match(&|column| manifest.column_bounds(column));
-        let deletes = self.deletes.get_or_try_init(|| Box::pin(self.read_deletes())).await?;
+        let deletes = self.deletes().await?;
         self.load_manifests(&self.data_manifests, is_needed).await?;
         let mut buckets = BucketFilter::new(predicate, &self.reading.info.schema);
         let mut splits = Vec::new();
@@ -122,10 +128,14 @@ impl IcebergVersion {
         Ok(splits)
     }
 
-    async fn read_deletes(&self) -> Result<DeleteIndex> {
-        self.load_manifests(&self.delete_manifests, |_| true).await?;
+    async fn deletes(&self) -> Result<&DeleteIndex> {
+        self.deletes.get_or_try_init(|| Box::pin(self.read_deletes(&self.delete_manifests))).await
+    }
+
+    async fn read_deletes(&self, manifests: &[Arc<Manifest>]) -> Result<DeleteIndex> {
+        self.load_manifests(manifests, |_| true).await?;
         let mut files = Vec::new();
-        for manifest in &self.delete_manifests {
+        for manifest in manifests {
             files.extend(&manifest.files(&self.context.lake.stores, &self.reading).await?.deletes);
         }
         Ok(DeleteIndex::new(files, &self.reading, |id| schema::key(&self.metadata.table, id)))
@@ -192,6 +202,16 @@ impl TableVersion for IcebergVersion {
 
     async fn past(&self, as_of: &AsOf) -> Result<Arc<dyn TableVersion>> {
         self.past.get(as_of, self.load_past(as_of)).await
+    }
+
+    fn history_mark(&self) -> Option<HistoryMark> {
+        Some(self.mark())
+    }
+
+    async fn changes_since(&self, earlier: &[Arc<Split>], mark: Option<&HistoryMark>) -> Result<Changes> {
+        let plain = Changes::between(earlier, &self.splits(&Predicate::Always).await?);
+        let Some(mark) = plain.worth_explaining(mark) else { return Ok(plain) };
+        Ok(plain.without(self.compactions_since(mark).await))
     }
 
     fn files(&self) -> Arc<dyn FileAccess> {

@@ -19,11 +19,18 @@ pub(super) struct AvroBlock {
     schema: Range<u64>,
     content: Range<u64>,
     records: usize,
+    is_partial: bool,
 }
 
 impl AvroBlock {
     pub fn new(block: &LogBlock, schema: Range<u64>, records: usize) -> Self {
-        Self { file: block.file.clone(), schema, content: block.content.clone(), records }
+        Self {
+            file: block.file.clone(),
+            schema,
+            content: block.content.clone(),
+            records,
+            is_partial: block.partial.is_some(),
+        }
     }
 
     /// All that are not cached come from one pass over the records.
@@ -49,7 +56,9 @@ impl AvroBlock {
         let [schema, content] = &buffers[..] else { return Err(Error::internal("a read returned too few buffers")) };
         let schema = Schema::parse_str(&String::from_utf8_lossy(schema)).map_err(|cause| damaged(&self.file, cause))?;
         let blame = |error: Error| error.context(format_args!("file {}", self.file));
-        require_no_default(&schema, fields, &parts.slice.defaulted).map_err(blame)?;
+        if !self.is_partial {
+            require_no_default(&schema, fields, &parts.slice.defaulted).map_err(blame)?;
+        }
         let converter = AvroColumns::new(&schema).map_err(blame)?;
 
         let (mut columns, mut rest) = (vec![Vec::new(); fields.len()], &content[..]);

@@ -1,12 +1,14 @@
 //! Which row of each key wins: first among the logs, and then against the base file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::execution::memory_pool::MemoryConsumer;
 use hydrofoil_catalog::{BlockKind, Datum, HUDI_RECORD_KEY, Reach};
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_conf::{Error, ErrorKind, Result};
 use roaring::RoaringBitmap;
 
 use super::{Parts, delete_block};
@@ -14,6 +16,19 @@ use crate::scan::parquet_file::{BATCH_ROWS, read_one};
 
 /// A log record in which this is true deletes its key.
 const IS_DELETED: &str = "_hoodie_is_deleted";
+const MOST_PASSES: u64 = 64;
+const RESERVED_AHEAD_BYTES: usize = 64 << 10;
+/// A hash table has up to twice the slots that it fills.
+const BYTES_PER_KEY: usize = 2 * size_of::<(Box<str>, (Write, bool))>();
+
+/// For each partial update that won, the rows to ask for a column that it lacks, in order.
+type Donors = HashMap<u32, VecDeque<u32>>;
+
+pub(super) struct Outcome {
+    /// The rows that are not in the snapshot.
+    pub losers: Arc<RoaringBitmap>,
+    pub donors: Donors,
+}
 
 /// One write of a key.
 pub(super) struct Write {
@@ -21,6 +36,7 @@ pub(super) struct Write {
     pub row: Option<u32>,
     /// `None` if only its commit orders it.
     pub time: Option<Datum>,
+    pub is_partial: bool,
 }
 
 pub(super) struct Merge {
@@ -29,17 +45,55 @@ pub(super) struct Merge {
     has_positions: bool,
     /// The logs' last word on each key, and whether a base row has met it.
     latest: HashMap<Box<str>, (Write, bool)>,
+    /// About what `latest` takes.
+    bytes: usize,
     pub losers: RoaringBitmap,
+    pub donors: Donors,
+}
+
+impl Outcome {
+    pub fn bytes(&self) -> usize {
+        let entry = |rows: &VecDeque<u32>| size_of::<(u32, VecDeque<u32>)>() + rows.capacity() * size_of::<u32>();
+        self.losers.serialized_size() + self.donors.values().map(entry).sum::<usize>()
+    }
+}
+
+impl Write {
+    /// A partial update falls back on the row that it beat, and then on those that this row fell back on.
+    fn beats(&self, loser: Option<u32>, losers: &mut RoaringBitmap, donors: &mut Donors) {
+        let Some(loser) = loser else { return };
+        losers.insert(loser);
+        let inherited = donors.remove(&loser);
+        if let Some(winner) = self.row.filter(|_| self.is_partial) {
+            // Only one of the two has met other rows yet.
+            let rows = donors.entry(winner).or_default();
+            match inherited {
+                Some(inherited) => {
+                    *rows = inherited;
+                    rows.push_front(loser);
+                }
+                None => rows.push_back(loser),
+            }
+        }
+    }
 }
 
 impl Merge {
     pub fn new(reach: Option<Reach>, has_positions: bool) -> Self {
-        Self { reach, has_positions, latest: HashMap::new(), losers: RoaringBitmap::new() }
+        Self {
+            reach,
+            has_positions,
+            latest: HashMap::new(),
+            bytes: 0,
+            losers: RoaringBitmap::new(),
+            donors: Donors::new(),
+        }
     }
 
     /// In the order of the logs.
     pub fn add_logged(&mut self, key: &str, new: Write) {
         let Some((old, _)) = self.latest.get_mut(key) else {
+            self.bytes += BYTES_PER_KEY + key.len();
             self.latest.insert(key.into(), (new, false));
             return;
         };
@@ -51,7 +105,7 @@ impl Merge {
             None => true,
         };
         let loser = if is_new_kept { std::mem::replace(old, new) } else { new };
-        self.losers.extend(loser.row);
+        old.beats(loser.row, &mut self.losers, &mut self.donors);
     }
 
     /// After all logs. `time` is asked only of a row that has a rival.
@@ -71,40 +125,73 @@ impl Merge {
             Some(Reach::LogsAndUpdates) => logged.row.is_some(),
             Some(Reach::Logs) | None => false,
         };
-        self.losers.extend(if is_ordered && time() > logged.time { logged.row } else { Some(row) });
+        if is_ordered && time() > logged.time {
+            self.losers.extend(logged.row);
+        } else {
+            logged.beats(Some(row), &mut self.losers, &mut self.donors);
+        }
         Ok(())
     }
 }
 
-/// The rows that are not in the snapshot.
-pub(super) async fn losers(parts: &Parts) -> Result<RoaringBitmap> {
+/// Keys that do not fit the memory budget are merged a share at a time, each share in one more pass over the slice.
+pub(super) async fn outcome(parts: &Parts) -> Result<Outcome> {
+    let mut passes = 1;
+    loop {
+        match merge_in_passes(parts, passes).await {
+            Err(error) if error.kind == ErrorKind::ResourceLimit && passes < MOST_PASSES => passes *= 4,
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn merge_in_passes(parts: &Parts, passes: u64) -> Result<Outcome> {
     let (slice, event_time) = (&parts.slice, parts.slice.event_time.as_ref());
     let mut merge = Merge::new(event_time.map(|time| time.reach), slice.has_positions);
-    for (block, groups) in slice.blocks.iter().zip(&parts.block_groups) {
-        if block.kind == BlockKind::Delete {
-            let content = read_one(&*parts.files, &block.file, block.content.clone()).await?;
-            for (key, time) in delete_block::decode(&block.file, &content, event_time)? {
-                merge.add_logged(&key, Write { row: None, time });
+    let reservation = MemoryConsumer::new("the merge of Hudi logs").register(&parts.memory);
+    let hasher = RandomState::new();
+    for pass in 0..passes {
+        let add_logged = |merge: &mut Merge, key: &str, write: Write| {
+            if passes == 1 || hasher.hash_one(key) % passes == pass {
+                merge.add_logged(key, write);
+            }
+            if merge.bytes > reservation.size() {
+                reservation.try_resize(merge.bytes + RESERVED_AHEAD_BYTES)?;
+            }
+            Ok::<_, Error>(())
+        };
+        for (block, groups) in slice.blocks.iter().zip(&parts.block_groups) {
+            let blame = |error: Error| error.context(format_args!("log {}", block.file));
+            if block.kind == BlockKind::Delete {
+                let content = read_one(&*parts.files, &block.file, block.content.clone()).await?;
+                for (key, time) in delete_block::decode(&block.file, &content, event_time)? {
+                    add_logged(&mut merge, &key, Write { row: None, time, is_partial: false })?;
+                }
+            } else if let Some(time) = event_time.filter(|time| block.omits(time.column.name())) {
+                return Err(blame(Error::unsupported(format!(
+                    "partial updates without the ordering field `{}` are not supported; compact the table",
+                    time.column.name()
+                ))));
+            }
+            for group in groups.clone() {
+                let add = |batch: &Batch, index: usize, row: u32| {
+                    let (is_delete, is_partial) = (batch.is_deleted(index), block.partial.is_some());
+                    if is_delete {
+                        merge.losers.insert(row);
+                    }
+                    let write = Write { row: (!is_delete).then_some(row), time: batch.time(index), is_partial };
+                    add_logged(&mut merge, batch.key(index)?, write)
+                };
+                for_each_row(parts, group, add).await.map_err(blame)?;
             }
         }
-        for group in groups.clone() {
-            let add = |batch: &Batch, index: usize, row: u32| {
-                let is_delete = batch.is_deleted(index);
-                if is_delete {
-                    merge.losers.insert(row);
-                }
-                let write = Write { row: (!is_delete).then_some(row), time: batch.time(index) };
-                merge.add_logged(batch.key(index)?, write);
-                Ok(())
-            };
-            for_each_row(parts, group, add).await.map_err(|error| error.context(format_args!("log {}", block.file)))?;
+        for group in parts.base_groups.clone() {
+            let add = |batch: &Batch, index: usize, row| merge.add_base(batch.key(index)?, row, || batch.time(index));
+            for_each_row(parts, group, add).await?;
         }
+        (merge.latest, merge.bytes) = (HashMap::new(), 0);
     }
-    for group in parts.base_groups.clone() {
-        for_each_row(parts, group, |batch, index, row| merge.add_base(batch.key(index)?, row, || batch.time(index)))
-            .await?;
-    }
-    Ok(merge.losers)
+    Ok(Outcome { losers: Arc::new(merge.losers), donors: merge.donors })
 }
 
 /// The columns that a merge needs, of some rows.

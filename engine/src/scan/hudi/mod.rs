@@ -1,11 +1,13 @@
 //! A Hudi file slice with logs: the row groups of the base file, and then those of each data block.
 //!
 //! A merge keeps one whole row of each key, so it only has to say which rows lost, and they count as deleted. Filters
-//! and statistics therefore never change which row wins, and cached columns outlive the commits that follow.
+//! and statistics therefore never change which row wins, and cached columns outlive the commits that follow. Only a
+//! partial update that wins needs more: the rows that give it its other columns.
 
 mod avro_block;
 mod delete_block;
 mod merge;
+mod partial;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +19,7 @@ use bytes::Bytes;
 use datafusion::arrow::array::new_null_array;
 use datafusion::arrow::datatypes::{Field, FieldRef};
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::memory_pool::MemoryPool;
 use hydrofoil_cache::{DecodedCache, DecodedKey, FileKey};
 use hydrofoil_catalog::{BlockKind, ColumnBounds, FileAccess, FileSlice, LogBlock, Split, parquet_split};
 use hydrofoil_conf::{Error, Result};
@@ -24,14 +27,16 @@ use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
 use self::avro_block::AvroBlock;
+use self::merge::Outcome;
+use super::Scan;
 use super::open_file::RowGroups;
 use super::packed::Packed;
-use super::parquet_file::{BATCH_ROWS, Chunk, ParquetFile, RowGroup};
+use super::parquet_file::{BATCH_ROWS, Chunk, ParquetFile, RowGroup, memory_bytes};
 
 pub(super) struct MergedSlice {
     split: Arc<Split>,
     parts: Arc<Parts>,
-    losers: OnceCell<Arc<RoaringBitmap>>,
+    outcome: OnceCell<Arc<Outcome>>,
 }
 
 /// The rows before the merge, numbered from the base file's first to the last block's last.
@@ -39,6 +44,7 @@ struct Parts {
     slice: Arc<FileSlice>,
     files: Arc<dyn FileAccess>,
     cache: Arc<DecodedCache>,
+    memory: Arc<dyn MemoryPool>,
     row_groups: Vec<RowGroup>,
     /// One for each of `row_groups`.
     sources: Vec<Source>,
@@ -53,16 +59,13 @@ enum Source {
 }
 
 impl MergedSlice {
-    pub async fn open(
-        split: &Arc<Split>,
-        slice: &Arc<FileSlice>,
-        files: &Arc<dyn FileAccess>,
-        cache: &Arc<DecodedCache>,
-    ) -> Result<Self> {
+    pub async fn open(scan: &Scan, split: &Arc<Split>, slice: &Arc<FileSlice>) -> Result<Self> {
+        let Scan { files, cache, memory, .. } = scan;
         let mut parts = Parts {
             slice: Arc::clone(slice),
             files: Arc::clone(files),
             cache: Arc::clone(cache),
+            memory: Arc::clone(memory),
             row_groups: Vec::new(),
             sources: Vec::new(),
             base_groups: 0..0,
@@ -92,26 +95,45 @@ impl MergedSlice {
                 u32::MAX
             )));
         }
-        Ok(Self { split: Arc::clone(split), parts: Arc::new(parts), losers: OnceCell::new() })
+        Ok(Self { split: Arc::clone(split), parts: Arc::new(parts), outcome: OnceCell::new() })
     }
 
-    async fn merge(&self) -> Result<Arc<RoaringBitmap>> {
-        let parts = Arc::clone(&self.parts);
-        let ordering = parts.slice.event_time.as_ref().map(|time| time.column.data_type());
-        let key = DecodedKey::new((&self.split.file, self.split.identity(), ordering));
-        if let Some(losers) = parts.cache.get(key) {
-            return Ok(losers);
+    async fn outcome(&self) -> Result<&Arc<Outcome>> {
+        self.outcome.get_or_try_init(|| self.merge()).await
+    }
+
+    fn outcome_key(&self) -> DecodedKey {
+        let ordering = self.parts.slice.event_time.as_ref().map(|time| time.column.data_type());
+        DecodedKey::new((&self.split.file, self.split.identity(), ordering))
+    }
+
+    async fn merge(&self) -> Result<Arc<Outcome>> {
+        let (parts, key) = (Arc::clone(&self.parts), self.outcome_key());
+        if let Some(outcome) = parts.cache.get(key) {
+            return Ok(outcome);
         }
         // A task of its own, because other morsels wait for this merge even while nobody reads this one.
         let task = SpawnedTask::spawn(async move {
             let load = async {
-                let losers = merge::losers(&parts).await?;
-                let bytes = losers.serialized_size();
-                Ok::<_, Error>((losers, bytes))
+                let outcome = merge::outcome(&parts).await?;
+                let bytes = outcome.bytes();
+                Ok::<_, Error>((outcome, bytes))
             };
             parts.cache.get_or_load(key, load).await
         });
         task.await.map_err(Error::internal)?
+    }
+
+    /// A column that the row group's partial updates leave out.
+    async fn filled(&self, group: usize, field: &FieldRef) -> Result<Chunk> {
+        let has_default = self.parts.slice.defaulted.contains(field.name());
+        let key = DecodedKey::new((self.outcome_key(), group, field.name(), field.data_type(), has_default));
+        if let Some(chunk) = self.parts.cache.get(key) {
+            return Ok(chunk);
+        }
+        let arrays = partial::fill(&self.parts, self.outcome().await?, group, field).await?;
+        let bytes = memory_bytes(&arrays);
+        Ok(self.parts.cache.insert(key, arrays, bytes))
     }
 }
 
@@ -127,18 +149,24 @@ impl RowGroups for MergedSlice {
 
     fn bounds(&self, group: usize, field: &Field) -> ColumnBounds {
         match &self.parts.sources[group] {
-            Source::Parquet { file, group } => file.bounds(*group, field),
-            Source::Avro(_) => ColumnBounds::default(),
+            Source::Parquet { file, group: own } if !self.parts.omits(group, field) => file.bounds(*own, field),
+            _ => ColumnBounds::default(),
         }
     }
 
     async fn deleted_rows(&self) -> Result<Vec<Arc<RoaringBitmap>>> {
-        Ok(vec![Arc::clone(self.losers.get_or_try_init(|| self.merge()).await?)])
+        Ok(vec![Arc::clone(&self.outcome().await?.losers)])
     }
 
     async fn columns(&self, group: usize, wanted: &[(usize, &FieldRef)]) -> Result<Vec<Chunk>> {
         let fields: Vec<&FieldRef> = wanted.iter().map(|(_, field)| *field).collect();
-        self.parts.columns(group, &fields).await
+        let mut chunks = self.parts.columns(group, &fields).await?;
+        for (chunk, field) in chunks.iter_mut().zip(fields) {
+            if self.parts.omits(group, field) {
+                *chunk = self.filled(group, field).await?;
+            }
+        }
+        Ok(chunks)
     }
 }
 
@@ -161,6 +189,12 @@ impl Parts {
         }
     }
 
+    fn omits(&self, group: usize, field: &Field) -> bool {
+        let block = self.block_groups.partition_point(|groups| groups.end <= group);
+        !self.base_groups.contains(&group) && self.slice.blocks[block].omits(field.name())
+    }
+
+    /// As they are stored. One that the rows lack is NULL.
     async fn columns(&self, group: usize, fields: &[&FieldRef]) -> Result<Vec<Chunk>> {
         let rows = self.row_groups[group].rows.len();
         let (file, group) = match &self.sources[group] {

@@ -22,8 +22,8 @@ fn winner(reach: Option<Reach>, logged: &[Logged]) -> Option<u32> {
     let (mut merge, mut rows) = (Merge::new(reach, false), vec![0]);
     for (row, write) in (1..).zip(logged) {
         let write = match write {
-            Update(time) => Write { row: Some(row), time: Some(Datum::Int(*time)) },
-            Delete(time) => Write { row: None, time: time.map(Datum::Int) },
+            Update(time) => Write { row: Some(row), time: Some(Datum::Int(*time)), is_partial: false },
+            Delete(time) => Write { row: None, time: time.map(Datum::Int), is_partial: false },
         };
         rows.extend(write.row);
         merge.add_logged("key", write);
@@ -55,10 +55,26 @@ fn each_rule_picks_its_winner() {
 }
 
 #[test]
+fn a_partial_update_falls_back_on_the_rows_that_it_met() {
+    let donors = |times: &[i128]| {
+        let mut merge = Merge::new(Some(Reach::Everything), false);
+        for (row, time) in (1..).zip(times) {
+            merge.add_logged("key", Write { row: Some(row), time: Some(Datum::Int(*time)), is_partial: true });
+        }
+        merge.add_base("key", 0, || Some(Datum::Int(5))).unwrap();
+        merge.donors.retain(|row, _| !merge.losers.contains(*row));
+        Vec::from_iter(merge.donors.into_iter().map(|(winner, rows)| (winner, Vec::from(rows))))
+    };
+    assert_eq!(donors(&[6, 7, 8]), [(3, vec![2, 1, 0])]);
+    assert_eq!(donors(&[8, 6, 7, 9]), [(4, vec![1, 2, 3, 0])]);
+    assert_eq!(donors(&[3, 4]), []);
+}
+
+#[test]
 fn of_a_repeated_key_only_the_first_base_row_is_merged() {
     let merged = |has_positions| {
         let mut merge = Merge::new(None, has_positions);
-        merge.add_logged("key", Write { row: Some(3), time: None });
+        merge.add_logged("key", Write { row: Some(3), time: None, is_partial: false });
         (0..).zip(["other", "key", "key"]).try_for_each(|(row, key)| merge.add_base(key, row, || None))?;
         Result::<_>::Ok(Vec::from_iter(merge.losers))
     };
