@@ -17,6 +17,7 @@ mod metastore;
 mod mysql;
 mod orc;
 mod predicate;
+mod record_syntax;
 mod row_format;
 mod split;
 mod store;
@@ -33,10 +34,12 @@ pub use changes::{Changes, HistoryMark};
 pub use datum::Datum;
 pub use deletes::{DeleteFiles, Deletes, RecordedPath};
 pub use file_slice::{BlockKind, EventTime, FileSlice, HUDI_RECORD_KEY, LogBlock, Reach};
+pub use format::files::{FileSet, TextSample};
 pub use format::parquet_split;
 pub use mysql::{RemoteQuery, RemoteRows, RemoteSnapshot, RemoteTable};
 pub use orc::{HiveOrc, OrcCodec, OrcColumn, OrcStripe, OrcTail, damaged_orc};
 pub use predicate::{ColumnBounds, Predicate};
+pub use record_syntax::{CsvDialect, RecordSyntax};
 pub use row_format::{
     CsvSyntax, DelimitedSyntax, JsonSyntax, LineSyntax, RowColumn, RowEncoding, RowFormat, TextCodec, TextLimit,
 };

@@ -6,7 +6,7 @@ use arrow::datatypes::Field;
 use hydrofoil_conf::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::unreadable;
+use crate::{RecordSyntax, unreadable};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct RowFormat {
@@ -37,9 +37,16 @@ pub enum TextLimit {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum RowEncoding {
     /// One row to a line, after the header lines and before the footer lines of each file.
-    Text { syntax: LineSyntax, header_lines: usize, footer_lines: usize },
+    Text {
+        syntax: LineSyntax,
+        header_lines: usize,
+        footer_lines: usize,
+    },
     /// Container files. The table's schema, if it has one, gives defaults and aliases.
-    Avro { schema: Option<String> },
+    Avro {
+        schema: Option<String>,
+    },
+    Records(RecordSyntax),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +90,7 @@ pub struct JsonSyntax {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum TextCodec {
     Gzip,
+    Bzip2,
     Deflate,
     Zstd,
     Snappy,
@@ -106,11 +114,12 @@ impl TextCodec {
     pub fn of(path: &str) -> Result<Option<Self>> {
         Ok(Some(match path.rsplit_once('.').map_or("", |(_, extension)| extension) {
             "gz" => Self::Gzip,
+            "bz2" => Self::Bzip2,
             "deflate" => Self::Deflate,
             "zst" => Self::Zstd,
             "snappy" => Self::Snappy,
             "lz4" => Self::Lz4,
-            other @ ("bz2" | "lzo" | "lzo_deflate" | "xz" | "br" | "zip" | "gzip" | "zstd" | "GZ") => {
+            other @ ("lzo" | "lzo_deflate" | "xz" | "br" | "zip" | "gzip" | "zstd" | "GZ") => {
                 return Err(unreadable(format_args!("text files compressed as .{other}")));
             }
             _ => return Ok(None),

@@ -23,7 +23,7 @@ pub use held::Held;
 pub use netting::Removals;
 pub use planner::{BatchStream, Engine, Plan};
 pub use reuse::ReusablePlan;
-pub use scan::{CacheReport, ScanDescription, ScanSource, row_number_field};
+pub use scan::{CacheReport, ScanDescription, ScanSource, pin_files, row_number_field};
 
 /// The version of each table that a statement reads.
 pub type Pins = HashMap<TableName, Arc<dyn TableVersion>>;

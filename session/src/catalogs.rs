@@ -37,6 +37,10 @@ impl Catalogs {
         Self { bytes, clients: RwLock::default() }
     }
 
+    pub fn byte_cache(&self) -> Arc<ByteCache> {
+        Arc::clone(&self.bytes)
+    }
+
     pub fn get(&self, snapshot: &Snapshot, name: &str) -> Result<Arc<Catalog>> {
         let revision = snapshot.revision_of::<CatalogDefinition>(name);
         if let Some((_, client)) = self.clients.read().get(name).filter(|(made_from, _)| *made_from == revision) {

@@ -5,6 +5,7 @@
 mod auth;
 mod catalogs;
 mod connections;
+mod files;
 mod instance;
 mod listing;
 mod namespace;

@@ -93,6 +93,7 @@ impl Session {
             (self.instance.storage.metadata().snapshot(), query.tables(&self.scope, variables.time_zone())?);
         let mut resolved =
             self.instance.views.resolve(snapshot, names, running.arrival, variables.metadata_staleness()).await?;
+        self.instance.resolve_files(query, &mut resolved).await?;
         for name in resolved.system_tables.clone() {
             let source = system::source(&self.instance, &name, variables.time_zone())?;
             resolved.add_table(name, source);

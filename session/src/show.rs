@@ -11,7 +11,7 @@ use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, TableName, Variables};
 use hydrofoil_engine::evaluate;
 use hydrofoil_functions::type_name;
 use hydrofoil_mv::{Database, MaterializedView, Object};
-use hydrofoil_sql::{Show, ShowFilter, ShowSubject, bind_expression};
+use hydrofoil_sql::{ColumnAlias, Show, ShowFilter, ShowSubject, bind_expression};
 use hydrofoil_storage::NativeTable;
 
 use crate::catalogs::CatalogDefinition;
@@ -72,6 +72,7 @@ impl Session {
                 text_table(&[&format!("Tables_in_{database}"), "Table_type"][..1 + usize::from(full)], &rows)
             }
             ShowSubject::Columns { table, full } => self.columns(&self.scope.table(&table)?, full, running).await,
+            ShowSubject::Files(call) => Self::described(&instance.pin_files(&call).await?.info().schema, &[], false),
             ShowSubject::Keys(table) => {
                 instance.columns(&self.scope.table(&table)?, running.arrival).await?;
                 text_table(KEY_COLUMNS, &[])
@@ -122,13 +123,16 @@ impl Session {
             Some(Object::Materialized(id)) => MaterializedView::get(&snapshot, *id)?.columns.clone(),
             None => Vec::new(),
         };
+        Self::described(&*self.instance.columns(name, running.arrival).await?, &aliases, full)
+    }
+
+    fn described(columns: &Schema, aliases: &[ColumnAlias], full: bool) -> Result<RecordBatch> {
         let column = |(index, field): (usize, &Arc<Field>)| {
             let comment = aliases.get(index).and_then(|alias| alias.comment.as_deref()).unwrap_or_default();
             let nullable = if field.is_nullable() { "YES" } else { "NO" };
             row![field.name(), type_name(field.data_type()), None::<&str>, nullable, "", None::<&str>, "", "", comment]
         };
-        let rows: Vec<Row> =
-            self.instance.columns(name, running.arrival).await?.fields().iter().enumerate().map(column).collect();
+        let rows: Vec<Row> = columns.fields().iter().enumerate().map(column).collect();
         let all = text_table(
             &["Field", "Type", "Collation", "Null", "Key", "Default", "Extra", "Privileges", "Comment"],
             &rows,

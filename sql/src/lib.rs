@@ -4,6 +4,7 @@
 //! The crate does no I/O and runs nothing: its caller supplies every table, already pinned.
 
 mod bind;
+mod files;
 mod foreign;
 mod lexed;
 mod limits;
@@ -18,6 +19,7 @@ mod tests;
 mod typed;
 
 pub use bind::{Bound, Context, Parameter, Relation, Relations, bind, bind_expression};
+pub use files::FilesCall;
 pub use foreign::foreign_tables;
 pub use lexed::{Lexed, Literal, lex, split_statements};
 pub use query::{Dialect, Query, Scope, StoredQuery};

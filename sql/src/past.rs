@@ -43,7 +43,7 @@ pub fn has_no_past(name: impl std::fmt::Display) -> Error {
     Error::unsupported(format!("`{name}` has no past versions; use AS OF on an Iceberg, Delta or Hudi table"))
 }
 
-fn literal_in<'a>(written: &Expr, lexed: &'a Lexed) -> Option<&'a Literal> {
+pub fn literal_in<'a>(written: &Expr, lexed: &'a Lexed) -> Option<&'a Literal> {
     let value = match written {
         Expr::Value(value) => value,
         Expr::TypedString(typed) if types::data_type(&typed.data_type).is_ok_and(|to| to == DATETIME) => &typed.value,

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName, TimeZone, Variables};
 use serde::{Deserialize, Serialize};
 
+use crate::files::{refused_in_view, without_properties};
 use crate::parser::tokens::{Tokens, select_items};
 use crate::{Lexed, ObjectName, Statement, lex, past};
 
@@ -68,17 +69,18 @@ impl Query {
 
     /// Each item of a select list, as written.
     pub(crate) fn item_texts(&self, select: &ast::Select) -> Vec<&str> {
-        match select.select_token.0.span {
+        let items = match select.select_token.0.span {
             // The SELECT was supplied for a bare expression.
             span if span == Span::empty() => vec![self.text().trim_start_matches("SELECT ")],
             span => select_items(self.lexed().sql(), &self.0.tokens.list, span),
-        }
+        };
+        items.into_iter().map(|item| without_properties(item, self.lexed().mode())).collect()
     }
 }
 
 impl fmt::Debug for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Query").field(&self.text()).finish()
+        f.debug_tuple("Query").field(&without_properties(self.text(), self.lexed().mode())).finish()
     }
 }
 
@@ -222,7 +224,11 @@ impl StoredQuery {
     }
 
     pub fn tables(&self) -> Result<Vec<TableName>> {
-        self.parse()?.tables(&self.scope, &self.time_zone)
+        let query = self.parse()?;
+        if !query.files_calls()?.is_empty() {
+            return Err(refused_in_view());
+        }
+        query.tables(&self.scope, &self.time_zone)
     }
 
     pub fn parse(&self) -> Result<Query> {

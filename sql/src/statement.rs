@@ -130,6 +130,8 @@ pub enum ShowSubject {
         table: ObjectName,
         full: bool,
     },
+    /// `DESC FILES(...)`
+    Files(crate::FilesCall),
     /// `SHOW KEYS` or `SHOW INDEX`
     Keys(ObjectName),
     Partitions(ObjectName),

@@ -18,8 +18,17 @@ const PROMPT: &str = "hydrofoil> ";
 const CONTINUATION_PROMPT: &str = "        -> ";
 const HISTORY_ENTRIES: usize = 1000;
 /// Input that holds one of these, in any letter case, stays out of the history.
-const SECRET_MARKERS: &[&str] =
-    &["password", "identified", "secret", "credential", "token", "access_key", "access-key"];
+const SECRET_MARKERS: &[&str] = &[
+    "password",
+    "identified",
+    "secret",
+    "credential",
+    "token",
+    "access_key",
+    "access-key",
+    "shared_key",
+    "private_key",
+];
 
 pub async fn run(client: &mut Client, format: Format) -> Result<()> {
     let mut editor = Editor::open()?;

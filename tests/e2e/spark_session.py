@@ -23,8 +23,9 @@ def spark_session(services, warehouse, database, overrides=None):
         "spark.sql.shuffle.partitions": "1",
         "spark.sql.codegen.wholeStage": "false",
         "spark.sql.session.timeZone": "UTC",
-        # Tables STORED AS PARQUET are then written by Hive's own SerDe.
+        # Tables STORED AS PARQUET or ORC are then written by Hive's own SerDe.
         "spark.sql.hive.convertMetastoreParquet": "false",
+        "spark.sql.hive.convertMetastoreOrc": "false",
         "spark.sql.warehouse.dir": warehouse.as_uri(),
         "spark.databricks.delta.snapshotPartitions": "1",
         "spark.hadoop.hive.metastore.uris": services.address("metastore"),

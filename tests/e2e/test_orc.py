@@ -39,7 +39,7 @@ def warehouse(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def spark(services, warehouse):
-    with spark_session(services, warehouse, "orcs", {"spark.sql.hive.convertMetastoreOrc": "false"}) as session:
+    with spark_session(services, warehouse, "orcs") as session:
         yield session
 
 

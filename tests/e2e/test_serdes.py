@@ -1,5 +1,6 @@
 """Hive tables of text, CSV, JSON and Avro files. The oracle is Hive's own SerDe, which Spark runs."""
 
+import bz2
 import gzip
 import json
 import random
@@ -227,6 +228,7 @@ def test_large_files_are_read_in_parts_without_their_headers_and_footers(sql, sp
     files = {
         "p=plain/a": text,
         "p=gzip/a.gz": gzip.compress(text[:half], 0) + gzip.compress(text[half:], 1),
+        "p=bzip2/a.bz2": bz2.compress(text[:half]) + bz2.compress(text[half:]),
         "p=deflate/a.deflate": zlib.compress(text[:half], 0) + zlib.compress(text[half:], 1),
         "p=zstd/a.zst": b"".join(pa.compress(part, "zstd", asbytes=True) for part in [text[:half], text[half:]]),
         "p=short/a": "id,name\n",
@@ -235,7 +237,7 @@ def test_large_files_are_read_in_parts_without_their_headers_and_footers(sql, sp
     skips = "TBLPROPERTIES ('skip.header.line.count' = '2', 'skip.footer.line.count' = '1')"
     create("large", "id int, name string", f"PARTITIONED BY (p string) {COMMAS} {skips}", files)
     spark.sql("MSCK REPAIR TABLE large")
-    kinds = ["deflate", "gzip", "plain", "zstd"]
+    kinds = ["bzip2", "deflate", "gzip", "plain", "zstd"]
     # The second query finds one of its columns in the cache.
     assert sql("SELECT p, count(*), count(id), sum(id) FROM large GROUP BY p ORDER BY p") == [
         (kind, count, count, sum(range(count))) for kind in kinds
@@ -243,7 +245,7 @@ def test_large_files_are_read_in_parts_without_their_headers_and_footers(sql, sp
     assert sql.value("SELECT count(*) FROM large WHERE length(name) = id % 180") == len(kinds) * count
     for kind in kinds:
         assert sql.scan_counter(f"SELECT id FROM large WHERE p = '{kind}'", "row_groups_read") == 3
-    assert sql.value("SELECT count(*) FROM large a JOIN large b USING (id, p) JOIN large c USING (id, p)") == 4 * count
+    assert sql.value("SELECT count(*) FROM large a JOIN large b USING (id, p) JOIN large c USING (id, p)") == 5 * count
 
 
 def test_each_partition_has_its_own_format_and_columns(sql, spark, services, create, check):
@@ -329,9 +331,6 @@ def test_avro_codecs_and_parts(sql, spark, warehouse, codec):
     spark.sql("SET hive.exec.compress.output = false")
     [file] = folder.glob("part-*")
     assert codec.encode() in file.read_bytes()[:1000]
-    if codec == "bzip2":
-        assert "Avro codec bzip2 is not supported" in sql.error(f"SELECT id FROM {name}")
-        return
     assert sql(f"SELECT count(*), sum(id) FROM {name} WHERE hash = md5(CAST(id AS STRING))") == [
         (count, sum(range(count)))
     ]
@@ -383,7 +382,7 @@ def test_a_view_follows_the_serdes_options(sql, services, create):
 @pytest.mark.parametrize(
     ("columns", "clauses", "file", "named"),
     [
-        ("a string", COMMAS, "a.bz2", ".bz2"),
+        ("a string", COMMAS, "a.lzo", ".lzo"),
         ("a timestamp", f"{COMMAS} TBLPROPERTIES ('timestamp.formats' = 'millis')", "a", "timestamp.formats"),
         ("a string", f"{COMMAS} TBLPROPERTIES ('serialization.encoding' = 'UTF-16')", "a", "UTF-16"),
         ("a string", f"{COMMAS} TBLPROPERTIES ('skip.header.line.count' = 'one')", "a", "skip.header.line.count"),

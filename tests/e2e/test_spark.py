@@ -65,7 +65,6 @@ def check(sql, spark, table, columns="*", catalogs=("lake", "files")):
         ("datasource", "USING parquet"),
         ("iceberg_v1", "USING iceberg TBLPROPERTIES ('format-version' = '1')"),
         ("delta", "USING delta"),
-        ("orc_serde", "STORED AS ORC"),
         ("orc_datasource", "USING orc"),
     ],
 )

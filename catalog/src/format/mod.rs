@@ -1,6 +1,7 @@
 //! The lake formats. Each has a cheap step that finds a table's [`Source`], and a dear one that loads it.
 
 mod delta;
+pub mod files;
 mod hive;
 mod hudi;
 pub mod iceberg;

@@ -35,10 +35,18 @@ impl PastVersions {
 }
 
 impl ListedVersion {
-    pub fn new(context: &Context, info: Arc<TableInfo>, mut splits: Vec<Arc<Split>>) -> Result<Arc<Self>> {
+    pub fn new(context: &Context, info: Arc<TableInfo>, splits: Vec<Arc<Split>>) -> Result<Arc<Self>> {
+        Self::read_through(context.lake.stores.clone(), info, splits)
+    }
+
+    pub fn read_through(
+        files: Arc<dyn FileAccess>,
+        info: Arc<TableInfo>,
+        mut splits: Vec<Arc<Split>>,
+    ) -> Result<Arc<Self>> {
         splits.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         let id = version_id(&info, splits.iter().map(|split| split.identity()))?;
-        Ok(Arc::new(Self { info, splits, id, files: context.lake.stores.clone() }))
+        Ok(Arc::new(Self { info, splits, id, files }))
     }
 }
 

@@ -174,6 +174,6 @@ fn vanished(file: &FileKey) -> Error {
 }
 
 /// Writers keep their bookkeeping and unfinished work under such names. `_day=1` is a partition all the same.
-fn is_hidden(name: &str) -> bool {
+pub fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name.ends_with("_$folder$")
 }

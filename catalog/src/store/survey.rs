@@ -176,6 +176,13 @@ impl Survey {
     }
 }
 
+impl ListedFile {
+    /// On local disk, [`Survey::files`] lists folders too.
+    pub fn is_folder(&self) -> bool {
+        self.stamp.is_some_and(|stamp| stamp.is_folder)
+    }
+}
+
 impl Stamps {
     pub async fn hold(&self) -> bool {
         if self.are_few() {

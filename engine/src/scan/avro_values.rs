@@ -1,6 +1,5 @@
 //! Avro records as columns of the table's types. Fields are found by name, ignoring case, at every depth.
 
-use std::io::{self, Read};
 use std::sync::Arc;
 
 use apache_avro::Schema;
@@ -16,6 +15,7 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use hydrofoil_catalog::{ColumnBinding, WriterClock};
 use hydrofoil_conf::{Error, Result};
 
+use super::avro_limits::check_value;
 use super::conform::conform;
 use super::legacy_time::{corrected, is_either_time};
 
@@ -289,17 +289,9 @@ fn misfit(wanted: &Field, found: impl std::fmt::Display) -> Error {
 }
 
 /// Takes one value off the front of `bytes`.
-pub(super) fn read_value(schema: &Schema, bytes: &mut &[u8]) -> apache_avro::AvroResult<Value> {
-    /// The library takes a plain end of input for NULLs, as many as a damaged count asks for.
-    struct PastTheEnd;
-
-    impl Read for PastTheEnd {
-        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-            Err(io::Error::other("the data ends inside a value"))
-        }
-    }
-
-    apache_avro::from_avro_datum(schema, &mut bytes.chain(PastTheEnd), None)
+pub(super) fn read_value(schema: &Schema, bytes: &mut &[u8]) -> Result<Value, String> {
+    check_value(schema, bytes)?;
+    apache_avro::from_avro_datum(schema, bytes, None).map_err(|cause| cause.to_string())
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! Planning prunes splits. Each thread then takes morsels from a shared list, prunes row groups by their statistics
 //! and rows by the sort-key index, filters on decoded columns, and loads the other columns only if rows are left.
 
+mod avro_limits;
 mod avro_values;
 mod caching;
 mod conform;
@@ -34,5 +35,6 @@ pub(crate) use exec::ScanExec;
 pub(crate) use planning::Scan;
 pub(crate) use remote::{remote_rows, with_remote_scans};
 pub use row_number::row_number_field;
+pub use rows::pin_files;
 pub(crate) use source::ScanRequest;
 pub use source::ScanSource;

@@ -16,6 +16,7 @@ use super::parameter::Lifter;
 use super::select::project;
 use super::{Binder, Context, Relation, Rows, check_height, outputs, refuse_present, unsupported};
 use crate::StoredQuery;
+use crate::files::{FilesCall, refused_in_view};
 use crate::past;
 use crate::query::{is_dual, name_parts};
 use crate::starrocks::operators::coalesce;
@@ -48,13 +49,18 @@ impl Binder<'_> {
             TableFactor::Table {
                 name, alias, args, version, partitions, sample, with_hints, with_ordinality, ..
             } => {
+                let files = FilesCall::of(factor, self.query.lexed())?;
                 refuse_present(&[
-                    ("a table function", args.is_some() || *with_ordinality),
+                    ("a table function", (args.is_some() && files.is_none()) || *with_ordinality),
+                    ("AS OF after FILES()", files.is_some() && version.is_some()),
                     ("PARTITION (...) after a table", !partitions.is_empty()),
                     ("sampling a table", sample.is_some()),
                     ("WITH (...) after a table", !with_hints.is_empty()),
                 ])?;
-                self.named(name_parts(name), version.as_ref(), alias.as_ref(), block)
+                match files {
+                    Some(call) => self.files(&call, alias.as_ref()),
+                    None => self.named(name_parts(name), version.as_ref(), alias.as_ref(), block),
+                }
             }
             TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
                 self.source(self.query(subquery, block)?, &[], alias.as_ref())
@@ -96,6 +102,17 @@ impl Binder<'_> {
             Relation::ForeignView(view) => self.inline(&table, || self.foreign_view(&view))?,
         };
         self.source(rows, &[table.catalog, table.database, table.table], alias)
+    }
+
+    fn files(&self, call: &FilesCall, alias: Option<&ast::TableAlias>) -> Result<Source> {
+        self.shared.count_query()?;
+        // A cached plan would hold the properties, and find no table when run again.
+        self.shared.is_repeatable.set(false);
+        let is_in_view = !self.shared.open_views.borrow().is_empty();
+        match (!is_in_view).then(|| self.shared.relations.relation(&call.name)).transpose()? {
+            Some(Relation::Table(source)) => self.source(self.scan(&call.name, source)?, &[], alias),
+            _ => Err(refused_in_view()),
+        }
     }
 
     /// Reads a table, with instants on the session's wall clock.

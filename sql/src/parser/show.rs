@@ -1,13 +1,18 @@
 //! SHOW and DESC.
 
+use datafusion::sql::sqlparser::tokenizer::Token;
 use hydrofoil_conf::{AsOf, Result};
 
 use super::Parser;
-use crate::{Literal, ObjectName, Show, ShowFilter, ShowSubject, Statement};
+use crate::{FilesCall, Literal, ObjectName, Show, ShowFilter, ShowSubject, Statement};
 
 impl Parser<'_> {
     pub(super) fn describe(&mut self) -> Result<Statement> {
-        let subject = ShowSubject::Columns { table: self.name(3)?, full: false };
+        let subject = if self.inner.peek_nth_token_ref(1).token == Token::LParen && self.eat("FILES") {
+            ShowSubject::Files(FilesCall::new(self.offset(), self.properties()?))
+        } else {
+            ShowSubject::Columns { table: self.name(3)?, full: false }
+        };
         Ok(Statement::Show(Show { subject, filter: None }))
     }
 

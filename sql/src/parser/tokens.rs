@@ -46,6 +46,7 @@ pub fn tokenize(lexed: &Lexed) -> Result<Tokens> {
         merge_phrase(&mut tokens.list);
         respell_as_of(&mut tokens.list);
     }
+    crate::files::blank_properties(&mut tokens.list);
     check_depth(&tokens.list)?;
     Ok(tokens)
 }

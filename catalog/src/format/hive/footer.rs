@@ -31,7 +31,7 @@ impl Footer {
         let read = async |range| Ok::<_, Error>(files.read(file, &[range]).await?.concat());
         let not_parquet = |file: &FileKey, cause: &dyn std::fmt::Display| {
             Error::external(format!(
-                "cannot read {file} as Parquet or ORC, the only formats read without a metastore: {cause}; \
+                "cannot read {file} as Parquet or ORC: {cause}; \
                  remove it, or hide it with a name that starts with _"
             ))
         };

@@ -1,7 +1,7 @@
 //! Hive-style tables: folders of files, with no log. A version is a listing.
 
 pub mod avro_schema;
-mod footer;
+pub mod footer;
 mod inferred;
 mod name_pattern;
 mod partitioned;
@@ -84,12 +84,12 @@ fn registered_info(context: &Context, table: &HiveTable) -> Result<Arc<TableInfo
 }
 
 /// The keys and values in `a=1/b=x%2Fy`. It is split before it is decoded, as a value may hold `/` or `=`.
-fn partition_pairs(folders: &str) -> Result<Vec<(String, String)>> {
+pub fn partition_pairs(folders: &str) -> Result<Vec<(String, String)>> {
     let pairs = folders.split('/').filter_map(|folder| folder.split_once('=')).filter(|(key, _)| !key.is_empty());
     pairs.map(|(key, value)| Ok((percent_decode(key)?, percent_decode(value)?))).collect()
 }
 
-fn unless_null(value: &str) -> Option<&str> {
+pub fn unless_null(value: &str) -> Option<&str> {
     (value != NULL_PARTITION).then_some(value)
 }
 

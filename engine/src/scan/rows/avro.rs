@@ -5,25 +5,28 @@ use std::ops::Range;
 
 use apache_avro::schema::Name;
 use apache_avro::types::Value;
-use apache_avro::{Codec, Schema, to_avro_datum};
+use apache_avro::{Schema, to_avro_datum};
 use bytes::Bytes;
 use hydrofoil_catalog::WriterClock;
 use hydrofoil_conf::{Error, Result};
 
 use super::columns::Columns;
-use super::framing::Source;
+use super::framing::{LONGEST_RECORD_BYTES, Source};
+use crate::scan::avro_limits::AvroCodec;
 use crate::scan::avro_values::{AvroColumns, read_value};
 use crate::scan::parquet_file::BATCH_ROWS;
 
 const MAGIC: &[u8] = b"Obj\x01";
 const MARKER_BYTES: usize = 16;
+/// Uncompressed.
+const LARGEST_GROUP_BYTES: usize = 1 << 30;
 
 pub(super) struct AvroHeader {
     /// From the marker before the first block to the last marker, which it leaves out.
     pub body: Range<u64>,
     marker: Bytes,
     schema: Schema,
-    codec: Codec,
+    codec: AvroCodec,
     clock: WriterClock,
     length: usize,
 }
@@ -54,8 +57,10 @@ impl AvroHeader {
     fn new(metadata: &HashMap<&[u8], &[u8]>, body: Range<u64>, marker: &[u8]) -> Result<Self> {
         let get = |key: &str| str::from_utf8(metadata.get(key.as_bytes())?).ok();
         let codec = get("avro.codec").unwrap_or("null");
-        let codec = codec.parse().map_err(|_| {
-            Error::unsupported(format!("the Avro codec {codec} is not supported; use deflate, snappy or zstandard"))
+        let codec = AvroCodec::named(codec).ok_or_else(|| {
+            Error::unsupported(format!(
+                "the Avro codec {codec} is not supported; use deflate, snappy, zstandard or bzip2"
+            ))
         })?;
         let schema = Schema::parse_str(get("avro.schema").unwrap_or_default()).map_err(damaged)?;
         if is_recursive(&schema, &[]) {
@@ -88,9 +93,10 @@ impl AvroHeader {
             Ok::<_, Error>(())
         };
         let block_schema = Schema::array(self.schema.clone());
-        let mut records = Vec::new();
+        let (mut records, mut bytes_left) = (Vec::new(), LARGEST_GROUP_BYTES);
         while !blocks.is_empty() {
-            let (count, data) = self.block(&mut blocks)?;
+            let (count, data) = self.block(&mut blocks, bytes_left.min(LONGEST_RECORD_BYTES))?;
+            bytes_left -= data.len();
             for record in read_records(&block_schema, count, &data)? {
                 records.push(record);
                 if records.len() == BATCH_ROWS {
@@ -102,16 +108,20 @@ impl AvroHeader {
     }
 
     /// The number of records, and their bytes.
-    fn block(&self, blocks: &mut &[u8]) -> Result<(usize, Vec<u8>)> {
-        const SNAPPY_CHECKSUM_BYTES: usize = 4;
+    fn block(&self, blocks: &mut &[u8], limit_bytes: usize) -> Result<(usize, Vec<u8>)> {
         let mut framed = || {
             *blocks = blocks.strip_prefix(&self.marker[..])?;
             Some((usize::try_from(long(blocks)?).ok()?, sized(blocks)?))
         };
-        let is_whole = |(_, data): &(_, &[u8])| self.codec != Codec::Snappy || data.len() >= SNAPPY_CHECKSUM_BYTES;
-        let (count, data) = framed().filter(is_whole).ok_or_else(|| damaged("a block has a wrong length"))?;
-        let mut data = data.to_vec();
-        self.codec.decompress(&mut data).map_err(damaged)?;
+        let (count, stored) = framed().ok_or_else(|| damaged("a block has a wrong length"))?;
+        let data = self.codec.inflate(stored, limit_bytes).map_err(damaged)?.ok_or_else(|| {
+            Error::unsupported(format!(
+                "uncompressed, a block is over {} MiB, or 4 MiB of blocks are over {} MiB, which is not supported; \
+                 rewrite it with smaller blocks or without compression",
+                LONGEST_RECORD_BYTES >> 20,
+                LARGEST_GROUP_BYTES >> 20
+            ))
+        })?;
         if count > data.len() {
             return Err(damaged("a block counts more records than it holds"));
         }

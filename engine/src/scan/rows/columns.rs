@@ -37,6 +37,11 @@ impl<'a> Columns<'a> {
         self.rows
     }
 
+    /// All of the table's, wanted or not.
+    pub fn declared(&self) -> impl Iterator<Item = &'a Field> + use<'a> {
+        self.format.declared.iter().map(|column| &column.field)
+    }
+
     pub fn add_lines(&mut self, text: &[u8], syntax: &LineSyntax) -> Result<()> {
         let text = match syntax {
             LineSyntax::Delimited(syntax) => in_utf8(text, syntax.charset.as_deref())?,

@@ -1,8 +1,9 @@
-//! A compressed text file, uncompressed from its start one group of lines at a time.
+//! A text file that is compressed or cannot be split, read from its start one group of lines at a time.
 
 use std::io::{self, BufRead, ErrorKind, Read};
 
 use bytes::Bytes;
+use bzip2::bufread::MultiBzDecoder;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use hydrofoil_catalog::TextCodec;
 use hydrofoil_conf::{Error, Result};
@@ -32,6 +33,8 @@ struct Feed {
 }
 
 enum Decoder {
+    Plain(Feed),
+    Bzip2(MultiBzDecoder<Feed>),
     Gzip(Box<MultiGzDecoder<Feed>>),
     Deflate(ZlibDecoder<Feed>),
     Zstd(zstd::Decoder<'static, Feed>),
@@ -48,17 +51,21 @@ struct HadoopBlocks {
 }
 
 impl CompressedText {
-    pub fn new(codec: TextCodec, header_lines: usize, footer_lines: usize, group_bytes: usize) -> Result<Self> {
+    pub fn new(codec: Option<TextCodec>, header_lines: usize, footer_lines: usize, group_bytes: usize) -> Result<Self> {
         let feed = Feed::default();
         let blocks = |feed, uncompress| {
             Decoder::Blocks(HadoopBlocks { feed, uncompress, block: Vec::new(), filled: 0, given: 0 })
         };
         let decoder = match codec {
-            TextCodec::Gzip => Decoder::Gzip(Box::new(MultiGzDecoder::new(feed))),
-            TextCodec::Deflate => Decoder::Deflate(ZlibDecoder::new(feed)),
-            TextCodec::Zstd => Decoder::Zstd(zstd::Decoder::with_buffer(feed).map_err(Error::internal)?),
-            TextCodec::Snappy => blocks(feed, |chunk, block| Ok(snap::raw::Decoder::new().decompress(chunk, block)?)),
-            TextCodec::Lz4 => {
+            None => Decoder::Plain(feed),
+            Some(TextCodec::Bzip2) => Decoder::Bzip2(MultiBzDecoder::new(feed)),
+            Some(TextCodec::Gzip) => Decoder::Gzip(Box::new(MultiGzDecoder::new(feed))),
+            Some(TextCodec::Deflate) => Decoder::Deflate(ZlibDecoder::new(feed)),
+            Some(TextCodec::Zstd) => Decoder::Zstd(zstd::Decoder::with_buffer(feed).map_err(Error::internal)?),
+            Some(TextCodec::Snappy) => {
+                blocks(feed, |chunk, block| Ok(snap::raw::Decoder::new().decompress(chunk, block)?))
+            }
+            Some(TextCodec::Lz4) => {
                 blocks(feed, |chunk, block| lz4_flex::block::decompress_into(chunk, block).map_err(io::Error::other))
             }
         };
@@ -84,6 +91,16 @@ impl CompressedText {
             }
             tokio::task::yield_now().await;
         }
+    }
+
+    /// For a reader that makes its own groups: at least `length` bytes, or else all that are left, and `true`.
+    pub async fn peek(&mut self, source: Source<'_>, length: usize) -> Result<(&[u8], bool)> {
+        self.fill(source, length).await?;
+        Ok((&self.text, self.is_at_end))
+    }
+
+    pub fn consume(&mut self, length: usize) {
+        self.text.drain(..length);
     }
 
     pub fn file_bytes(&mut self) -> u64 {
@@ -148,6 +165,8 @@ impl CompressedText {
 impl Decoder {
     fn feed(&mut self) -> &mut Feed {
         match self {
+            Self::Plain(feed) => feed,
+            Self::Bzip2(decoder) => decoder.get_mut(),
             Self::Gzip(decoder) => decoder.get_mut(),
             Self::Deflate(decoder) => decoder.get_mut(),
             Self::Zstd(decoder) => decoder.get_mut(),
@@ -159,6 +178,8 @@ impl Decoder {
 impl Read for Decoder {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self {
+            Self::Plain(feed) => feed.read(buffer),
+            Self::Bzip2(decoder) => decoder.read(buffer),
             Self::Gzip(decoder) => decoder.read(buffer),
             Self::Zstd(decoder) => decoder.read(buffer),
             Self::Blocks(decoder) => decoder.read(buffer),

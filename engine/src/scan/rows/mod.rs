@@ -1,4 +1,4 @@
-//! Files that store whole rows: Hive's text and Avro. They have no row groups, so one is made of every few megabytes.
+//! Files that store whole rows: text and Avro. They have no row groups, so one is made of every few megabytes.
 //!
 //! A group's rows are not known until it is read. So opening one decodes, in one pass, all that the scan will ask of it.
 
@@ -10,6 +10,7 @@ mod delimited;
 mod framing;
 mod json;
 mod nested;
+mod records;
 mod scalars;
 #[cfg(test)]
 mod tests;
@@ -30,6 +31,8 @@ use self::columns::Columns;
 pub(super) use self::columns::limited;
 use self::compressed::CompressedText;
 use self::framing::{Source, without_mark};
+use self::records::Records;
+pub use self::records::pin_files;
 use super::Scan;
 use super::description::Morsel;
 use super::open_file::RowGroups;
@@ -42,7 +45,7 @@ const GROUP_BYTES: u64 = 4 << 20;
 pub(super) fn morsel_bytes(format: &RowFormat, file: &FileKey) -> u64 {
     let is_compressed =
         matches!(format.encoding, RowEncoding::Text { .. }) && !matches!(TextCodec::of(&file.path), Ok(None));
-    if is_compressed { file.size.max(1) } else { GROUP_BYTES }
+    if is_compressed || matches!(format.encoding, RowEncoding::Records(_)) { file.size.max(1) } else { GROUP_BYTES }
 }
 
 pub(super) async fn open(scan: &Scan, morsel: &Morsel, format: &Arc<RowFormat>) -> Result<Arc<dyn RowGroups>> {
@@ -58,6 +61,7 @@ pub(super) async fn open(scan: &Scan, morsel: &Morsel, format: &Arc<RowFormat>) 
         key: DecodedKey::new((&morsel.split.file, format.digest())),
         columns,
         compressed: Mutex::default(),
+        records: Mutex::default(),
     };
     Ok(Arc::new(Arc::new(file).group(morsel.bytes.start / GROUP_BYTES).await?))
 }
@@ -72,6 +76,7 @@ struct RowFile {
     columns: Vec<usize>,
     /// Started when a group is first missing from the cache.
     compressed: Mutex<Option<CompressedText>>,
+    records: Mutex<Option<Records>>,
 }
 
 /// Cached beside a group's columns.
@@ -127,6 +132,15 @@ impl RowFile {
                 let blocks = source.records(&header.body, span, |bytes, from| header.next_block(bytes, from)).await?;
                 header.decode(&blocks, schema.as_deref(), columns).map_err(blame)?;
             }
+            RowEncoding::Records(syntax) => {
+                let mut started = self.records.lock().await;
+                let records = match &mut *started {
+                    Some(records) => records,
+                    None => started.insert(Records::of_scan(syntax, file)?),
+                };
+                records.group(source, number).await?.decode(columns).map_err(blame)?;
+                (file_bytes, is_continued) = (records.text().file_bytes(), !records.text().is_finished());
+            }
             RowEncoding::Text { syntax, header_lines, footer_lines } => {
                 let text = match TextCodec::of(&file.path).map_err(blame)? {
                     None => {
@@ -138,7 +152,7 @@ impl RowFile {
                         let stream = match &mut *started {
                             Some(stream) => stream,
                             None => started.insert(CompressedText::new(
-                                codec,
+                                Some(codec),
                                 *header_lines,
                                 *footer_lines,
                                 GROUP_BYTES as usize,

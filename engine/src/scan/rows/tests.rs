@@ -13,7 +13,7 @@ use super::compressed::CompressedText;
 use super::framing::{Source, lines, next_line};
 
 #[derive(Debug)]
-struct InMemory(Bytes);
+pub(super) struct InMemory(Bytes);
 
 #[async_trait]
 impl FileAccess for InMemory {
@@ -26,7 +26,7 @@ impl FileAccess for InMemory {
     }
 }
 
-fn file(bytes: &[u8]) -> (FileKey, InMemory) {
+pub(super) fn file(bytes: &[u8]) -> (FileKey, InMemory) {
     let (size, tag) = (bytes.len() as u64, FileTag::ETag("1".into()));
     let key = FileKey { scope: "".into(), store: "file://".into(), path: "a".into(), size, tag };
     (key, InMemory(Bytes::copy_from_slice(bytes)))
@@ -51,7 +51,7 @@ async fn read_gzip(text: &str, header: usize, footer: usize, step: usize) -> Vec
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
     encoder.write_all(text.as_bytes()).unwrap();
     let (file, files) = file(&encoder.finish().unwrap());
-    let mut stream = CompressedText::new(TextCodec::Gzip, header, footer, step).unwrap();
+    let mut stream = CompressedText::new(Some(TextCodec::Gzip), header, footer, step).unwrap();
     let (mut found, mut number) = (Vec::new(), 0);
     while !stream.is_finished() {
         found.extend(owned_lines(&stream.group(Source { file: &file, files: &files }, number).await.unwrap()));
