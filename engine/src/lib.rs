@@ -10,6 +10,7 @@ mod netting;
 mod planner;
 mod reuse;
 mod scan;
+mod size;
 mod write;
 
 use std::collections::HashMap;

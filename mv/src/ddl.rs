@@ -8,6 +8,7 @@ use hydrofoil_sql::{CreateMaterializedView, Schedule, StoredQuery, ViewChange};
 use hydrofoil_storage::{NativeTable, Transaction};
 
 use crate::definition::{Definition, bind_stored};
+use crate::keys::KeyChecks;
 use crate::options::Strategy;
 use crate::schedule::next_run;
 use crate::{
@@ -160,13 +161,15 @@ impl Views {
             next_run(&proposed, Utc::now())?;
             // Only these need the lake, so the others work while it is down.
             let options = ViewOptions::new(&proposed.properties)?;
-            let needs_tables =
-                (options.must_be_matchable || options.strategy == Strategy::Deltas || options.retention.is_some())
-                    && matches!(change, ViewChange::Properties(_))
-                    || matches!(
-                        change,
-                        ViewChange::Active(true) | ViewChange::OrderBy(_) | ViewChange::Schedule(Schedule::OnChange)
-                    );
+            let needs_tables = (options.must_be_matchable
+                || options.strategy == Strategy::Deltas
+                || options.retention.is_some())
+                && matches!(change, ViewChange::Properties(_))
+                || matches!(change, ViewChange::Properties(changed) if changed.keys().any(|key| key.ends_with("_constraints")))
+                || matches!(
+                    change,
+                    ViewChange::Active(true) | ViewChange::OrderBy(_) | ViewChange::Schedule(Schedule::OnChange)
+                );
             if needs_tables {
                 let proposed = Arc::new(proposed);
                 layout::table_for(&proposed, &self.validate(&proposed).await?, None)?;
@@ -222,6 +225,7 @@ impl Views {
         if let Some(policy) = &options.retention {
             policy.check(view, &definition)?;
         }
+        self.validate_keys(view, &definition).await?;
         match &definition.shape {
             Err(refusal) if options.must_be_matchable => Err(Error::unsupported(format!(
                 "{refusal}; remove \"enable_query_rewrite\" = \"true\" to read the view by name only"
@@ -299,6 +303,7 @@ fn remove(
     NativeTable::get(&snapshot, *id)?.delete(transaction)?;
     transaction.delete::<MaterializedView>(&view.key());
     transaction.delete::<Build>(&view.key());
+    transaction.delete::<KeyChecks>(&view.key());
     for (key, _) in snapshot.list::<TaskRun>(&TaskRun::key_prefix(*id))? {
         transaction.delete::<TaskRun>(key);
     }

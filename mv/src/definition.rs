@@ -13,14 +13,16 @@ use hydrofoil_catalog::{VersionId, field_id};
 use hydrofoil_conf::{Error, ForeignView, Result, TableName, ViewColumn};
 use hydrofoil_functions::rollup::STATE_VERSION;
 use hydrofoil_functions::type_name;
-use hydrofoil_rewrite::{HiddenKind, KeySource, Refusal, ViewShape, key_sources, normalize, with_hidden_columns};
+use hydrofoil_rewrite::{
+    Constraint, HiddenKind, KeySource, Refusal, ViewShape, key_sources, normalize, with_hidden_columns,
+};
 use hydrofoil_sql::{Bound, Context, Relation, Relations, StoredQuery, bind, bind_expression};
-use hydrofoil_storage::{ColumnRole, ColumnType};
+use hydrofoil_storage::{ColumnRole, ColumnType, NativeTable};
 use parking_lot::Mutex;
 
 use crate::catch_up::CatchUp;
 use crate::retention::BoundRetention;
-use crate::{MaterializedView, Resolved, Views};
+use crate::{MaterializedView, Resolved, ViewOptions, Views, layout};
 
 pub(crate) struct Definition {
     view: Arc<MaterializedView>,
@@ -43,6 +45,8 @@ pub(crate) struct Definition {
     /// Whether the same versions give the same rows. They need not if it reads the clock, or a table without versions.
     pub is_repeatable: bool,
     pub shape: Result<ViewShape, Refusal>,
+    /// Those that a refresh checks: the declared keys, and what would let its outer joins answer other joins.
+    pub constraints: BTreeSet<Constraint>,
     pub last_check: Mutex<LastCheck>,
     pub catch_up: Mutex<Option<Arc<CatchUp>>>,
 }
@@ -129,20 +133,21 @@ impl Definition {
             let role = match column.kind {
                 HiddenKind::GroupKey => ColumnRole::GroupKey,
                 HiddenKind::RowCount => ColumnRole::RowCount,
+                HiddenKind::SortKey => ColumnRole::SortKey,
                 HiddenKind::State { function } => ColumnRole::State { function, version: STATE_VERSION },
                 HiddenKind::Unmergeable => return None,
             };
-            Some((format!("__{index}_{}", column.description), role))
+            Some((format!("__{index}_{}", column.description), role, column.is_optional))
         });
-        let named = bound.column_names.into_iter().map(|name| Some((name, ColumnRole::Visible))).chain(hidden);
-        let (mut columns, mut outputs) = (Vec::new(), Vec::new());
-        for ((name, role), (qualifier, field)) in
+        let named = bound.column_names.into_iter().map(|name| Some((name, ColumnRole::Visible, false))).chain(hidden);
+        let mut storable = Vec::new();
+        for ((name, role, is_optional), (qualifier, field)) in
             named.zip(plan.schema().iter()).filter_map(|(named, field)| Some((named?, field)))
         {
             match ColumnType::from_arrow(field.data_type()) {
                 Some(column_type) => {
-                    outputs.push(Expr::Column((qualifier, field).into()).alias(&name));
-                    columns.push((name, column_type, role));
+                    let output = Expr::Column((qualifier, field).into()).alias(&name);
+                    storable.push(((name, column_type, role), output, is_optional));
                 }
                 None if role != ColumnRole::Visible => {}
                 None => {
@@ -153,6 +158,13 @@ impl Definition {
                 }
             }
         }
+        let options = ViewOptions::new(&view.properties)?;
+        let required = storable.iter().filter(|(.., is_optional)| !is_optional).map(|(column, ..)| column);
+        let is_stored_without =
+            NativeTable::get(&resolved.snapshot, view.id).is_ok_and(|table| layout::has_columns(&table, required));
+        let keeps_optional = options.stores_rollup_state.unwrap_or(!is_stored_without);
+        let kept = storable.into_iter().filter(|(.., is_optional)| keeps_optional || !is_optional);
+        let (columns, outputs): (Vec<_>, Vec<_>) = kept.map(|(column, output, _)| (column, output)).unzip();
         let plan = LogicalPlanBuilder::from(plan).project(outputs)?.build()?;
 
         let bind_key = |text: &String| {
@@ -171,13 +183,18 @@ impl Definition {
         let is_repeatable = bound.is_repeatable && inputs.iter().all(has_versions);
         let is_traced = is_repeatable && !partition_by.is_empty();
         let (scans, columns_read, meaning) = survey(&normalized, &inputs)?;
+        let shape = match bound.is_repeatable {
+            true => ViewShape::new(&normalized),
+            false => Err(Refusal::ViewShape("a value that changes between runs, such as now()")),
+        };
+        let mut constraints = options.keys.constraints(view, &Vec::from_iter(scans.keys()), resolved);
+        constraints.extend(shape.iter().flat_map(ViewShape::useful_constraints));
+        constraints.retain(|_| is_repeatable);
         Ok(Self {
             view: Arc::clone(view),
             key_sources: is_traced.then(|| key_sources(&normalized, &partition_by)).flatten().unwrap_or_default(),
-            shape: match bound.is_repeatable {
-                true => ViewShape::new(&normalized),
-                false => Err(Refusal::ViewShape("a value that changes between runs, such as now()")),
-            },
+            shape,
+            constraints,
             is_repeatable,
             last_check: Mutex::default(),
             catch_up: Mutex::default(),

@@ -17,8 +17,15 @@ const MAX_DEFAULT_SORT_COLUMNS: usize = 8;
 
 /// Whether `table` has exactly the columns that the definition gives today.
 pub(crate) fn fits(table: &NativeTable, definition: &Definition) -> bool {
+    has_columns(table, definition.columns.iter())
+}
+
+pub(crate) fn has_columns<'a>(
+    table: &NativeTable,
+    columns: impl Iterator<Item = &'a (String, ColumnType, ColumnRole)>,
+) -> bool {
     let stored = table.columns.iter().map(|column| (&column.name, &column.column_type, &column.role));
-    stored.eq(definition.columns.iter().map(|(name, column_type, role)| (name, column_type, role)))
+    stored.eq(columns.map(|(name, column_type, role)| (name, column_type, role)))
 }
 
 /// Keeps the column ids of `previous` if it fits, and otherwise takes new ones.

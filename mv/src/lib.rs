@@ -12,8 +12,11 @@ mod ddl;
 mod definition;
 mod file_lists;
 mod following;
+mod index;
 mod job;
+mod keys;
 mod layout;
+mod offer;
 mod options;
 mod partitions;
 mod records;
@@ -28,6 +31,8 @@ mod sources;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use hydrofoil_catalog::VersionId;
+use hydrofoil_conf::TableName;
 use hydrofoil_engine::Engine;
 use hydrofoil_storage::Storage;
 use parking_lot::Mutex;
@@ -49,6 +54,9 @@ pub struct Views {
     lakes: Arc<dyn Lakes>,
     /// The latest binding of each view, by id.
     definitions: Mutex<HashMap<u64, Arc<definition::Definition>>>,
+    index: Mutex<Arc<index::Index>>,
+    /// The rows of the latest version of each table that a choice of views has needed.
+    table_rows: Mutex<HashMap<TableName, (VersionId, u64)>>,
     runs: runs::Runs,
 }
 
@@ -58,8 +66,15 @@ impl Views {
         engine: Arc<Engine>,
         lakes: Arc<dyn Lakes>,
     ) -> hydrofoil_conf::Result<Arc<Self>> {
-        let views =
-            Arc::new(Self { storage, engine, lakes, definitions: Mutex::default(), runs: runs::Runs::default() });
+        let views = Arc::new(Self {
+            storage,
+            engine,
+            lakes,
+            definitions: Mutex::default(),
+            index: Mutex::default(),
+            table_rows: Mutex::default(),
+            runs: runs::Runs::default(),
+        });
         views.fail_interrupted_runs().await?;
         Ok(views)
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hydrofoil_conf::{Properties, PropertyReader, Result};
 
+use crate::keys::{DeclaredKeys, parse_foreign, parse_unique};
 use crate::retention::Policy;
 
 /// These steer placement and batching in a StarRocks cluster. None can change an answer.
@@ -33,6 +34,9 @@ pub struct ViewOptions {
     /// How far behind its tables the view may be and still answer queries.
     pub(crate) staleness: Duration,
     pub(crate) strategy: Strategy,
+    pub(crate) keys: DeclaredKeys,
+    /// Whether the optional hidden columns are stored. `None` keeps a view that lacks them as it is.
+    pub(crate) stores_rollup_state: Option<bool>,
     pub(crate) refresh_timeout: Duration,
     /// The file that a Hive table's writer leaves when it is done.
     pub(crate) refresh_marker: Option<String>,
@@ -71,6 +75,19 @@ impl ViewOptions {
                 Some("full") => Strategy::Full,
                 _ => Strategy::Cheapest,
             },
+            keys: DeclaredKeys {
+                unique: reader
+                    .parsed("unique_constraints", "table.column, ...; ...", parse_unique)?
+                    .unwrap_or_default(),
+                foreign: reader
+                    .parsed(
+                        "foreign_key_constraints",
+                        "table(column, ...) REFERENCES table(column, ...); ...",
+                        parse_foreign,
+                    )?
+                    .unwrap_or_default(),
+            },
+            stores_rollup_state: reader.flag("store_rollup_state")?,
             refresh_timeout: reader.duration("session.query_timeout")?.unwrap_or(REFRESH_TIMEOUT),
             refresh_marker: reader
                 .parsed("refresh_marker", "a file name such as _SUCCESS", |name| {

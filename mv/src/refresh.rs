@@ -82,6 +82,7 @@ impl Views {
         let bound = self.bind_now(id).await;
         self.record_binding(id, bound.as_ref().err()).await?;
         let (view, resolved, definition) = bound?;
+        self.check_keys(&view, &definition, &resolved).await?;
         let job = Job::new(&view, &resolved, &definition, request).await?;
         if job.is_current() {
             return Ok(Report::default());

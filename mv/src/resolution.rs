@@ -41,6 +41,8 @@ pub struct Resolved {
     pub foreign_views: HashMap<TableName, Arc<ForeignView>>,
     /// Every name that was met, logical views too.
     pub(crate) names: HashSet<TableName>,
+    /// Tables that only a candidate view reads.
+    pub(crate) pinned_for_views: HashSet<TableName>,
     tables: HashMap<TableName, Arc<dyn TableSource>>,
 }
 
@@ -62,6 +64,7 @@ impl Views {
             system_tables: Vec::new(),
             foreign_views: HashMap::new(),
             names: HashSet::new(),
+            pinned_for_views: HashSet::new(),
             tables: HashMap::new(),
         };
         while !names.is_empty() {
@@ -122,6 +125,17 @@ impl Views {
 impl Resolved {
     pub fn add_table(&mut self, name: TableName, source: Arc<dyn TableSource>) {
         self.tables.insert(name, source);
+    }
+
+    /// Adds the tables of `further` that are not pinned yet.
+    pub(crate) fn pin_for_views(&mut self, mut further: Self) {
+        for (name, version) in further.pins {
+            if let (false, Some(source)) = (self.pins.contains_key(&name), further.tables.remove(&name)) {
+                self.pinned_for_views.insert(name.clone());
+                self.tables.insert(name.clone(), source);
+                self.pins.insert(name, version);
+            }
+        }
     }
 
     pub fn version(&self, name: &TableName) -> Result<&Arc<dyn TableVersion>> {

@@ -1,31 +1,37 @@
 //! Chooses the views that answer a statement: those that match it and are fresh at its pinned versions.
+//!
+//! Each round rewrites the plan that the last one left, so a view may serve the tables that were joined to another, or
+//! be defined on it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::common::{ScalarValue, TableReference};
+use datafusion::logical_expr::LogicalPlan;
 use hydrofoil_catalog::{TableVersion, VersionId};
 use hydrofoil_conf::{DEFAULT_CATALOG, Result, TableName, Variables};
-use hydrofoil_engine::ScanSource;
-use hydrofoil_rewrite::{Candidate, Guard, Refusal, normalize, rewrite};
-use hydrofoil_storage::NativeTable;
+use hydrofoil_rewrite::{
+    Fit, Footprint, Guard, Refusal, Rewritten, Settings, Usage, normalize, rewrite, scanned_tables,
+};
 
-use crate::definition::Definition;
+use crate::index::{Entry, Index};
+use crate::offer::{Offer, session_disabling_setting};
 use crate::sources::Sources;
-use crate::{Build, MaterializedView, Resolved, ViewOptions, Views, layout};
+use crate::{MaterializedView, Resolved, ViewOptions, Views};
 
-/// A view over a view over a view.
-const MAX_NESTING: usize = 3;
+const MAX_ROUNDS: usize = 8;
+/// Views are matched this many at a time, the smallest first, until some answer.
+const VIEWS_PER_BATCH: usize = 8;
 
 pub struct Selection {
     pub plan: LogicalPlan,
     pub used: Vec<UsedView>,
     /// The plan is right for any arguments for which all of these hold.
     pub guards: Vec<Guard>,
+    /// Only for the views that the index let through. [`Views::all_verdicts`] adds the others.
     pub verdicts: BTreeMap<TableName, Verdict>,
 }
 
@@ -59,17 +65,24 @@ pub enum Verdict {
         "it reads {0}, which has no versions to show that it is fresh; set mv_rewrite_staleness_second, and refresh it that often"
     )]
     Unversioned(TableName),
+    #[error("its last refresh found that {0} does not hold; correct the data or the declared keys")]
+    KeyViolated(String),
+    #[error("it needs {0}, which no refresh has checked for the current data; use REFRESH MATERIALIZED VIEW")]
+    KeyUnchecked(String),
     #[error(transparent)]
     Refused(Refusal),
 }
 
-struct Offer {
-    view: Arc<MaterializedView>,
-    definition: Arc<Definition>,
-    build: Arc<Build>,
-    staleness: Duration,
-    scan: LogicalPlan,
-    rows: u64,
+/// One statement's search for views.
+struct Search<'a> {
+    views: &'a Views,
+    arguments: &'a [ScalarValue],
+    resolved: &'a mut Resolved,
+    variables: &'a Variables,
+    selection: Selection,
+    table_rows: HashMap<TableReference, u64>,
+    /// After one union, further ones would only cut the tables' share into slivers.
+    allows_union: bool,
 }
 
 impl Selection {
@@ -96,7 +109,7 @@ impl Views {
         })
     }
 
-    /// Pins the views that it uses in `resolved`.
+    /// Pins the views that it uses in `resolved`, and any further tables that those read.
     pub async fn select(
         &self,
         plan: LogicalPlan,
@@ -104,135 +117,62 @@ impl Views {
         resolved: &mut Resolved,
         variables: &Variables,
     ) -> Result<Selection> {
-        let mut selection = Selection { plan, used: Vec::new(), guards: Vec::new(), verdicts: BTreeMap::new() };
-        let mut waiting = MaterializedView::all(&resolved.snapshot)?;
-        for _ in 0..MAX_NESTING {
-            let mut offers = Vec::new();
-            for view in std::mem::take(&mut waiting) {
-                match self.offer(&view, resolved, variables)? {
-                    Ok(offer) => offers.push(offer),
-                    Err(verdict) => {
-                        // The table may be a view that this round is about to use.
-                        let is_nested =
-                            matches!(&verdict, Verdict::OtherTable(table) if table.catalog == DEFAULT_CATALOG);
-                        selection.verdicts.insert(view.name.clone(), verdict);
-                        waiting.extend(is_nested.then_some(view));
-                    }
-                }
-            }
-            offers.sort_by_key(|offer| offer.rows);
-            if !self.use_best(offers, arguments, resolved, variables, &mut selection).await? {
+        let selection = Selection { plan, used: Vec::new(), guards: Vec::new(), verdicts: BTreeMap::new() };
+        if session_disabling_setting(variables).is_some() {
+            return Ok(selection);
+        }
+        let index = self.index(&resolved.snapshot)?;
+        let mut search = Search::new(self, selection, arguments, resolved, variables);
+        for _ in 0..MAX_ROUNDS {
+            if !search.round(&index).await? {
                 break;
             }
+        }
+        let Search { selection, resolved, .. } = search;
+        // A cached plan probes every pinned table.
+        let is_needed =
+            |table: &TableName| selection.used.iter().flat_map(|view| &view.versions).any(|(used, _)| used == table);
+        for table in std::mem::take(&mut resolved.pinned_for_views).iter().filter(|table| !is_needed(table)) {
+            resolved.pins.remove(table);
         }
         Ok(selection)
     }
 
-    /// Matching comes first, since the freshness of a Hive table costs a listing of all its partitions.
-    async fn use_best(
+    /// A verdict on every view. `selection` was made for `plan`, which has no parameters.
+    pub async fn all_verdicts(
         &self,
-        mut offers: Vec<Offer>,
-        arguments: &[ScalarValue],
+        plan: LogicalPlan,
+        selection: Selection,
         resolved: &mut Resolved,
         variables: &Variables,
-        selection: &mut Selection,
-    ) -> Result<bool> {
-        if offers.is_empty() {
-            return Ok(false);
+    ) -> Result<BTreeMap<TableName, Verdict>> {
+        let plans = [normalize(plan)?, normalize(selection.plan.clone())?];
+        let tables: BTreeSet<TableName> = plans.iter().flat_map(tables_of).collect();
+        let mut search = Search::new(self, selection, &[], resolved, variables);
+        let mut verdicts = BTreeMap::new();
+        for view in MaterializedView::all(&search.resolved.snapshot)? {
+            let verdict = match (
+                search.selection.verdicts.remove(&view.name),
+                Entry::new(&view, &search.resolved.snapshot, None)?,
+            ) {
+                (_, Err(verdict)) => verdict,
+                (Some(verdict), Ok(entry)) => entry.blame_keys(verdict),
+                (None, Ok(entry)) => entry.blame_keys(search.explain(&entry, &plans, &tables).await?),
+            };
+            verdicts.insert(view.name.clone(), verdict);
         }
-        let query = normalize(selection.plan.clone())?;
-        'matching: loop {
-            let candidates = offers.iter().filter_map(|offer| {
-                Some(Candidate { shape: offer.definition.shape.as_ref().ok()?, scan: &offer.scan })
-            });
-            let rewritten = rewrite(query.clone(), &candidates.collect::<Vec<_>>(), arguments)?;
-            let mut used = Vec::new();
-            for (position, outcome) in rewritten.outcomes.into_iter().enumerate() {
-                let offer = &offers[position];
-                let verdict = match outcome {
-                    Err(refusal) => Verdict::Refused(refusal),
-                    Ok(()) => match self.usage(offer, (&query, arguments), resolved, variables).await? {
-                        Some(usage) => {
-                            used.push((Arc::clone(&offer.view), usage));
-                            Verdict::Used
-                        }
-                        None => {
-                            selection.verdicts.insert(offers.remove(position).view.name.clone(), Verdict::Stale);
-                            continue 'matching;
-                        }
-                    },
-                };
-                selection.verdicts.insert(offer.view.name.clone(), verdict);
-            }
-            if used.is_empty() {
-                return Ok(false);
-            }
-            for (view, usage) in used {
-                self.pin_view(resolved, view.id, &view.name)?;
-                resolved.pins.extend(usage.caught_up.clone());
-                selection.used.push(usage);
-            }
-            selection.plan = rewritten.plan;
-            selection.guards.extend(rewritten.guards);
-            return Ok(true);
-        }
+        Ok(verdicts)
     }
 
-    fn offer(
-        &self,
-        view: &Arc<MaterializedView>,
-        resolved: &Resolved,
-        variables: &Variables,
-    ) -> Result<Result<Offer, Verdict>> {
-        if let Some(reason) = &view.inactive_reason {
-            return Ok(Err(Verdict::Inactive(reason.clone())));
+    async fn rows_of(&self, table: &TableName, resolved: &Resolved) -> Result<u64> {
+        let version = resolved.version(table)?.id().await?;
+        let known = self.table_rows.lock().get(table).copied();
+        if let Some((_, rows)) = known.filter(|(known, _)| *known == version) {
+            return Ok(rows);
         }
-        let Some(build) = view.build(&resolved.snapshot)? else { return Ok(Err(Verdict::NotBuilt)) };
-        if let Some(table) = build.tables.iter().find(|table| !resolved.pins.contains_key(table)) {
-            return Ok(Err(Verdict::OtherTable(table.clone())));
-        }
-        let options = ViewOptions::new(&view.properties)?;
-        if let Some(setting) = disabling_setting(view, &options, &build, variables) {
-            return Ok(Err(Verdict::Disabled(setting)));
-        }
-        let age = build.current_at.map(|at| (Utc::now() - at).to_std().unwrap_or_default());
-        if let Some(table) = build.tables.iter().find(|table| !resolved.pins[table].info().has_versions())
-            && age.is_none_or(|age| age >= options.staleness)
-        {
-            return Ok(Err(Verdict::Unversioned(table.clone())));
-        }
-        let definition = match self.definition(view, resolved) {
-            Ok(definition) => definition,
-            Err(error) => return Ok(Err(Verdict::Broken(error.message))),
-        };
-        if let Err(refusal) = &definition.shape {
-            return Ok(Err(Verdict::Refused(refusal.clone())));
-        }
-        let table = NativeTable::get(&resolved.snapshot, view.id)?;
-        if !layout::fits(&table, &definition) {
-            return Ok(Err(Verdict::Stale));
-        }
-        let scan =
-            LogicalPlanBuilder::scan(view.name.to_reference(), ScanSource::materialized_view(table.schema()), None)?
-                .build()?;
-        let rows = table.partitions(&resolved.snapshot)?.iter().map(|(_, partition)| partition.rows()).sum();
-        Ok(Ok(Offer { view: Arc::clone(view), definition, build, staleness: options.staleness, scan, rows }))
-    }
-
-    /// `None` if the view is too stale to use, and too far behind to be brought up to date for this query.
-    async fn usage(
-        &self,
-        offer: &Offer,
-        query: (&LogicalPlan, &[ScalarValue]),
-        resolved: &Resolved,
-        variables: &Variables,
-    ) -> Result<Option<UsedView>> {
-        match self.check_freshness(offer, resolved).await? {
-            None if variables.flag("enable_materialized_view_transparent_union_rewrite") => {
-                Box::pin(self.catch_up(&offer.view, &offer.definition, query, resolved)).await
-            }
-            usage => Ok(usage),
-        }
+        let rows = self.engine.table_rows(table, &resolved.pins).await?;
+        self.table_rows.lock().insert(table.clone(), (version, rows));
+        Ok(rows)
     }
 
     /// `None` if the view is too stale to use.
@@ -241,7 +181,7 @@ impl Views {
         for table in offer.definition.scans.keys() {
             versions.push((table.clone(), resolved.version(table)?.id().await?));
         }
-        let own = self.storage.version(&resolved.snapshot, offer.view.id, &offer.view.name)?.id().await?;
+        let own = self.storage.version(&resolved.snapshot, offer.entry.view.id, &offer.entry.view.name)?.id().await?;
         let checked: Vec<VersionId> = versions.iter().map(|(_, version)| *version).chain([own]).collect();
 
         let remembered =
@@ -249,14 +189,14 @@ impl Views {
         let is_fresh = match remembered {
             _ if !offer.definition.is_repeatable => false,
             Some(is_fresh) => is_fresh,
-            None => Sources::new(&offer.definition, resolved).await?.digests() == offer.build.digests,
+            None => Sources::new(&offer.definition, resolved).await?.digests() == offer.entry.build.digests,
         };
         let mut last = offer.definition.last_check.lock();
         (last.versions, last.is_fresh) = (checked, is_fresh);
-        last.fresh_at = last.fresh_at.max(offer.build.current_at).max(is_fresh.then_some(resolved.arrived));
+        last.fresh_at = last.fresh_at.max(offer.entry.build.current_at).max(is_fresh.then_some(resolved.arrived));
 
-        let trusted_until = match chrono::Duration::from_std(offer.staleness) {
-            _ if offer.staleness.is_zero() => None,
+        let trusted_until = match chrono::Duration::from_std(offer.entry.options.staleness) {
+            _ if offer.entry.options.staleness.is_zero() => None,
             Ok(staleness) => {
                 last.fresh_at.map(|at| at.checked_add_signed(staleness).unwrap_or(DateTime::<Utc>::MAX_UTC))
             }
@@ -267,25 +207,192 @@ impl Views {
     }
 }
 
-fn disabling_setting(
-    view: &MaterializedView,
-    options: &ViewOptions,
-    build: &Build,
-    variables: &Variables,
-) -> Option<&'static str> {
-    let is_listed_in = |variable| variables.text(variable).split(',').any(|name| name.trim() == view.name.table);
-    let settings = [
-        ("enable_materialized_view_rewrite", !variables.flag("enable_materialized_view_rewrite")),
-        ("materialized_view_rewrite_mode", variables.text("materialized_view_rewrite_mode") == "disable"),
-        ("query_excluding_mv_names", is_listed_in("query_excluding_mv_names")),
-        (
-            "query_including_mv_names",
-            !variables.text("query_including_mv_names").is_empty() && !is_listed_in("query_including_mv_names"),
-        ),
-        (
-            "force_external_table_query_rewrite",
-            !options.rewrites_external_tables && build.tables.iter().any(|table| table.catalog != DEFAULT_CATALOG),
-        ),
-    ];
-    options.rewrite_disabled_by.or(settings.into_iter().find(|(_, disables)| *disables).map(|(setting, _)| setting))
+impl<'a> Search<'a> {
+    fn new(
+        views: &'a Views,
+        selection: Selection,
+        arguments: &'a [ScalarValue],
+        resolved: &'a mut Resolved,
+        variables: &'a Variables,
+    ) -> Self {
+        let allows_union = variables.flag("enable_materialized_view_union_rewrite");
+        Self { views, arguments, resolved, variables, selection, table_rows: HashMap::new(), allows_union }
+    }
+
+    /// Whether it used a view.
+    async fn round(&mut self, index: &Index) -> Result<bool> {
+        let entries = index.over(&tables_of(&self.selection.plan));
+        if entries.is_empty() {
+            return Ok(false);
+        }
+        let query = normalize(self.selection.plan.clone())?;
+        let wanted = Footprint::new(&query, self.arguments);
+        let mut fitting = Vec::new();
+        for entry in entries {
+            if entry.footprint.get().is_none() {
+                self.offer(entry).await?;
+            }
+            let stored = entry.footprint.get().and_then(Option::as_ref);
+            fitting.extend(stored.and_then(|stored| stored.fit(&wanted, entry.keys.is_some())).map(|fit| (fit, entry)));
+        }
+        fitting.sort_by_key(|(fit, entry)| (*fit, entry.rows));
+        // Of many views that each hold a slice, as for one customer each, none repays a union.
+        let slices = fitting.iter().filter(|(fit, _)| *fit == Fit::Slice).count();
+        if slices > VIEWS_PER_BATCH && !self.is_forced() {
+            fitting.truncate(fitting.len() - slices);
+        }
+        for batch in fitting.chunk_by(|left, right| left.0 == right.0).flat_map(|alike| alike.chunks(VIEWS_PER_BATCH)) {
+            let mut offers = Vec::new();
+            for (_, entry) in batch {
+                offers.extend(self.offer(entry).await?);
+            }
+            if self.use_best(&query, offers).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn is_forced(&self) -> bool {
+        self.variables.text("materialized_view_rewrite_mode").starts_with("force")
+    }
+
+    async fn offer(&mut self, entry: &Arc<Entry>) -> Result<Option<Offer>> {
+        let offer = self.views.offer(entry, self.resolved, self.variables).await?;
+        Ok(offer.map_err(|verdict| self.note(entry, verdict)).ok())
+    }
+
+    /// A later round keeps the verdict of an earlier one, unless that found no part with the view's tables.
+    fn note(&mut self, entry: &Entry, verdict: Verdict) {
+        let known = self.selection.verdicts.entry(entry.view.name.clone()).or_insert(Verdict::Refused(Refusal::Tables));
+        if matches!(
+            (&*known, &verdict),
+            (Verdict::Refused(Refusal::Tables), _) | (Verdict::Refused(_), Verdict::Stale) | (_, Verdict::Used)
+        ) {
+            *known = verdict;
+        }
+    }
+
+    /// Matching comes first, since the freshness of a Hive table costs a listing of all its partitions.
+    async fn use_best(&mut self, query: &LogicalPlan, mut offers: Vec<Offer>) -> Result<bool> {
+        'matching: loop {
+            let rewritten = self.rewrite(query, &offers).await?;
+            let mut used = Vec::new();
+            for (position, outcome) in rewritten.outcomes.iter().enumerate() {
+                let Ok(usage) = outcome else { continue };
+                match self.admit(query, &offers[position], usage).await? {
+                    Ok(view) => used.push(view),
+                    Err(verdict) => {
+                        self.note(&offers.remove(position).entry, verdict);
+                        continue 'matching;
+                    }
+                }
+            }
+            for (Offer { entry, .. }, outcome) in offers.iter().zip(rewritten.outcomes) {
+                if let Ok(usage) = &outcome {
+                    self.views.pin_view(self.resolved, entry.view.id, &entry.view.name)?;
+                    self.resolved.pinned_for_views.remove(&entry.view.name);
+                    self.allows_union &= !usage.has_union;
+                }
+                self.note(entry, outcome.map_or_else(Verdict::Refused, |_| Verdict::Used));
+            }
+            if used.is_empty() {
+                return Ok(false);
+            }
+            self.resolved.pins.extend(used.iter().filter_map(|view| view.caught_up.clone()));
+            self.selection.used.extend(used);
+            self.selection.plan = rewritten.plan;
+            self.selection.guards.extend(rewritten.guards);
+            return Ok(true);
+        }
+    }
+
+    async fn rewrite(&mut self, query: &LogicalPlan, offers: &[Offer]) -> Result<Rewritten> {
+        loop {
+            let settings = Settings {
+                arguments: self.arguments,
+                allows_union: self.allows_union,
+                is_forced: self.is_forced(),
+                table_rows: &self.table_rows,
+            };
+            let rewritten =
+                rewrite(query.clone(), &offers.iter().filter_map(Offer::candidate).collect::<Vec<_>>(), &settings)?;
+            if rewritten.unsized_tables.is_empty() {
+                return Ok(rewritten);
+            }
+            for table in rewritten.unsized_tables {
+                let rows = self.views.rows_of(&TableName::from_reference(&table), self.resolved).await?;
+                self.table_rows.insert(table, rows);
+            }
+        }
+    }
+
+    /// Checks all that a match took on trust.
+    async fn admit(&self, query: &LogicalPlan, offer: &Offer, usage: &Usage) -> Result<Result<UsedView, Verdict>> {
+        let keys = offer.entry.keys.clone().unwrap_or_default();
+        for constraint in &usage.constraints {
+            if !keys.confirm(constraint, self.resolved).await? {
+                return Ok(Err(Verdict::KeyUnchecked(constraint.to_string())));
+            }
+        }
+        let may_catch_up = self.variables.flag("enable_materialized_view_transparent_union_rewrite");
+        let used = match self.views.check_freshness(offer, self.resolved).await? {
+            // Only of the stored rows is it known that no state has passed its cap.
+            None if may_catch_up && !usage.reads_capped_state => {
+                let (view, query) = (&offer.entry.view, (query, self.arguments));
+                Box::pin(self.views.catch_up(view, &offer.definition, query, self.resolved)).await?
+            }
+            // Keys were checked for the tables as they are, and say nothing of older rows.
+            stored => stored.filter(|used| used.is_fresh || usage.constraints.is_empty()),
+        };
+        Ok(used.ok_or(Verdict::Stale))
+    }
+
+    /// Why a view that the search passed over is not used. `plans` read `tables`.
+    async fn explain(
+        &mut self,
+        entry: &Arc<Entry>,
+        plans: &[LogicalPlan],
+        tables: &BTreeSet<TableName>,
+    ) -> Result<Verdict> {
+        let unread = || entry.build.tables.iter().filter(|table| !tables.contains(table));
+        let shares_none = unread().count() == entry.build.tables.len();
+        if let Some(table) = unread().find(|table| shares_none || !entry.may_omit(table)) {
+            return Ok(Verdict::OtherTable(table.clone()));
+        }
+        let offer = match self.views.offer(entry, self.resolved, self.variables).await? {
+            Ok(offer) => [offer],
+            Err(verdict) => return Ok(verdict),
+        };
+        for plan in plans {
+            match self.rewrite(plan, &offer).await?.outcomes.remove(0) {
+                Ok(_) if self.selection.used.is_empty() => return Ok(Verdict::Refused(Refusal::Cost)),
+                Ok(_) => return Ok(Verdict::Refused(Refusal::NotChosen)),
+                Err(Refusal::Tables) => {}
+                Err(refusal) => return Ok(Verdict::Refused(refusal)),
+            }
+        }
+        Ok(Verdict::Refused(Refusal::Tables))
+    }
+}
+
+impl Entry {
+    /// A declared key that does not hold is the likelier cause.
+    fn blame_keys(&self, verdict: Verdict) -> Verdict {
+        let violated = self
+            .keys
+            .iter()
+            .flat_map(|keys| &keys.checks)
+            .find(|check| !check.holds && !check.constraint.ends_with("NOT NULL"));
+        match (&verdict, violated) {
+            (Verdict::OtherTable(_) | Verdict::Refused(Refusal::ExtraTable(_)), Some(check)) => {
+                Verdict::KeyViolated(check.constraint.clone())
+            }
+            _ => verdict,
+        }
+    }
+}
+
+fn tables_of(plan: &LogicalPlan) -> BTreeSet<TableName> {
+    scanned_tables(plan).iter().map(TableName::from_reference).collect()
 }

@@ -68,7 +68,21 @@ impl Domain {
     }
 
     pub fn is_within(&self, other: &Self) -> bool {
-        self.intersect(other) == *self
+        self.0
+            .iter()
+            .all(|(low, high)| other.first_ending_after(low).is_some_and(|(start, end)| start <= low && high <= end))
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0.iter().any(|(low, high)| other.first_ending_after(low).is_some_and(|(start, _)| start < high))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn first_ending_after(&self, cut: &Cut) -> Option<&(Cut, Cut)> {
+        self.0.get(self.0.partition_point(|(_, end)| end <= cut))
     }
 
     fn union(mut intervals: Vec<(Cut, Cut)>) -> Self {

@@ -74,6 +74,12 @@ impl Facts {
         self.show(&conclusion) || self.predicates.iter().any(in_every_case)
     }
 
+    /// Whether no row can pass all the premises.
+    pub fn are_contradictory(&self) -> bool {
+        let is_also_null = |subject: &Expr| self.predicates.contains(&subject.clone().is_null());
+        self.domains.iter().any(|(subject, domain)| domain.is_empty() || is_also_null(subject))
+    }
+
     fn show(&self, conclusion: &Expr) -> bool {
         let by_domain =
             |(subject, wanted)| self.domains.get(subject).is_some_and(|known: &Domain| known.is_within(&wanted));
@@ -106,6 +112,12 @@ impl Facts {
     fn narrow(&mut self, subject: &Expr, domain: &Domain) {
         let known = self.domains.entry(subject.clone()).or_insert_with(Domain::not_null);
         *known = known.intersect(domain);
+        let operands = match subject {
+            Expr::Cast(cast) => std::slice::from_ref(cast.expr.as_ref()),
+            Expr::ScalarFunction(call) if hydrofoil_functions::is_strict(&call.func) => &call.args,
+            _ => &[],
+        };
+        operands.iter().for_each(|operand| self.narrow(operand, &Domain::not_null()));
     }
 
     fn equate(&mut self, left: &Column, right: &Column) {

@@ -10,6 +10,7 @@ use hydrofoil_sql::{ColumnAlias, ObjectName, Query, Refresh, Statement, StoredQu
 
 use crate::connections::Running;
 use crate::listing::lines;
+use crate::query::Rewritten;
 use crate::session::timeout;
 use crate::{Outcome, Session, auth};
 
@@ -104,7 +105,8 @@ impl Session {
     async fn trace_rewrite(&self, query: &Query, running: &Running) -> Result<Outcome> {
         let variables = self.variables_for(query)?;
         let mut resolved = self.resolve(query, &variables, running).await?;
-        let verdicts = self.rewrite(query, &variables, &mut resolved, false).await?.selection.verdicts;
+        let Rewritten { bound, selection, .. } = self.rewrite(query, &variables, &mut resolved, false).await?;
+        let verdicts = self.instance.views.all_verdicts(bound.plan, selection, &mut resolved, &variables).await?;
         let line = |(view, verdict): (&TableName, &Verdict)| match verdict {
             Verdict::Used => format!("{}.{}: used", view.database, view.table),
             reason => format!("{}.{}: not used, because {reason}", view.database, view.table),

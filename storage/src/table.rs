@@ -47,6 +47,8 @@ pub enum ColumnRole {
     GroupKey,
     /// How many base rows the group has.
     RowCount,
+    /// What a top-N view is ordered by, if it does not select it.
+    SortKey,
     /// An aggregate's mergeable state, in that version of its layout.
     State {
         function: String,

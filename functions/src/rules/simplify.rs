@@ -31,16 +31,11 @@ impl OptimizerRule for Simplify {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let names = NamePreserver::new(&plan);
-        let shielded = plan.map_expressions(|expression| {
-            let name = names.save(&expression);
-            Ok(shield(expression)?.0.update_data(|shielded| name.restore(shielded)))
-        })?;
+        let shielded = map_keeping_names(plan, &|expression| Ok(shield(expression)?.0))?;
         let simplified = SimplifyExpressions::new().rewrite(shielded.data, config)?;
         if !shielded.transformed && !has_in_list(&simplified.data)? {
             return Ok(simplified);
         }
-        let names = NamePreserver::new(&simplified.data);
         let schema = match &simplified.data {
             LogicalPlan::TableScan(scan) => {
                 DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?
@@ -58,12 +53,25 @@ impl OptimizerRule for Simplify {
             other => Ok(Transformed::no(other)),
         };
         let was_simplified = simplified.transformed;
-        let finished = simplified.data.map_expressions(|expression| {
-            let name = names.save(&expression);
-            Ok(expression.transform_up(finish)?.update_data(|finished| name.restore(finished)))
-        })?;
+        let finished = map_keeping_names(simplified.data, &|expression| expression.transform_up(finish))?;
         Ok(Transformed::new_transformed(finished.data, was_simplified || finished.transformed))
     }
+}
+
+/// Grouping sets have a column for each member, and an alias around them would hide those.
+fn map_keeping_names(
+    plan: LogicalPlan,
+    change: &dyn Fn(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let names = NamePreserver::new(&plan);
+    let named = |expression: Expr| {
+        let name = names.save(&expression);
+        Ok(change(expression)?.update_data(|changed| name.restore(changed)))
+    };
+    plan.map_expressions(|expression| match expression {
+        Expr::GroupingSet(_) => expression.map_children(named),
+        _ => named(expression),
+    })
 }
 
 fn has_in_list(plan: &LogicalPlan) -> Result<bool> {

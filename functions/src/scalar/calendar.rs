@@ -51,7 +51,7 @@ impl Unit {
         })
     }
 
-    pub(crate) fn times(self, count: i64) -> Option<Self> {
+    pub fn times(self, count: i64) -> Option<Self> {
         match self {
             Self::Months(months) => months.checked_mul(count).map(Self::Months),
             Self::Micros(micros) => micros.checked_mul(count).map(Self::Micros),
@@ -59,7 +59,7 @@ impl Unit {
     }
 
     /// A day that the month lacks becomes its last.
-    pub(crate) fn after(self, moment: i64) -> Option<i64> {
+    pub fn after(self, moment: i64) -> Option<i64> {
         match self {
             Self::Micros(micros) => moment.checked_add(micros),
             Self::Months(months) => {
@@ -70,7 +70,7 @@ impl Unit {
     }
 
     /// The start of the period that holds `moment`, where periods of this length run from 0001-01-01.
-    pub(crate) fn floor(self, moment: i64) -> Option<i64> {
+    pub fn floor(self, moment: i64) -> Option<i64> {
         match self {
             Self::Micros(micros) => moment.checked_sub(moment.checked_sub(FIRST_DAY)?.rem_euclid(micros)),
             Self::Months(months) => {

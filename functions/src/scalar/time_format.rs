@@ -6,7 +6,7 @@ use arrow::datatypes::DataType::Utf8View;
 use arrow::datatypes::TimestampMicrosecondType;
 use chrono::{Datelike, Days, NaiveDate, NaiveDateTime, Timelike, Weekday};
 
-use super::calendar::{MOMENTS, WeekMode, from_micros, to_micros};
+use super::calendar::{MICROS_PER_DAY, MOMENTS, Unit, WeekMode, from_micros, to_micros};
 use super::string::check_length;
 use crate::parse::{full_year, take_micros, take_number};
 use crate::types::DATETIME;
@@ -49,6 +49,17 @@ function!(parse_time, |_| DATETIME, |args| {
 /// Whether a pattern has hours or anything finer.
 pub fn has_time_of_day(pattern: &str) -> bool {
     pieces(pattern).any(|(is_field, letter)| is_field && "fHhIiklprSsT".contains(letter))
+}
+
+/// A unit within each of which the pattern writes one text.
+pub fn finest_unit(pattern: &str) -> Unit {
+    let has_only = |letters: &str| pieces(pattern).all(|(is_field, letter)| !is_field || letters.contains(letter));
+    match has_time_of_day(pattern) {
+        false if has_only("Yy") => Unit::Months(12),
+        false if has_only("YyMbmc") => Unit::Months(1),
+        false => Unit::Micros(MICROS_PER_DAY),
+        true => Unit::Micros(1),
+    }
 }
 
 /// Each character, and whether a `%` stands before it.

@@ -15,7 +15,7 @@ use datafusion::logical_expr::expr::{
 use datafusion::logical_expr::function::WindowUDFFieldArgs;
 use datafusion::logical_expr::{AggregateUDF, Expr, Operator, WindowFrame, WindowFunctionDefinition, WindowUDF};
 use hydrofoil_conf::{Error, Result};
-use hydrofoil_functions::aggregate::{count, max, min, sum};
+use hydrofoil_functions::aggregate::{Step, Summary, count, max, min, sum};
 use hydrofoil_functions::scalar::{self, Arithmetic};
 
 use super::coercion::{common_type, condition};
@@ -68,6 +68,16 @@ const FUNCTIONS: &[(&str, Signature, Meaning)] = &[
         Built(|args, clauses| aggregate(sum(), args, Clauses { distinct: true, ..clauses })),
     ),
     ("approx_count_distinct ndv", takes(&[Any]), Built(approximate_count)),
+    (
+        "percentile_cont",
+        takes(&[Double, Double]),
+        Built(|args, clauses| percentile(Summary::ValueCounts, args, clauses)),
+    ),
+    (
+        "percentile_approx",
+        takes(&[Double, Double, Double]).optional(1),
+        Built(|args, clauses| percentile(Summary::Histogram, args, clauses)),
+    ),
     ("any_value", takes(&[Any]), Aggregate(stock::any_value::any_value_udaf)),
     ("min_by", takes(&[Any, Any]), Built(|args, clauses| value_at_extreme(args, clauses, true))),
     ("max_by", takes(&[Any, Any]), Built(|args, clauses| value_at_extreme(args, clauses, false))),
@@ -110,7 +120,8 @@ pub fn call(name: &str, args: Vec<Typed>, clauses: Clauses) -> Option<Result<Typ
 fn check_clauses(name: &str, meaning: &Meaning, clauses: &Clauses) -> Result<()> {
     let is_one_of = |names: &[&str]| names.contains(&name);
     let is_ordered = is_one_of(&["group_concat", "array_agg"]);
-    let cannot_slide = is_ordered || name.starts_with("multi_") || is_one_of(&["min_by", "max_by"]);
+    let cannot_slide =
+        is_ordered || name.starts_with("multi_") || name.starts_with("percentile_") || is_one_of(&["min_by", "max_by"]);
     let refused = [
         ("DISTINCT", clauses.distinct && !is_ordered && !is_one_of(&["count", "sum", "avg", "min", "max"])),
         ("DISTINCT and OVER", clauses.distinct && clauses.over.is_some()),
@@ -224,11 +235,24 @@ fn average(mut args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
 fn approximate_count(mut args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
     let value = args.remove(0);
     let is_hashable = value.data_type.is_integer() || value.data_type == DataType::BinaryView;
-    aggregate(
-        stock::approx_distinct::approx_distinct_udaf(),
-        vec![if is_hashable { value } else { text(value) }],
-        clauses,
-    )
+    let value = vec![if is_hashable { value } else { text(value) }];
+    match clauses.over {
+        // A running summary would be written out for every row.
+        Some(_) => aggregate(stock::approx_distinct::approx_distinct_udaf(), value, clauses),
+        None => {
+            let sketch = aggregate(Summary::Hashes.function(Step::Collect), value, clauses)?;
+            Typed::call(scalar::distinct_estimate(), vec![sketch])
+        }
+    }
+}
+
+/// A third argument, StarRocks' compression, tunes a sketch that this one does not resemble.
+fn percentile(summary: Summary, mut args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
+    let (value, fraction) = (args.remove(0), args.remove(0));
+    if !matches!(fraction.value(), Some(ScalarValue::Float64(Some(0.0..=1.0)))) {
+        return Err(Error::invalid("the second argument of a percentile must be a constant from 0 to 1"));
+    }
+    Typed::call(scalar::quantile(), vec![aggregate(summary.function(Step::Collect), vec![value], clauses)?, fraction])
 }
 
 /// Rows whose key is NULL do not count.
