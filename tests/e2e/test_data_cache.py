@@ -188,3 +188,14 @@ def test_files_are_requested_before_earlier_ones_arrive(new_lake, sql, s3_relay,
         finally:
             s3_relay.release()
         query.result()
+
+
+def test_wide_values_are_read_less_far_ahead(lake, sql):
+    group = pa.table({"body": ["x" * 2**20] * 44})
+    table = lake.create("t", group.slice(0, 0))
+    table.parquet_options = {"compression": "zstd", "use_dictionary": False, "row_group_size": group.num_rows}
+    table.append(pa.concat_tables([group] * 6))
+    lake.attach(sql)
+    plan = sql.text("EXPLAIN ANALYZE SELECT length(body) FROM t LIMIT 1")
+    # Two fit in 128 MiB, and a third may start as the first is used up.
+    assert 1 <= int(re.search(r"row_groups_read=(\d+)", plan)[1]) <= 3

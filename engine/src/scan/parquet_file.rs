@@ -130,6 +130,13 @@ impl ParquetFile {
         Ok(chunks.into_iter().flatten().collect())
     }
 
+    /// Of a table's column, and 0 if the file lacks it.
+    pub fn uncompressed_bytes(&self, group: usize, field: &Field) -> usize {
+        let Ok(Some(position)) = self.position_of(field) else { return 0 };
+        let chunks = &self.footer.metadata.metadata().row_group(group).columns()[self.footer.leaves[position].clone()];
+        chunks.iter().map(|chunk| chunk.uncompressed_size().max(0) as usize).fold(0, usize::saturating_add)
+    }
+
     fn byte_ranges(&self, group: usize, position: usize) -> impl Iterator<Item = Range<u64>> {
         let chunks = &self.footer.metadata.metadata().row_group(group).columns()[self.footer.leaves[position].clone()];
         chunks.iter().map(|chunk| chunk.byte_range()).map(|(start, length)| start..start + length)

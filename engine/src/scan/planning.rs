@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
 use datafusion::execution::memory_pool::MemoryPool;
@@ -94,8 +94,9 @@ impl Scan {
     }
 
     /// The output's and the filters', counting twice those that are both.
-    pub(super) fn columns_read(&self) -> usize {
-        self.description.projection.len() + self.filters.iter().map(|filter| filter.columns.len()).sum::<usize>()
+    pub(super) fn columns_read(&self) -> Vec<FieldRef> {
+        let columns = self.description.projection.iter().chain(self.filters.iter().flat_map(|filter| &*filter.columns));
+        columns.map(|&column| Arc::clone(&self.description.table_schema.fields()[column])).collect()
     }
 
     /// Since planning began.

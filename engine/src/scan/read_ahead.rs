@@ -12,8 +12,8 @@ use tokio::sync::Semaphore;
 use super::description::Morsel;
 use super::reader::{Reader, RowGroupTask, Tasks};
 
-/// For each partition of a scan. The values take about 128 MiB once decoded.
-const MOST_VALUES_AHEAD: usize = 8 << 20;
+/// For each partition of a scan.
+const MOST_BYTES_AHEAD: usize = 128 << 20;
 const MOST_READS_AHEAD: usize = 16;
 const BYTES_OPENED_AHEAD: u64 = 48 << 20;
 
@@ -38,11 +38,11 @@ pub(super) fn read_ahead(
 ) -> BoxStream<'static, Result<RecordBatch>> {
     let opener = Arc::clone(&reader);
     let opened = stream::iter(morsels).map(move |morsel| in_background(open(Arc::clone(&opener), morsel)));
-    let (room, columns) = (Arc::new(Semaphore::new(MOST_VALUES_AHEAD)), reader.scan().columns_read());
+    let (room, columns) = (Arc::new(Semaphore::new(MOST_BYTES_AHEAD)), reader.scan().columns_read());
     let admit = move |task: RowGroupTask| {
         // However large the row groups, one is fetched while another is used.
-        let values = task.stored_rows().saturating_mul(columns).min(MOST_VALUES_AHEAD / 2);
-        let permit = Arc::clone(&room).acquire_many_owned(values as u32);
+        let bytes = task.decoded_bytes(&columns).min(MOST_BYTES_AHEAD / 2);
+        let permit = Arc::clone(&room).acquire_many_owned(bytes as u32);
         async move { Ok((task, permit.await.map_err(Error::internal)?)) }
     };
     let read = move |(task, permit)| {

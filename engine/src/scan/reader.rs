@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use datafusion::physical_plan::metrics::Count;
@@ -269,9 +270,15 @@ impl Reader {
 }
 
 impl RowGroupTask {
-    /// Columns are decoded whole, however few rows are wanted.
-    pub fn stored_rows(&self) -> usize {
-        self.file.row_groups()[self.group].rows.len()
+    /// An estimate. Columns are decoded whole, however few rows are wanted.
+    pub fn decoded_bytes(&self, columns: &[FieldRef]) -> usize {
+        const BYTES_FOR_A_VALUE: usize = 16;
+        let least = self.file.row_groups()[self.group].rows.len().saturating_mul(BYTES_FOR_A_VALUE);
+        let bytes = |field: &FieldRef| match &self.file {
+            OpenFile::Parquet(file) => file.uncompressed_bytes(self.group, field).max(least),
+            OpenFile::Other(_) => least,
+        };
+        columns.iter().map(bytes).fold(0, usize::saturating_add)
     }
 }
 
