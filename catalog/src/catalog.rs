@@ -17,6 +17,9 @@ const MOST_TRACKED_TABLES: usize = 4096;
 /// What Spark, Trino and Athena call their metastore.
 const USUAL_NAMES_IN_VIEWS: &str = "spark_catalog,hive,awsdatacatalog";
 
+/// Makes StarRocks use the `aws.` properties, which always apply here.
+const AWS_CLIENT_FACTORY: &str = "com.starrocks.connector.iceberg.IcebergAwsClientFactory";
+
 /// A property whose name ends in one of these is never shown.
 const SECRET_ENDINGS: [&str; 8] =
     ["key", "key_id", "key-id", "token", "secret", "password", "credential", "external_id"];
@@ -138,6 +141,7 @@ impl Catalog {
         let names_in_views = reader.text("catalog_names_in_views").unwrap_or(USUAL_NAMES_IN_VIEWS);
         let names_in_views = names_in_views.split(',').map(|name| name.trim().to_lowercase()).collect();
         let staleness = reader.duration("metadata_staleness")?.unwrap_or_default();
+        reader.parsed("client.factory", AWS_CLIENT_FACTORY, |class| (class == AWS_CLIENT_FACTORY).then_some(()))?;
         CACHE_FLAGS.into_iter().try_for_each(|key| reader.flag(key).map(drop))?;
         CACHE_PERIODS.into_iter().try_for_each(|key| reader.duration(key).map(drop))?;
         reader.finish()?;

@@ -152,6 +152,24 @@ def test_partition_values_keep_every_character(glue_lake, sql):
         lake.check(sql, f"SELECT * FROM sales WHERE {condition}")
 
 
+def test_string_keys_narrow_the_listing_unless_glue_refuses_the_expression(glue_lake, glue, sql):
+    lake, registry = glue_lake()
+    rows = pa.table({"id": range(6), "shop": ["a", "b-1.x", "c"] * 2, "year": [2023, 2024] * 3})
+    lake.create("sales", rows, ["shop", "year"])
+
+    def expressions(catalog):
+        registry.attach(sql, catalog)
+        glue.exchanges.clear()
+        lake.check(sql, "SELECT * FROM sales WHERE shop IN ('a', 'b-1.x') AND year = 2024")
+        calls = [request for request, _ in glue.exchanges if request.headers["x-amz-target"].endswith(".GetPartitions")]
+        return {json.loads(request.body).get("Expression") for request in calls}
+
+    assert expressions("narrowed") == {"shop = 'a'", "shop = 'b-1.x'"}
+    refused = Response.json({"__type": "InvalidInputException", "Message": "Unsupported expression"}, 400)
+    glue.fault = lambda request: refused if b"Expression" in request.body else None
+    assert None in expressions("whole")
+
+
 def test_a_partition_without_columns_has_those_of_its_table(glue_lake, sql):
     lake, registry = glue_lake()
     folder = Path(lake.path)

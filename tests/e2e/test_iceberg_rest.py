@@ -148,6 +148,18 @@ def test_commits_are_seen_and_an_unchanged_table_costs_one_empty_reply(lake, gat
     lake.check(sql, TOTALS)
 
 
+def test_the_other_properties_of_starrocks_examples_are_accepted(lake, gateway, sql):
+    properties = {key.replace(".oauth2.", "."): value for key, value in lake.properties().items()}
+    properties["iceberg.catalog.view-endpoints-supported"] = "true"
+    factory = {"client.factory": "com.starrocks.connector.iceberg.IcebergAwsClientFactory"}
+    sql.create_catalog("older", properties | factory)
+    sql(f"USE older.{lake.database}")
+    lake.check(sql, TOTALS)
+    assert CLIENTS["reader"] not in sql.text("SHOW CREATE CATALOG older")
+    assert_mentions(refusal(sql, properties | {"client.factory": "com.example.Factory"}), "client.factory")
+    assert_mentions(refusal(sql, properties | gateway.properties("guest")), "iceberg.catalog.credential", "remove one")
+
+
 def test_listings_are_paged_and_names_escaped(lake, sql):
     names = ["a b+c", "a/b", "100%", "q?x=1#y", "größe"]
     for number, name in enumerate(names):

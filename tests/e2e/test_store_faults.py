@@ -72,6 +72,16 @@ def test_a_lasting_fault_in_one_file_fails_the_statement_and_leaves_no_trace(att
     lake.check(sql, ALL)
 
 
+def test_a_redirect_is_not_followed(attached, services, s3, sql):
+    attached("iceberg")
+    with Front(services.port("s3")) as elsewhere:
+        moved = Response(307, headers={"location": f"{elsewhere.address}/moved"})
+        s3.fault = lambda request: moved if is_last_day(request) else None
+        message = sql.error(ALL)
+        assert elsewhere.exchanges == []
+    assert_mentions(message, "2024-01-03", "307", "aws.s3.endpoint")
+
+
 def data_file(lake, request):
     return lake.store.filesystem, request.path.lstrip("/").replace("%3D", "=")
 

@@ -8,13 +8,13 @@ use hydrofoil_conf::{Error, PropertyReader, Result};
 use object_store::RetryConfig;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::redirect::Policy;
-use reqwest::{Client, Method, StatusCode};
+use reqwest::{Client, ClientBuilder, Method, StatusCode};
 use url::Url;
 
-pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 pub const RETRY_WINDOW: Duration = Duration::from_secs(10);
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const RETRIES_WHEN_BUSY: u32 = 6;
 const RETRIES_WHEN_UNREACHABLE: u32 = 2;
@@ -71,11 +71,8 @@ impl Http {
     }
 
     async fn send_once(&self, call: &Call) -> Result<Reply, String> {
-        let client = self.client.get_or_init(|| {
-            // A redirect would take the credentials to an address that nobody chose.
-            let builder = Client::builder().redirect(Policy::none()).user_agent("hydrofoil").timeout(self.timeout);
-            builder.connect_timeout(CONNECT_TIMEOUT.min(self.timeout)).build().map_err(|error| self.cause(error))
-        });
+        let client =
+            self.client.get_or_init(|| client_builder(self.timeout).build().map_err(|error| self.cause(error)));
         let request = client.clone()?.request(call.method.clone(), call.url.clone()).headers(call.headers.clone());
         let mut response = request.body(call.body.clone()).send().await.map_err(|error| self.cause(error))?;
         let mut body = Vec::new();
@@ -133,6 +130,12 @@ impl Reply {
         let seconds: u32 = self.headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
         Some(Duration::from_secs(seconds.into()))
     }
+}
+
+/// A redirect would take the credentials to an address that nobody chose.
+pub fn client_builder(timeout: Duration) -> ClientBuilder {
+    let builder = Client::builder().redirect(Policy::none()).user_agent("hydrofoil");
+    builder.timeout(timeout).connect_timeout(CONNECT_TIMEOUT.min(timeout))
 }
 
 /// For the requests that the store library sends.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 
 use async_trait::async_trait;
-use hydrofoil_conf::{Error, PropertyReader, Result};
+use hydrofoil_conf::{Error, ErrorKind, PropertyReader, Result};
 use reqwest::header::HeaderValue;
 use serde_json::{Value as Json, json};
 use url::Url;
@@ -13,7 +13,7 @@ use super::hive::{Records, from_glue};
 use super::{HivePartition, Metastore, Registration};
 use crate::cloud::aws::{GLUE_KEYS, Identity, public_endpoint, read_region, secrets_of};
 use crate::cloud::http::{Call, Http};
-use crate::cloud::{is_loopback, quoted, read_endpoint};
+use crate::cloud::{is_label, is_loopback, quoted, read_endpoint};
 use crate::store::percent_decode;
 use crate::unreadable;
 
@@ -68,16 +68,18 @@ impl Glue {
         }
         // It may have a namespace before it.
         let code = output["__type"].as_str().and_then(|name| name.rsplit('#').next());
+        let is_invalid = matches!(code, Some("InvalidInputException" | "ValidationException"));
         let advice = match code {
             Some("EntityNotFoundException") => return Ok(None),
             _ if reply.is_transient() => "run the statement again later".to_owned(),
-            Some("InvalidInputException" | "ValidationException") => "check the names".to_owned(),
+            _ if is_invalid => "check the names".to_owned(),
             Some(_) => format!("check \"{}\", \"aws.glue.region\" and what they allow", self.identity.origin),
             None => format!("check \"{ENDPOINT}\""),
         };
         let message = output["Message"].as_str().or(output["message"].as_str()).unwrap_or_default();
         let cause = quoted(&format!("{} {message}", code.unwrap_or(reply.status.as_str())), &secrets_of(&keys));
-        Err(self.failure(action, format_args!("{cause}; {advice}")))
+        let error = self.failure(action, format_args!("{cause}; {advice}"));
+        Err(if is_invalid { Error::invalid(error.message) } else { error })
     }
 
     /// What `keep` takes from each item under `field`, on every page.
@@ -105,6 +107,18 @@ impl Glue {
     async fn table_record(&self, database: &str, table: &str) -> Result<Option<Json>> {
         let output = self.call("GetTable", json!({"DatabaseName": database, "Name": table})).await?;
         Ok(output.map(|mut output| output["Table"].take()))
+    }
+
+    /// An empty `expression` selects every partition.
+    async fn partition_values(&self, database: &str, table: &str, expression: &str) -> Result<Vec<Vec<String>>> {
+        let mut input = json!({
+            "DatabaseName": database, "TableName": table, "ExcludeColumnSchema": true, "MaxResults": PARTITIONS_PER_CALL
+        });
+        if !expression.is_empty() {
+            input["Expression"] = expression.into();
+        }
+        let values = |partition: &Json| serde_json::from_value(partition["Values"].clone()).ok();
+        self.list("GetPartitions", input, "Partitions", values).await?.ok_or_else(dropped)
     }
 
     fn failure(&self, action: &str, cause: fmt::Arguments) -> Error {
@@ -149,16 +163,17 @@ impl Metastore for Glue {
     }
 
     async fn partition_names(&self, database: &str, table: &str) -> Result<Vec<String>> {
-        let input = json!({
-            "DatabaseName": database, "TableName": table, "ExcludeColumnSchema": true, "MaxResults": PARTITIONS_PER_CALL
-        });
-        let values = |partition: &Json| serde_json::from_value::<Vec<String>>(partition["Values"].clone()).ok();
-        let (record, partitions) = futures::try_join!(
-            self.table_record(database, table),
-            self.list("GetPartitions", input, "Partitions", values)
-        )?;
-        let (record, partitions) = record.zip(partitions).ok_or_else(dropped)?;
+        self.partition_names_matching(database, table, &[]).await
+    }
+
+    async fn partition_names_matching(&self, database: &str, table: &str, values: &[String]) -> Result<Vec<String>> {
+        let record = self.table_record(database, table).await?.ok_or_else(dropped)?;
         let keys: Vec<String> = items(&record["PartitionKeys"]).filter_map(name).collect();
+        let partitions = match self.partition_values(database, table, &expression(&keys, values)).await {
+            // Glue's parser refuses a key that is one of its keywords, and does not say which those are.
+            Err(error) if error.kind == ErrorKind::Invalid => self.partition_values(database, table, "").await,
+            partitions => partitions,
+        }?;
         let mut names: Vec<String> = partitions.iter().map(|values| partition_name(&keys, values)).collect();
         // Pages are not a snapshot, so one partition may be on two.
         names.sort_unstable();
@@ -208,6 +223,16 @@ fn name(item: &Json) -> Option<String> {
 
 fn dropped() -> Error {
     Error::external("it was dropped from Glue while it was read; run the statement again")
+}
+
+/// Leaves out each test that would need quoting, and so selects at least the partitions with these values.
+fn expression(keys: &[String], values: &[String]) -> String {
+    let is_word = |key: &str| {
+        key.starts_with(|first: char| first.is_ascii_alphabetic())
+            && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    let tests = keys.iter().zip(values).filter(|(key, value)| is_word(key) && value.split('.').all(is_label));
+    tests.map(|(key, value)| format!("{key} = '{value}'")).collect::<Vec<_>>().join(" AND ")
 }
 
 /// As Hive writes it. A value without a key is kept, so that the mismatch shows.

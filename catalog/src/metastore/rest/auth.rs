@@ -15,6 +15,8 @@ use crate::cloud::{Lease, only_source, quoted, read_endpoint, read_label, read_s
 const SECURITY: &str = "iceberg.catalog.security";
 const TOKEN: &str = "iceberg.catalog.oauth2.token";
 const CREDENTIAL: &str = "iceberg.catalog.oauth2.credential";
+/// As older versions of StarRocks name it.
+const OLD_CREDENTIAL: &str = "iceberg.catalog.credential";
 const TOKEN_SERVER: &str = "iceberg.catalog.oauth2.server-uri";
 const SIGV4: &str = "iceberg.catalog.rest.sigv4-enabled";
 const SIGNING_REGION: &str = "iceberg.catalog.rest.signing-region";
@@ -51,10 +53,12 @@ pub struct Proof {
 impl Auth {
     pub fn from_properties(properties: &mut PropertyReader, default_token_server: Url) -> Result<Self> {
         let token = read_token(properties, TOKEN)?.map(|token| (TOKEN, Self::Token(token)));
-        let scope = properties.text("iceberg.catalog.oauth2.scope").unwrap_or("catalog").to_owned();
+        let scope = properties.text("iceberg.catalog.oauth2.scope").or(properties.text("iceberg.catalog.scope"));
+        let scope = scope.unwrap_or("catalog").to_owned();
         let audience = properties.text("iceberg.catalog.oauth2.audience").map(str::to_owned);
         let server = read_endpoint(properties, TOKEN_SERVER, true)?.unwrap_or(default_token_server);
-        let client = read_secret(properties, CREDENTIAL).map(|credential| {
+        let credentials = [CREDENTIAL, OLD_CREDENTIAL].map(|key| Some((key, read_secret(properties, key)?)));
+        let client = only_source(credentials)?.map(|credential| {
             let client = OAuthClient { credential, scope, audience, server, token: Lease::default() };
             (CREDENTIAL, Self::Client(Box::new(client)))
         });

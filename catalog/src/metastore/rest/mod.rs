@@ -54,6 +54,8 @@ struct TableVendor {
 impl IcebergRest {
     pub fn from_properties(properties: &mut PropertyReader, stores: Arc<Stores>) -> Result<Self> {
         let client = Arc::new(Client::from_properties(properties)?);
+        // Views are not read, so it changes nothing.
+        properties.flag("iceberg.catalog.view-endpoints-supported")?;
         Ok(Self {
             records: Records::from_properties(properties, is_loopback(&client.uri))?,
             has_nested_namespaces: properties.flag("iceberg.catalog.rest.nested-namespace-enabled")?.unwrap_or(false),
