@@ -114,7 +114,7 @@ fn the_sort_key_and_buckets_narrow_a_large_view_to_a_few_rows() {
         harness.materialize("v", "DISTRIBUTED BY HASH(k) BUCKETS 4", "SELECT k, sum(v) AS v FROM t GROUP BY k").await;
         let plan = harness.rows("EXPLAIN ANALYZE SELECT sum(v) FROM t WHERE k = 123456").await.concat().concat();
         assert!(
-            plan.contains("files=1,") && plan.contains("rows_read=1.02 K") && !plan.contains("Repartition"),
+            plan.contains("files=1,") && plan.contains("rows_read=1024,") && !plan.contains("Repartition"),
             "{plan}"
         );
         // The second is too large for the plan that the first leaves in the cache.

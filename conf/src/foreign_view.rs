@@ -20,6 +20,8 @@ pub struct ForeignView {
     pub own_catalog_names: Vec<String>,
     /// The zone on whose clock it reads instants, if that is not the reader's.
     pub time_zone: Option<String>,
+    /// Whether a zero divisor, or a subscript past an array's end, is an error and not NULL.
+    pub is_strict: bool,
     pub columns: Vec<ViewColumn>,
 }
 

@@ -225,6 +225,10 @@ impl Relations for Recorder<'_> {
         self.used.lock().push(name.clone());
         self.resolved.relation(name)
     }
+
+    fn is_iceberg(&self, name: &TableName) -> bool {
+        self.resolved.is_iceberg(name)
+    }
 }
 
 /// The scans of each table, the columns that they read, and the digest of the definition's meaning.

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::logical_expr::TableSource;
 use futures::future::try_join_all;
-use hydrofoil_catalog::TableVersion;
+use hydrofoil_catalog::{TableFormat, TableVersion};
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ForeignView, Result, TableName};
 use hydrofoil_engine::{Pins, ScanSource};
 use hydrofoil_sql::{Relation, Relations, foreign_tables};
@@ -144,6 +144,10 @@ impl Resolved {
 }
 
 impl Relations for Resolved {
+    fn is_iceberg(&self, name: &TableName) -> bool {
+        self.pins.get(name).is_some_and(|version| version.info().format == TableFormat::Iceberg)
+    }
+
     fn relation(&self, name: &TableName) -> Result<Relation> {
         if let Some(source) = self.tables.get(name) {
             return Ok(Relation::Table(Arc::clone(source)));

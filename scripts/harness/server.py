@@ -55,7 +55,7 @@ class Client:
     def scan_counter(self, query: str, counter: str) -> int:
         """Runs the query, and sums a counter such as `files_read` over its scans."""
         plan = self.text(f"EXPLAIN ANALYZE {query}")
-        counts = re.findall(rf"\b{counter}=(\d+)", plan)
+        counts = re.findall(rf"\b{counter}=([^,\]\n]+)", plan)
         assert counts, f"no {counter} in {plan}"
         return sum(map(int, counts))
 

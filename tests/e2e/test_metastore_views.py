@@ -1,6 +1,7 @@
 """Views that Spark, Trino and Hive keep in a metastore."""
 
 import base64
+import datetime as dt
 import itertools
 import json
 
@@ -11,7 +12,7 @@ import record_trino_views as trino
 from harness.metastore import Metastore
 from harness.server import metastore_catalog
 from spark_session import client_of_warehouse, spark_session
-from view_cases import READ, SHARED, SHARED_REFUSED, comparable, create_table, register_view, select
+from view_cases import COLUMNS, READ, SHARED, SHARED_REFUSED, comparable, create_table, register_view, select
 
 SPARK_ANSWERED = {
     **SHARED,
@@ -80,19 +81,40 @@ def test_spark_views_give_sparks_answers(binary, services, tmp_path):
         spark.sql("CREATE VIEW eastern AS SELECT id, date(ts) AS day, hour(ts) AS h FROM t")
         check("eastern")
 
+        # A view keeps the mode in which it was made.
+        failing = {"n / 0": "by zero", "n % 0": "by zero", "n DIV 0": "by zero", "tags[2]": "past the end"}
+        spark.sql(f"CREATE VIEW lenient AS {select(';'.join(failing))}")
+        check("lenient")
+        spark.sql("SET spark.sql.ansi.enabled = true")
+        for expression, named in failing.items():
+            spark.sql(f"CREATE OR REPLACE VIEW ansi AS {select(expression)}")
+            with pytest.raises(Exception, match=r"BY_ZERO|INVALID_ARRAY_INDEX"):
+                spark.sql("SELECT * FROM ansi").collect()
+            assert named in sql.error("SELECT * FROM ansi"), expression
+        guarded = "big / nullif(n, 0); if(n = 0, 0, big DIV n); big % id; n / (id - 3); m['j']; tags[1]"
+        spark.sql(f"CREATE OR REPLACE VIEW ansi AS {select(guarded)}")
+        check("ansi")
+
         spark.sql("SET spark.sql.parser.escapedStringLiterals = true")
         spark.sql("CREATE VIEW unescaped AS SELECT id FROM t")
         assert "spark.sql.parser.escapedStringLiterals" in sql.error("SELECT * FROM unescaped")
 
 
+def register_trino_view(metastore, database, name, document):
+    text = f"/* Presto View: {base64.b64encode(document.encode()).decode()} */"
+    register_view(metastore, database, name, {"dummy": "string"}, text, "/* Presto View */")
+
+
 def test_trino_views_give_trinos_answers(services, sql, tmp_path):
     metastore = Metastore(services.address("metastore"))
     metastore.create_database(trino.DATABASE, tmp_path.as_uri())
-    create_table(metastore, trino.DATABASE, tmp_path / "t")
+    # As Trino read them for the recording: rounded to milliseconds.
+    second = dt.datetime(2024, 1, 31, 23, 30, 5)
+    moments = [second + dt.timedelta(milliseconds=count) for count in (0, 0, 1, 1000)] + [None]
+    create_table(metastore, trino.DATABASE, tmp_path / "t", {**COLUMNS, "ts": (pa.timestamp("us"), moments)})
     recorded = json.loads(trino.RECORDING.read_text())
     for name, view in recorded.items():
-        text = f"/* Presto View: {base64.b64encode(view['document'].encode()).decode()} */"
-        register_view(metastore, trino.DATABASE, name, {"dummy": "string"}, text, "/* Presto View */")
+        register_trino_view(metastore, trino.DATABASE, name, view["document"])
     sql.create_catalog("lake", metastore_catalog(metastore.address))
     sql(f"USE lake.{trino.DATABASE}")
     sql("SET time_zone = 'UTC'")
@@ -105,6 +127,49 @@ def test_trino_views_give_trinos_answers(services, sql, tmp_path):
     assert "catalog `hive`" in sql.error(f"SELECT * FROM renamed.{trino.DATABASE}.lowest")
     register_view(metastore, trino.DATABASE, "damaged", {"dummy": "string"}, "/* Presto View: e30= */", "")
     assert "create the view again in Trino" in sql.error("SELECT * FROM damaged")
+
+
+def test_a_trino_view_fails_where_trino_would_or_might_differ(services, sql, tmp_path):
+    metastore, database = Metastore(services.address("metastore")), "strict_views"
+    metastore.create_database(database, tmp_path.as_uri())
+    create_table(metastore, database, tmp_path / "t")
+    moments = pa.table({"ts": pa.array(COLUMNS["ts"][1], pa.timestamp("us"))})
+    metastore.iceberg({}).create_table(f"{database}.iced", moments.schema).append(moments)
+    create_table(metastore, database, tmp_path / "nested", {"times": (pa.list_(pa.timestamp("us")), [[]])})
+    register_view(metastore, database, "of_hive", {"ts": "timestamp"}, "", f"SELECT `t`.`ts` FROM `{database}`.`t`")
+    sql.create_catalog("lake", metastore_catalog(metastore.address))
+    sql(f"USE lake.{database}")
+    sql("SET time_zone = 'UTC'")
+
+    def view(text):
+        document = {"originalSql": text, "schema": database, "columns": [{"name": "c", "type": "bigint"}]}
+        register_trino_view(metastore, database, "v", json.dumps(document))
+        return "SELECT c FROM v ORDER BY c"
+
+    failing = {
+        "SELECT id / n FROM t": "by zero",
+        "SELECT id % n FROM t": "by zero",
+        "SELECT 1 / 0": "by zero",
+        "SELECT length(tags[3]) FROM t": "past the end",
+        "SELECT m['j'] FROM t": "a key that a map lacks",
+        "SELECT CAST(big AS integer) FROM t": "overflows int",
+        "SELECT count(DISTINCT ts) FROM t": "finer than a millisecond from column `ts`",
+        "SELECT id FROM t WHERE ts >= TIMESTAMP '2024-01-31 23:30:06'": "finer than a millisecond",
+        "SELECT count(DISTINCT ts) FROM of_hive": "finer than a millisecond",
+        "SELECT count(times[1]) FROM nested": "a timestamp inside the column `times`",
+    }
+    for text, named in failing.items():
+        assert named in sql.error(view(text)), text
+    answered = {
+        "SELECT 15 / n FROM t WHERE n <> 0": [-2, 2, 2],
+        "SELECT id FROM t WHERE n <> 0 AND 15 / n > 0": [1, 5],
+        "SELECT CASE WHEN n <> 0 THEN 15 % n END FROM t": [None, None, 1, 1, 1],
+        "SELECT big / n FROM t WHERE id = 4": [None],
+        "SELECT count(DISTINCT ts) FROM iced": [4],
+        "SELECT count(*) FROM nested": [1],
+    }
+    for text, values in answered.items():
+        assert [value for (value,) in sql(view(text))] == values, text
 
 
 database_numbers = itertools.count()
@@ -136,6 +201,19 @@ def test_a_hive_view_has_its_declared_columns(hive_view, sql):
     assert "column `n` is declared as date, and is now int" in sql.error("SELECT * FROM retyped")
 
 
+def test_a_hive_view_gives_null_where_hive_does(hive_view, sql):
+    text = "SELECT `t`.`n` / 0, `t`.`n` % 0, nullif(`t`.`n`, 1), substr('aéb', 2, 1) FROM @.`t` WHERE `t`.`n` = 1"
+    hive_view("v", text, {"a": "double", "b": "int", "c": "int", "d": "string"})
+    assert sql("SELECT * FROM v") == [(None, None, None, "é")]
+
+
+def test_a_hive_view_does_not_compare_a_float_with_a_double(hive_view, services, sql, tmp_path):
+    columns = {"f": (pa.float32(), [0.1])}
+    create_table(Metastore(services.address("metastore")), sql.value("SELECT database()"), tmp_path / "reals", columns)
+    hive_view("v", "SELECT 1 FROM @.`reals` WHERE `reals`.`f` = 1e-1")
+    assert "mixing float and double" in sql.error("SELECT * FROM v")
+
+
 def test_a_refused_view_is_still_listed_and_described(hive_view, sql):
     refused = {
         "SELECT `t`.`n` FROM @.`t` ORDER BY `t`.`n` LIMIT 1": "without NULLS FIRST",
@@ -143,6 +221,8 @@ def test_a_refused_view_is_still_listed_and_described(hive_view, sql):
         "SELECT n FROM t": "a name that Hive did not write",
         "SELECT 1 FROM @.`t` WHERE true = `t`.`n` IS NULL": "without brackets",
         "SELECT 1 UNION SELECT 2 INTERSECT SELECT 2": "INTERSECT after UNION",
+        "SELECT nullif(`t`.`n`, 1.5) FROM @.`t`": "nullif(int, decimal",
+        "SELECT length(substr('a😀b', 3))": "beyond U+FFFF",
         "SELECT 1 # 2": "the comment # 2",
         "SELECT `t`.`n` + 1 FROM @.`t`": "overflows int",
         "SELECT * FROM FILES('path' = 'file:///absent')": "not supported",

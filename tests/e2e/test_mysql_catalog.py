@@ -192,6 +192,7 @@ def test_the_server_is_asked_for_no_more_than_is_needed(remote, sql):
     assert any(text.endswith("WHERE `select` IN ('y')") for _, text in asked)
 
     assert sql.scan_counter("SELECT * FROM numbers WHERE n IN (1, 2, 3, 4, 5) OR n > 99998", "rows_read") == 6
+    assert sql.scan_counter("SELECT n FROM numbers WHERE n BETWEEN 1 AND 1234", "rows_read") == 1234
     assert "LIMIT 7" in sql.text("EXPLAIN SELECT * FROM numbers LIMIT 2, 5")
     assert len(sql("SELECT * FROM numbers WHERE n % 1000 = 0 LIMIT 50")) == 50
     assert sql("SELECT count(*), sum(n) FROM numbers") == [(100_000, sum(range(100_000)))]
@@ -309,6 +310,12 @@ def test_a_statement_that_ends_early_ends_its_remote_query(mysql, server, remote
 def test_tls_and_logins(mysql, server, remote, sql):
     def refusal(properties):
         return sql.error(create_catalog_statement("refused", properties))
+
+    for misplaced in ["/shop;password=hidden", "/shop&sslMode=REQUIRED", "#password=hidden"]:
+        properties = mysql.catalog()
+        message = refusal({**properties, "jdbc_uri": properties["jdbc_uri"].split("?")[0] + misplaced})
+        assert "options in the wrong place" in message
+        assert "hidden" not in message
 
     if mysql.flavour == "mariadb":
         assert "SSL" in refusal(mysql.catalog("sslMode=REQUIRED"))

@@ -106,6 +106,7 @@ fn definition(context: &Context, registered: &RegisteredView) -> Result<ForeignV
         default_database: None,
         own_catalog_names: context.lake.names_in_views.clone(),
         time_zone: None,
+        is_strict: false,
         columns: Vec::new(),
     };
     if let Some(encoded) = registered.original_text.strip_prefix(TRINO_PREFIX) {
@@ -134,8 +135,14 @@ fn from_spark(mut view: ForeignView, registered: &RegisteredView) -> Result<Fore
     for (index, column) in view.columns.iter_mut().enumerate() {
         column.query_name = parameter(&format!("view.query.out.col.{index}")).unwrap_or_default();
     }
+    // Only 4.0.0 is in ANSI mode without recording it.
+    let is_strict = match parameter(&format!("{SPARK_SETTING_PREFIX}ansi.enabled")) {
+        Some(setting) => setting.trim().eq_ignore_ascii_case("true"),
+        None => parameter("spark.sql.create.version").is_some_and(|version| version.starts_with("4.0.0")),
+    };
     Ok(ForeignView {
         engine: ViewEngine::Spark,
+        is_strict,
         default_catalog: parameter("view.catalogAndNamespace.part.0"),
         default_database: parameter("view.catalogAndNamespace.part.1").or(parameter("view.default.database")),
         time_zone: parameter(&format!("{SPARK_SETTING_PREFIX}session.timeZone")),
@@ -172,6 +179,7 @@ fn from_trino(view: ForeignView, encoded: &str) -> Result<ForeignView> {
     };
     Ok(ForeignView {
         engine: ViewEngine::Trino,
+        is_strict: true,
         columns: document.columns.iter().map(declared).collect::<Result<_>>()?,
         text: document.original_sql,
         default_catalog: document.catalog,

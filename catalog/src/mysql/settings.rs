@@ -129,6 +129,12 @@ fn parse_uri(text: &str) -> Result<Url> {
             "property \"jdbc_uri\" holds a login, which would be shown; move it to \"user\" and \"password\"",
         ));
     }
+    // The path has no effect, so a password or a demand for TLS there would be shown or ignored.
+    if url.path().contains('=') || url.fragment().is_some() {
+        return Err(Error::invalid(
+            "property \"jdbc_uri\" has options in the wrong place; write jdbc:mysql://host:port?name=value&name=value",
+        ));
+    }
     Ok(url)
 }
 

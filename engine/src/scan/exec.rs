@@ -12,7 +12,7 @@ use datafusion::physical_expr::{DynamicFilterTracking, EquivalenceProperties, Ph
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType, apply_expression_roots};
 use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation};
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
@@ -31,6 +31,7 @@ pub(crate) struct ScanExec {
     properties: Arc<PlanProperties>,
     morsels: Arc<[Morsel]>,
     next_morsel: Arc<AtomicUsize>,
+    counters: Counters,
     metrics: ExecutionPlanMetricsSet,
 }
 
@@ -57,7 +58,15 @@ impl ScanExec {
 
     fn unstarted(scan: Scan, runtime_filters: Vec<Arc<dyn PhysicalExpr>>, properties: Arc<PlanProperties>) -> Self {
         let morsels = scan.description.morsels().into();
-        Self { scan, runtime_filters, properties, morsels, next_morsel: Arc::default(), metrics: Default::default() }
+        Self {
+            scan,
+            runtime_filters,
+            properties,
+            morsels,
+            next_morsel: Arc::default(),
+            counters: Counters::default(),
+            metrics: Default::default(),
+        }
     }
 }
 
@@ -115,14 +124,8 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let counter = |name| MetricBuilder::new(&self.metrics).counter(name, partition);
-        let counters = Counters {
-            files_read: counter("files_read"),
-            row_groups_read: counter("row_groups_read"),
-            rows_read: counter("rows_read"),
-        };
         let output_rows = MetricBuilder::new(&self.metrics).output_rows(partition);
-        let reader = Arc::new(Reader::new(self.scan.clone(), self.runtime_filters.clone(), &counters));
+        let reader = Arc::new(Reader::new(self.scan.clone(), self.runtime_filters.clone(), &self.counters));
         let (morsels, next) = (Arc::clone(&self.morsels), Arc::clone(&self.next_morsel));
         let morsels = std::iter::from_fn(move || morsels.get(next.fetch_add(1, Ordering::Relaxed)).cloned());
         let batches = match self.morsels.first() {
@@ -167,6 +170,11 @@ impl DisplayAs for ScanExec {
             write!(f, ", runtime_filters={}", self.runtime_filters.len())?;
         }
         // DataFusion would print them as counts, rounded to thousands.
+        if self.metrics.clone_inner().iter().next().is_some() {
+            let Counters { files_read, row_groups_read, rows_read } = &self.counters;
+            let [files, row_groups, rows] = [files_read, row_groups_read, rows_read].map(Count::value);
+            write!(f, ", files_read={files}, row_groups_read={row_groups}, rows_read={rows}")?;
+        }
         if self.next_morsel.load(Ordering::Relaxed) > 0 {
             for (name, bytes) in self.scan.cache_report().counters() {
                 write!(f, ", {name}={bytes}")?;

@@ -19,7 +19,7 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, TableScan, TableScanBuilder, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, SpillMetrics};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricsSet, SpillMetrics};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, SpillManager,
@@ -188,6 +188,7 @@ impl TableProvider for RemoteSource {
             query,
             text,
             properties: Arc::new(properties),
+            rows_read: Count::new(),
             metrics: Default::default(),
         }))
     }
@@ -199,6 +200,8 @@ struct RemoteScanExec {
     query: RemoteQuery,
     text: String,
     properties: Arc<PlanProperties>,
+    /// Not among the metrics, which are printed rounded to thousands.
+    rows_read: Count,
     metrics: ExecutionPlanMetricsSet,
 }
 
@@ -230,8 +233,7 @@ impl ExecutionPlan for RemoteScanExec {
         let spills =
             SpillManager::new(context.runtime_env(), SpillMetrics::new(&self.metrics, partition), self.schema());
         let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema(), BATCHES_AHEAD);
-        let rows_read = MetricBuilder::new(&self.metrics).counter("rows_read", partition);
-        let output = Output { batches: stream.tx(), rows_read };
+        let output = Output { batches: stream.tx(), rows_read: self.rows_read.clone() };
         let (reading, query) = (Arc::clone(&self.reading), self.query.clone());
         // A task of its own, so that it gives up its turn whether or not its stream is polled.
         stream.spawn(async move {
@@ -248,7 +250,11 @@ impl ExecutionPlan for RemoteScanExec {
 impl DisplayAs for RemoteScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let TableName { catalog, database, table } = &self.reading.table.info().name;
-        write!(f, "Scan: TABLE: {table} ({catalog}.{database}), QUERY: {}", self.text)
+        write!(f, "Scan: TABLE: {table} ({catalog}.{database}), QUERY: {}", self.text)?;
+        if self.metrics.clone_inner().iter().next().is_some() {
+            write!(f, ", rows_read={}", self.rows_read.value())?;
+        }
+        Ok(())
     }
 }
 

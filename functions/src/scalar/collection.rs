@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, make_comparator};
 use arrow::compute::{SortOptions, take};
 use arrow::datatypes::DataType::{self, Int32};
 use arrow::datatypes::{Int32Type, UInt64Type};
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_err};
 
 use super::kernel::Arguments;
 use crate::cast::cast_array;
@@ -19,26 +19,45 @@ function!(collection_size, |_| Int32, |args| {
 });
 
 // (array, position): NULL outside the array.
-function!(array_item, |types| child_type(&types[0], 0), |args| {
-    let (rows, positions) = (Rows::of(args), args.integers(1)?);
-    let item = |row| rows.range(row).nth(usize::try_from(positions.at(row)).ok()?.checked_sub(1)?);
-    pick(args, args.arrays[0].as_list::<i32>().values(), item)
-});
+function!(array_item, |types| child_type(&types[0], 0), |args| item(args, false));
 
 // (map, key): NULL if the key is absent.
-function!(map_value, |types| child_type(&child_type(&types[0], 0), 1), |args| {
+function!(map_value, |types| child_type(&child_type(&types[0], 0), 1), |args| value(args, false));
+
+// For other engines' views, in which those cases are errors.
+function!(strict_array_item, |types| child_type(&types[0], 0), |args| item(args, true));
+function!(strict_map_value, |types| child_type(&child_type(&types[0], 0), 1), |args| value(args, true));
+
+fn item(args: &Arguments, is_strict: bool) -> Result<ArrayRef> {
+    let (rows, positions) = (Rows::of(args), args.integers(1)?);
+    let item = |row| rows.range(row).nth(usize::try_from(positions.at(row)).ok()?.checked_sub(1)?);
+    pick(args, args.arrays[0].as_list::<i32>().values(), is_strict, item)
+}
+
+fn value(args: &Arguments, is_strict: bool) -> Result<ArrayRef> {
     let (rows, map, key_mask) = (Rows::of(args), args.arrays[0].as_map(), args.row_mask(1));
     let keys = cast_array(map.keys(), args.arrays[1].data_type())?;
     let compare = make_comparator(&keys, &args.arrays[1], SortOptions::default())?;
-    pick(args, map.values(), |row| rows.range(row).find(|&entry| compare(entry, row & key_mask).is_eq()))
-});
+    pick(args, map.values(), is_strict, |row| rows.range(row).find(|&entry| compare(entry, row & key_mask).is_eq()))
+}
 
 fn child_type(parent: &DataType, index: usize) -> DataType {
     children(parent).get(index).map_or(DataType::Null, |child| child.data_type().clone())
 }
 
-fn pick(args: &Arguments, values: &dyn Array, choose: impl Fn(usize) -> Option<usize>) -> Result<ArrayRef> {
-    let indices = args.map::<UInt64Type>(|row| Ok(choose(row).map(|index| index as u64)))?;
+fn pick(
+    args: &Arguments,
+    values: &dyn Array,
+    is_strict: bool,
+    choose: impl Fn(usize) -> Option<usize>,
+) -> Result<ArrayRef> {
+    let indices = args.map::<UInt64Type>(|row| match choose(row) {
+        None if is_strict => exec_err!(
+            "a view's subscript is past the end of an array, or is a key that a map lacks, which is an error in the \
+             view's engine; to get NULL, define the view again with CREATE VIEW"
+        ),
+        index => Ok(index.map(|index| index as u64)),
+    })?;
     Ok(take(values, &indices, None)?)
 }
 

@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType::{Float64, Utf8View};
-use arrow::datatypes::Float64Type;
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType::{Float64, Int64, Utf8View};
+use arrow::datatypes::{Float64Type, Int64Type, TimestampMicrosecondType};
 use chrono::NaiveDate;
-use datafusion::common::exec_err;
+use datafusion::common::{Result, exec_err};
+
+use super::kernel::Arguments;
+use crate::types::{DATETIME, overflow};
 
 // One character for one, as Unicode's simple mappings have it: ß stays, and a final Σ is σ.
 function!(lower_each_character, |_| Utf8View, |args| {
@@ -31,12 +35,50 @@ function!(upper_each_character, |_| Utf8View, |args| {
     })
 });
 
-function!(nonzero_divisor, |_| Float64, |args| {
-    let divisors = args.doubles(0)?;
-    args.map::<Float64Type>(|row| match divisors.at(row) {
-        0.0 => exec_err!("a view divides a double by zero, which gives no number; use nullif(divisor, 0) in the view"),
-        divisor => Ok(Some(divisor)),
+function!(strict_divide, |_| Float64, |args| {
+    let (dividends, divisors) = (args.doubles(0)?, args.doubles(1)?);
+    args.map::<Float64Type>(|row| match (dividends.at(row), divisors.at(row)) {
+        (_, 0.0) => exec_err!("a view divides a double by zero; use nullif(divisor, 0) in the view"),
+        (a, b) if (a / b).is_infinite() && a.is_finite() => Err(overflow("division", &Float64)),
+        (a, b) => Ok(Some(a / b + 0.0)),
     })
+});
+
+function!(strict_quotient, |_| Int64, |args| divide_integers(args, i64::checked_div));
+function!(strict_remainder, |_| Int64, |args| divide_integers(args, |a, b| Some(a.wrapping_rem(b))));
+
+fn divide_integers(args: &Arguments, divide: fn(i64, i64) -> Option<i64>) -> Result<ArrayRef> {
+    let (dividends, divisors) = (args.integers(0)?, args.integers(1)?);
+    args.map::<Int64Type>(|row| match divisors.at(row) {
+        0 => exec_err!("a view divides an integer by zero; use nullif(divisor, 0) in the view"),
+        divisor => divide(dividends.at(row), divisor).map(Some).ok_or_else(|| overflow("division", &Int64)),
+    })
+}
+
+// (timestamp, column): the timestamp, if every precision that Trino or Presto may read it in gives the same value.
+function!(whole_milliseconds, |_| DATETIME, |args| {
+    let (moments, columns) = (args.moments(0)?, args.text(1)?);
+    args.map::<TimestampMicrosecondType>(|row| match moments.at(row) {
+        moment if moment % 1000 == 0 => Ok(Some(moment)),
+        _ => exec_err!(
+            "a Trino view reads a timestamp finer than a millisecond from column `{}`, which Trino rounds or keeps \
+             by a setting that the view does not record; define the view again with CREATE VIEW",
+            columns.at(row)
+        ),
+    })
+});
+
+// The text, if Java has one `char` for each of its characters.
+function!(without_surrogates, |_| Utf8View, |args| {
+    let texts = args.text(0)?;
+    let has_surrogates = |row: usize| args.is_valid(row) && texts.at(row).chars().any(|one| one.len_utf16() > 1);
+    if (0..args.rows).any(has_surrogates) {
+        return exec_err!(
+            "a Hive view takes a substring of text with a character beyond U+FFFF, which Hive may count as two; \
+             define the view again with CREATE VIEW"
+        );
+    }
+    Ok(Arc::clone(&args.arrays[0]))
 });
 
 // (text, type): the text, if it spells an "integer" or a "date" in the one way that every engine reads alike.

@@ -153,8 +153,10 @@ impl Binder<'_> {
             (_, Some(name)) => operators::field(parent, &name),
             (ast::AccessExpr::Subscript(ast::Subscript::Index { index }), _) => {
                 let index = self.operand(index, site)?;
-                let index = if let Some(rules) = self.foreign { rules.subscript(&parent, index)? } else { index };
-                operators::subscript(parent, index)
+                match self.foreign {
+                    Some(rules) => rules.subscript(parent, index),
+                    None => operators::subscript(parent, index),
+                }
             }
             _ => Err(unsupported(&format!("the accessor {step}"))),
         })

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr as Written, UnaryOperator};
-use hydrofoil_conf::{Error, ForeignView, Result, ViewColumn, ViewEngine};
+use hydrofoil_conf::{Error, ForeignView, Result, TableName, ViewColumn, ViewEngine};
 
 use super::call::arguments;
 use super::expr::without_brackets;
@@ -13,7 +13,7 @@ use super::names::{Block, Site};
 use super::parameter::Lifter;
 use super::select::project;
 use super::subquery::Use;
-use super::{Binder, Context, Rows, outputs};
+use super::{Binder, Context, Relation, Rows, outputs};
 use crate::foreign::{self, Rules};
 use crate::query::name_parts;
 use crate::starrocks::operators::{self, comparison_operator, same_name};
@@ -55,6 +55,22 @@ impl Binder<'_> {
         let columns = view.columns.iter().enumerate().map(declared).collect::<Result<Vec<_>>>()?;
         let names: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
         Ok(Rows { plan: project(rows.plan, names.iter().map(String::as_str).zip(columns))?, names })
+    }
+
+    /// The rows of a table or view, as the view that is being bound may read them.
+    pub(super) fn foreign_input(&self, name: &TableName, relation: &Relation, rows: Rows) -> Result<Rows> {
+        let Some(rules) = self.foreign.filter(|rules| rules.is(ViewEngine::Trino)) else { return Ok(rows) };
+        let has_known_precision = match relation {
+            Relation::ForeignView(view) => view.engine == ViewEngine::Trino,
+            _ => self.shared.relations.is_iceberg(name),
+        };
+        if has_known_precision {
+            return Ok(rows);
+        }
+        let Rows { plan, names } = rows;
+        let read = |(name, column): (&String, Typed)| Ok(rules.in_any_precision(self.query, name, column)?.expr);
+        let columns = names.iter().zip(outputs(&plan)).map(read).collect::<Result<Vec<_>>>()?;
+        Ok(Rows { plan: project(plan, names.iter().map(String::as_str).zip(columns))?, names })
     }
 
     /// `None` for the forms that are bound as in StarRocks. Those check their operands' types through the methods below.

@@ -96,11 +96,13 @@ impl Binder<'_> {
         }
         let table = self.context.scope.table(&name)?;
         let pinned = past::name(&table, version, self.query.lexed(), self.context.variables.time_zone())?;
-        let rows = match self.shared.relations.relation(&pinned)? {
-            Relation::Table(source) => self.scan(&pinned, source)?,
-            Relation::View(view) => self.inline(&table, || self.view(&table, &view))?,
-            Relation::ForeignView(view) => self.inline(&table, || self.foreign_view(&view))?,
+        let relation = self.shared.relations.relation(&pinned)?;
+        let rows = match &relation {
+            Relation::Table(source) => self.scan(&pinned, Arc::clone(source))?,
+            Relation::View(view) => self.inline(&table, || self.view(&table, view))?,
+            Relation::ForeignView(view) => self.inline(&table, || self.foreign_view(view))?,
         };
+        let rows = self.foreign_input(&pinned, &relation, rows)?;
         self.source(rows, &[table.catalog, table.database, table.table], alias)
     }
 

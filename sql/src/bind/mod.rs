@@ -42,6 +42,11 @@ pub enum Relation {
 
 pub trait Relations: Sync {
     fn relation(&self, name: &TableName) -> Result<Relation>;
+
+    /// Trino keeps the microseconds of such a table's timestamps, whatever its settings.
+    fn is_iceberg(&self, _: &TableName) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy)]

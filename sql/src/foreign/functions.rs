@@ -9,6 +9,7 @@ use hydrofoil_functions::types::{DATETIME, decimal};
 
 use super::Rules;
 use super::types::{constant_integer, is_exact};
+use crate::starrocks::literal::exactly_as;
 use crate::typed::Typed;
 
 /// What Java takes for white space.
@@ -54,8 +55,14 @@ impl Rules<'_> {
             ("greatest" | "least", [first, _, ..]) if !self.is(Spark) && !first.is_nested() => types,
             _ => return Ok(None),
         };
-        if self.alike(results)?.is_nested() && name == "nullif" {
-            return Ok(None);
+        let common = self.alike(results)?;
+        if name == "nullif" {
+            // Hive first converts the second value to the type of the first, so that nullif(0, 0.5) is NULL.
+            let fits =
+                common == types[0] || args[1].value().is_some_and(|value| exactly_as(value, &types[0]).is_some());
+            if common.is_nested() || (self.is(Hive) && !fits) {
+                return Ok(None);
+            }
         }
         native(name, args.to_vec()).map(Some)
     }
@@ -86,7 +93,7 @@ impl Rules<'_> {
         let is_trino = self.is(Trino);
         let at_least = |index: usize, least| args.get(index).is_none_or(|arg| constant_integer(arg) >= Some(least));
         let has_needle = args.get(1).and_then(Typed::constant_text).is_some_and(|needle| !needle.is_empty());
-        let args = args.to_vec();
+        let mut args = args.to_vec();
         Ok(Some(match (name, types) {
             ("length" | "char_length" | "character_length", [Utf8View]) => self.count(native("char_length", args)?),
             ("lower", [Utf8View]) if is_trino => Typed::call(scalar::lower_each_character(), args)?,
@@ -100,6 +107,9 @@ impl Rules<'_> {
             }
             // They differ on position 0, and on one before the start.
             ("substr" | "substring", [Utf8View, _] | [Utf8View, _, _]) if at_least(1, 1) && at_least(2, 0) => {
+                if self.is(Hive) {
+                    args[0] = Typed::call(scalar::without_surrogates(), vec![args[0].clone()])?;
+                }
                 native(name, args)?
             }
             ("replace", [Utf8View, Utf8View, Utf8View]) if has_needle => native(name, args)?,

@@ -3,8 +3,7 @@
 //! Their text goes through the StarRocks parser and binder, under rules that admit only the forms that mean the same
 //! in both dialects or can be translated exactly. Each rule is an allow-list: a form that no rule names is refused.
 //!
-//! Invariant: where the engine gives an answer, the view gives the same one or fails. Where the engine fails, as on
-//! a division by zero, the view may give NULL.
+//! Invariant: each value is the one that the engine gives, or an error. What is an error there is one here.
 
 mod functions;
 mod operators;
@@ -14,10 +13,13 @@ mod types;
 
 use std::fmt::Display;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 use hydrofoil_conf::{Error, ForeignView, PADDED_COLUMN, Result, TableName, TimeZone, Variables, ViewEngine};
+use hydrofoil_functions::scalar;
+use hydrofoil_functions::types::children;
 
 pub use self::syntax::has_wildcard;
+use crate::typed::Typed;
 use crate::{Query, Scope, Statement, lex};
 
 /// Every table or view that it names, once each.
@@ -75,6 +77,21 @@ impl Rules<'_> {
         match padded.find(|field| syntax::may_read(query, field.name())) {
             Some(field) => self.refuse(format_args!("the CHAR column `{}`", field.name())),
             None => Ok(()),
+        }
+    }
+
+    /// A column that Trino reads in a precision that its settings choose. `query` is the view's own.
+    pub fn in_any_precision(&self, query: &Query, name: &str, column: Typed) -> Result<Typed> {
+        fn has_timestamps(data_type: &DataType) -> bool {
+            matches!(data_type, DataType::Timestamp(..))
+                || children(data_type).iter().any(|child| has_timestamps(child.data_type()))
+        }
+        match &column.data_type {
+            DataType::Timestamp(..) => Typed::call(scalar::whole_milliseconds(), vec![column, Typed::text(name)]),
+            nested if has_timestamps(nested) && syntax::may_read(query, name) => {
+                self.refuse(format_args!("a timestamp inside the column `{name}`"))
+            }
+            _ => Ok(column),
         }
     }
 

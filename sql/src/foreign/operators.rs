@@ -5,7 +5,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 use hydrofoil_conf::Result;
 use hydrofoil_conf::ViewEngine::{Hive, Trino};
-use hydrofoil_functions::scalar::{self, Arithmetic};
+use hydrofoil_functions::scalar;
 use hydrofoil_functions::type_name;
 use hydrofoil_functions::types::children;
 
@@ -13,7 +13,7 @@ use super::Rules;
 use super::types::{constant_integer, is_exact};
 use crate::parser::tokens::DIV;
 use crate::starrocks::coercion::common_type;
-use crate::starrocks::operators::{self, arithmetic};
+use crate::starrocks::operators;
 use crate::typed::Typed;
 
 /// The engines round a result that would need over 38 digits, but never to fewer places than this.
@@ -28,15 +28,20 @@ impl Rules<'_> {
         // FLOAT is left out, as the engines compute in single precision.
         let are_doubles = !are_exact && types.iter().all(|operand| is_exact(operand) || *operand == Float64);
         let refuse = || self.refuse(format_args!("{} {operator} {}", type_name(&types[0]), type_name(&types[1])));
+        let is_strict = self.view.is_strict;
         let result = match operator {
             StringConcat if types.iter().all(|operand| matches!(operand, Utf8View | Null)) => {
                 return operators::binary(left, operator, right);
             }
-            Divide if self.is(Trino) && are_integers => arithmetic(Arithmetic::Quotient, left, right)?,
-            // It would give Infinity or NaN.
-            Divide if self.is(Trino) && are_doubles => {
-                operators::binary(left, operator, Typed::call(scalar::nonzero_divisor(), vec![right.cast(&Float64)])?)?
+            Divide if self.is(Trino) && are_integers => Typed::call(scalar::strict_quotient(), vec![left, right])?,
+            // Trino's would give Infinity or NaN.
+            Divide if is_strict && (are_integers || are_doubles) => {
+                return Typed::call(scalar::strict_divide(), vec![left.cast(&Float64), right.cast(&Float64)]);
             }
+            Custom(name) if name == DIV && is_strict && are_integers => {
+                return Typed::call(scalar::strict_quotient(), vec![left, right]);
+            }
+            Modulo if is_strict && are_integers => Typed::call(scalar::strict_remainder(), vec![left, right])?,
             // Each engine and release has its own scale for a quotient of decimals.
             Divide if are_integers || are_doubles => return operators::binary(left, operator, right),
             Custom(name) if name == DIV && are_integers => return operators::binary(left, operator, right),
@@ -87,13 +92,20 @@ impl Rules<'_> {
         }
     }
 
-    /// The subscript that picks the same item here. Hive and Spark count from 0.
-    pub fn subscript(&self, collection: &Typed, index: Typed) -> Result<Typed> {
+    /// Hive and Spark count from 0.
+    pub fn subscript(&self, collection: Typed, index: Typed) -> Result<Typed> {
         let first = i64::from(self.is(Trino));
         match (&collection.data_type, constant_integer(&index)) {
-            (List(_), Some(position)) if position >= first => Ok(Typed::literal((position - first).saturating_add(1))),
+            (List(_), Some(position)) if position >= first => {
+                let item = if self.view.is_strict { scalar::strict_array_item() } else { scalar::array_item() };
+                Typed::call(item, vec![collection, Typed::literal((position - first).saturating_add(1))])
+            }
             (Map(entries, _), _) => {
-                self.alike([children(entries.data_type())[0].data_type(), &index.data_type]).map(|_| index)
+                let key_type = self.alike([children(entries.data_type())[0].data_type(), &index.data_type])?;
+                match self.is(Trino) {
+                    true => Typed::call(scalar::strict_map_value(), vec![collection, index.cast(&key_type)]),
+                    false => operators::subscript(collection, index),
+                }
             }
             _ => self.refuse(format_args!("an array subscript other than a constant of {first} or more")),
         }

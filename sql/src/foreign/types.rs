@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType::{self, *};
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast;
-use hydrofoil_conf::ViewEngine::{Spark, Trino};
+use hydrofoil_conf::ViewEngine::{Hive, Spark, Trino};
 use hydrofoil_conf::{Error, Result, ViewColumn};
 use hydrofoil_functions::scalar;
 use hydrofoil_functions::type_name;
@@ -26,6 +26,8 @@ impl Rules<'_> {
                 (Null, ..) | (_, Null, _) => true,
                 // Past 38 digits, the engines round.
                 (.., Some(((p, s), (q, t)))) => (p - s).max(q - t) + s.max(t) <= MAX_PRECISION,
+                // Hive rounds a constant to the FLOAT that it is compared with.
+                (Float64, Float32, _) | (Float32, Float64, _) if self.is(Hive) => false,
                 (Float64, other, _) | (other, Float64, _) => other.is_numeric(),
                 _ => type_name(&common) == type_name(next),
             };
@@ -43,6 +45,7 @@ impl Rules<'_> {
         let convert = |value: Typed| match (&widest, &value.data_type, value.constant_text()) {
             (Some(to @ (Date32 | Timestamp(..))), _, Some(text)) => self.moment(text, to),
             (Some(to @ Timestamp(..)), Date32, _) => self.convert(value, to),
+            (Some(Float64), Float32, _) if self.is(Hive) => Ok(value),
             (Some(Float64), number, _) if number.is_numeric() => Ok(value.cast(&Float64)),
             _ => Ok(value),
         };
