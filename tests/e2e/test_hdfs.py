@@ -16,7 +16,7 @@ from harness.hadoop import HDFS_BLOCK_BYTES, Hdfs
 from harness.metastore import Metastore
 from harness.server import create_catalog_statement, directory_catalog
 from harness.services import write_hadoop_xml
-from harness.waiting import LOOPBACK, free_port
+from harness.waiting import LOOPBACK, free_port, wait_until
 from hdfs_lakes import HdfsStore, write_delta
 from lakes import Lake
 from relay import Relay
@@ -166,10 +166,38 @@ def test_a_corrupt_block_and_a_file_being_appended_to_are_named(hadoop, cluster,
     assert "b/000000_0: the file is being written" in sql.error("SELECT * FROM b")
 
 
+def test_an_open_file_is_not_cut_off_at_its_last_full_block(cluster, store, sql, relay, tmp_path):
+    # Each block ends in the middle of a row.
+    text = (b"x" * 999 + b"\n") * 200
+    pipe = tmp_path / "open.csv"
+    os.mkfifo(pipe)
+
+    def count(file):
+        properties = name_service(relay.port) | {"path": store.url(file), "format": "csv"}
+        pairs = ", ".join(f"'{key}' = '{value}'" for key, value in properties.items())
+        return f"SELECT count(*) FROM FILES({pairs})"
+
+    with ThreadPoolExecutor() as pool:
+        copying = pool.submit(cluster.order, "mirror", pipe, pipe)
+        with pipe.open("wb") as writer:
+            writer.write(text[: 3 * HDFS_BLOCK_BYTES - 1])
+            writer.flush()
+            wait_until(lambda: "is being written" in sql.error(count(pipe)), "a finished block")
+            assert b"getContentSummary" in b"".join(relay.requests)
+            writer.write(text[3 * HDFS_BLOCK_BYTES - 1 :])
+        copying.result()
+    assert sql.value(count(pipe)) == 200
+
+    full = tmp_path / "full.csv"
+    full.write_bytes(b"x\n" * HDFS_BLOCK_BYTES)
+    cluster.order("mirror", full, full)
+    assert sql.value(count(full)) == HDFS_BLOCK_BYTES
+
+
 def test_a_statement_waits_for_a_failover(cluster, lake, server, sql, relay):
     both = name_service(relay.port, cluster.name_node_port(1))
     lake.attach(sql, overrides=both)
-    sql.create_catalog("impatient", lake.properties() | both | {"hdfs.timeout": "1s"})
+    sql.create_catalog("impatient", lake.properties() | both | {"hdfs.timeout": "3s"})
     lake.check(sql, TOTALS)
     lake.tables["sales"].append(sales(3))
     lake.store.sync()

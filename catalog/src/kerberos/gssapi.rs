@@ -234,10 +234,11 @@ impl Context {
         result.map(|_| token)
     }
 
-    /// The verified message, and whether it was encrypted.
-    pub fn unwrap(&mut self, token: &[u8]) -> Result<(Vec<u8>, bool)> {
-        let (library, input, mut encrypted) = (self.target.library, Buffer::of(token), 0);
-        // SAFETY: as in `step`.
+    /// The verified message, and whether it was encrypted. Despite its header file, the library may rearrange `token`.
+    pub fn unwrap(&mut self, token: &mut [u8]) -> Result<(Vec<u8>, bool)> {
+        let input = Buffer { length: token.len(), value: token.as_mut_ptr() };
+        let (library, mut encrypted) = (self.target.library, 0);
+        // SAFETY: as in `step`, and the token may be written to.
         let (result, message) = unsafe {
             library.output(|output| {
                 library.checked(|minor| {

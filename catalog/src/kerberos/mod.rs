@@ -5,9 +5,9 @@
 
 mod gssapi;
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use hydrofoil_conf::{Error, PropertyReader, Result};
@@ -40,28 +40,30 @@ enum Source {
 
 impl Identity {
     pub fn from_properties(properties: &mut PropertyReader) -> Result<Arc<Self>> {
-        static CACHES_MADE: AtomicU64 = AtomicU64::new(0);
         let path = |text: &str| CString::new(text).ok().filter(|path| !path.is_empty());
         let keytab = properties.parsed(KEYTAB, "the path of a keytab on this server", path)?;
         let cache = properties.parsed(TICKET_CACHE, "the path of a ticket cache on this server", path)?;
-        let source = match (properties.text(PRINCIPAL), keytab, cache) {
-            (None, None, cache) => Source::TicketCache(cache),
-            (Some(principal), Some(keytab), None) => {
-                let cache = CString::new(format!("MEMORY:hydrofoil-{}", CACHES_MADE.fetch_add(1, Relaxed)));
-                Source::Keytab {
-                    principal: principal.trim().to_owned(),
-                    keytab,
-                    cache: cache.map_err(Error::internal)?,
-                }
-            }
-            _ => {
-                return Err(Error::invalid(format!(
-                    "the Kerberos properties do not fit together; give both \"{PRINCIPAL}\" and \"{KEYTAB}\", or \
-                     \"{TICKET_CACHE}\" alone"
-                )));
-            }
-        };
-        Ok(Arc::new(Self { source, expires: Mutex::default(), logging_in: tokio::sync::Mutex::default() }))
+        match (properties.text(PRINCIPAL), keytab, cache) {
+            (None, None, cache) => Ok(Self::new(Source::TicketCache(cache))),
+            (Some(principal), Some(keytab), None) => Self::of_keytab(principal.trim().to_owned(), keytab),
+            _ => Err(Error::invalid(format!(
+                "the Kerberos properties do not fit together; give both \"{PRINCIPAL}\" and \"{KEYTAB}\", or \
+                 \"{TICKET_CACHE}\" alone"
+            ))),
+        }
+    }
+
+    /// A cache in memory lasts as long as the process, so each login gets one, however many statements name it.
+    fn of_keytab(principal: String, keytab: CString) -> Result<Arc<Self>> {
+        static LOGINS: Mutex<BTreeMap<(String, CString), Arc<Identity>>> = Mutex::new(BTreeMap::new());
+        let mut logins = LOGINS.lock();
+        let cache = CString::new(format!("MEMORY:hydrofoil-{}", logins.len())).map_err(Error::internal)?;
+        let login = logins.entry((principal.clone(), keytab.clone()));
+        Ok(login.or_insert_with(|| Self::new(Source::Keytab { principal, keytab, cache })).clone())
+    }
+
+    fn new(source: Source) -> Arc<Self> {
+        Arc::new(Self { source, expires: Mutex::default(), logging_in: tokio::sync::Mutex::default() })
     }
 
     /// Whether properties name the credentials.
@@ -143,5 +145,21 @@ impl std::fmt::Display for Identity {
             Source::TicketCache(Some(cache)) => write!(f, "from the ticket cache {}", cache.to_string_lossy()),
             Source::TicketCache(None) => f.write_str("from the default ticket cache"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_login_has_one_ticket_cache_of_its_own() {
+        let cache = |principal, keytab| {
+            let properties = crate::tests::properties(&[(PRINCIPAL, principal), (KEYTAB, keytab)]);
+            Identity::from_properties(&mut PropertyReader::new(&properties)).unwrap().cache().unwrap().to_owned()
+        };
+        assert_eq!(cache("ann", "keys"), cache("ann", "keys"));
+        assert_ne!(cache("ann", "keys"), cache("bob", "keys"));
+        assert_ne!(cache("ann", "keys"), cache("ann", "other"));
     }
 }

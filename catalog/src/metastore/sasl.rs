@@ -75,7 +75,7 @@ async fn negotiate(mut stream: Box<dyn Stream>, principal: String) -> io::Result
             break;
         }
     }
-    let (offer, _) = context.unwrap(&challenge).map_err(refuse)?;
+    let (offer, _) = context.unwrap(&mut challenge).map_err(refuse)?;
     let [offered, high, middle, low] = offer[..] else { return Err(malformed("is not a SASL offer")) };
     let protection = [Protection::Privacy, Protection::Integrity, Protection::None]
         .into_iter()
@@ -140,11 +140,11 @@ impl Framed {
             return Ok(None);
         }
         self.received.advance(size_of::<u32>());
-        let frame = self.received.split_to(length).freeze();
+        let mut frame = self.received.split_to(length);
         if self.protection == Protection::None {
-            return Ok(Some(frame));
+            return Ok(Some(frame.freeze()));
         }
-        match self.context.unwrap(&frame) {
+        match self.context.unwrap(&mut frame) {
             Ok((_, false)) if self.protection == Protection::Privacy => Err(malformed("is not encrypted")),
             Ok((content, _)) => Ok(Some(content.into())),
             Err(error) => Err(malformed(&format!("fails its integrity check: {error}"))),

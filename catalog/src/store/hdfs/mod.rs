@@ -92,6 +92,13 @@ impl Hdfs {
 
     /// It stays out of hidden folders, which writers often keep to themselves.
     pub(super) async fn tree(&self, root: &Location, is_hidden: fn(&str) -> bool) -> Result<Tree> {
+        // Otherwise a table that the mount table misses would pass for an empty one.
+        if matches!(self.settings()?.resolve(root), Ok((None, mount_points)) if mount_points.is_empty()) {
+            return Err(Error::invalid(format!(
+                "cannot read {root}: no mount point covers it; check the location, and the links of \
+                 \"fs.viewfs.mounttable\""
+            )));
+        }
         let mut tree = Tree::default();
         let mut level = vec![(root.clone(), String::new())];
         while !level.is_empty() {

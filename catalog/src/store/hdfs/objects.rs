@@ -33,7 +33,7 @@ async fn read(client: Client, path: String, name: Path, options: GetOptions) -> 
     if let Err(error) = options.check_preconditions(&meta) {
         return Ok(Err(error));
     }
-    if blocks.file_length() != status.length {
+    if blocks.file_length() != status.length || has_uncounted_block(&client, &status).await? {
         return Err(HdfsError::OperationFailed(
             "the file is being written; run the statement again once its writer has closed it".to_owned(),
         ));
@@ -48,6 +48,18 @@ async fn read(client: Client, path: String, name: Path, options: GetOptions) -> 
         return Err(HdfsError::BlocksNotFound(path));
     }
     Ok(Ok(response(meta, range.start, bytes)))
+}
+
+/// A file's length leaves out a new block that its writer is filling, so it may end in the middle of a row. The library
+/// does not tell whether a file is open, but a name node charges such a block in full to the file's space.
+async fn has_uncounted_block(client: &Client, file: &FileStatus) -> hdfs_native::Result<bool> {
+    let (length, block_bytes) = (file.length as u64, file.blocksize.unwrap_or_default());
+    if length == 0 || !length.is_multiple_of(block_bytes) {
+        return Ok(false);
+    }
+    let summary = client.get_content_summary(&file.path).await?;
+    let space_if_open = length.saturating_add(block_bytes).saturating_mul(file.replication.unwrap_or(1).into());
+    Ok(summary.length != length || summary.space_consumed == space_if_open)
 }
 
 #[async_trait]

@@ -99,6 +99,13 @@ fn the_longest_mount_point_wins() {
     assert!(resolve("viewfs://other/t").unwrap_err().message.contains("fs.viewfs.mounttable.other.link"));
 }
 
+#[tokio::test]
+async fn a_folder_outside_the_mount_table_is_not_taken_for_empty() {
+    let hdfs = hdfs(&[("fs.viewfs.mounttable.v.link./data", "hdfs://127.0.0.1/x")]).unwrap();
+    let error = hdfs.tree(&Location::parse("viewfs://v/other/t").unwrap(), |_| false).await.err().unwrap();
+    assert!(error.message.contains("viewfs://v/other/t: no mount point"), "{error}");
+}
+
 #[test]
 fn tickets_go_only_to_name_nodes_of_the_settings() {
     let hdfs = hdfs(&[
