@@ -79,7 +79,7 @@ class Tables:
             moved = f"{key} + {self.changes * self.last_key} AS {key}"
             new[table] = f"SELECT * REPLACE ({moved}) FROM {table}_0 WHERE {key} {keys}"
             self.rows[table] = f"FROM ({self.rows[table]}) UNION ALL {new[table]}"
-        orders = self.oracle.execute(new["orders"]).to_arrow_table()
+        orders = self.oracle.sql(new["orders"]).to_arrow_table()
         deltalake.write_deltalake(self.folder / "orders", orders, mode="append")
         staged = self.folder.parent / f"lines-{self.changes}.parquet"
         self.oracle.execute(f"COPY ({new['lineitem']}) TO '{staged}'")

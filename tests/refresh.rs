@@ -156,6 +156,25 @@ fn a_delta_falls_back_when_its_files_are_gone_or_it_does_not_fit() {
 }
 
 #[test]
+fn a_compaction_reads_and_writes_no_data() {
+    block_on(async {
+        let (mut harness, mut table) = with_view(series(0..50, 5), "", SUMS).await;
+        table.merge_on_read(|row| row[2] == Some(3), series(50..52, 5));
+        assert_refreshes(&mut harness, SUMS, "INCREMENTAL").await;
+        let expected = harness.answer(STORED).await.1;
+        table.compact();
+        table.vacuum();
+        std::fs::remove_file(harness.lake_path("t/2.parquet")).unwrap();
+        let mut harness = harness.reopened().await;
+        let files = view_files(&harness);
+        assert_eq!(harness.answer(SUMS).await.1, expected);
+        harness.refresh("v").await;
+        assert_eq!(harness.last_refresh("v").await.0, "INCREMENTAL");
+        assert_eq!((view_files(&harness), harness.answer(STORED).await.1), (files, expected));
+    });
+}
+
+#[test]
 fn definitions_without_a_delta_are_refused_by_name_or_refreshed_in_full() {
     block_on(async {
         for (query, obstacle) in [

@@ -60,7 +60,7 @@ impl Views {
             Method::Partitions => draft.replace(|key| job.stale.contains(key), self.stale_partitions(job).await?)?,
             Method::Deltas { delta: None, .. } => {}
             Method::Deltas { delta: Some(Delta::Additions(rows)), pins } => {
-                draft.add(self.write(job, rows.clone(), pins).await?)
+                draft.add(self.write(job, LogicalPlan::clone(rows), pins).await?)
             }
             Method::Deltas { delta: Some(Delta::Signed(rows)), pins } => {
                 return self.patch_rows(job, rows, pins).await?.apply(draft).await;

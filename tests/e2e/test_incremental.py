@@ -70,6 +70,11 @@ def test_a_refresh_falls_back_after_a_vacuum_and_skips_a_compaction(new_lake, se
     assert status(sql)["LAST_EXECUTED_REFRESH_MODE"] == "FULL"
     assert "does not exist" in status(sql)["LAST_EXECUTED_REFRESH_MODE_REASON"]
 
+    assert table.table.optimize.compact()["numFilesRemoved"] == 2
+    assert "0 rows added and 0 removed" in sql.text(f"EXPLAIN REFRESH MATERIALIZED VIEW {VIEW}")
+    assert_follows(sql, lake, "INCREMENTAL")
+    assert not status(sql)["LAST_REFRESH_MV_REFRESH_PARTITIONS"]
+
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_view_without_a_schedule_follows_commits(new_lake, sql, format):

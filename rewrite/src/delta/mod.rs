@@ -34,9 +34,9 @@ pub type TableChanges = HashMap<TableReference, TableChange>;
 
 pub enum Delta {
     /// Rows to add to the view.
-    Additions(LogicalPlan),
+    Additions(Box<LogicalPlan>),
     /// The view's columns, then a TINYINT: 1 for a row to add, and -1 for one to take away. Rows may cancel out.
-    Signed(LogicalPlan),
+    Signed(Box<LogicalPlan>),
     Groups(Box<GroupDelta>),
 }
 
@@ -88,8 +88,8 @@ pub fn delta(definition: &LogicalPlan, changes: &TableChanges) -> Result<Option<
     let Some(change) = deriver.change(definition)? else { return Ok(None) };
     let sign = change.sign.clone();
     Ok(Some(match change.may_remove() {
-        true => Delta::Signed(change.named_as(definition.schema(), Some(sign))?),
-        false => Delta::Additions(change.named_as(definition.schema(), None)?),
+        true => Delta::Signed(change.named_as(definition.schema(), Some(sign))?.into()),
+        false => Delta::Additions(change.named_as(definition.schema(), None)?.into()),
     }))
 }
 
