@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use arrow::array::{Array, RecordBatch};
 use futures::TryStreamExt;
@@ -115,6 +116,19 @@ impl Harness {
         let answer = self.answer(sql).await;
         self.rows("SET enable_materialized_view_rewrite = true, enable_materialized_view_plan_cache = true").await;
         answer
+    }
+
+    /// Runs `sql` until its rows pass the test.
+    pub async fn wait_for(&mut self, sql: &str, is_done: impl Fn(&Table) -> bool) {
+        let start = Instant::now();
+        loop {
+            let rows = self.rows(sql).await;
+            if is_done(&rows) {
+                return;
+            }
+            assert!(start.elapsed() < Duration::from_secs(120), "{sql} still gives {rows:?}");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
     }
 
     pub async fn uses_a_view(&mut self, sql: &str) -> bool {

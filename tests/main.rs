@@ -1,5 +1,7 @@
 //! The tests that link the whole engine. Those that need servers and other software are in `e2e/`.
 
+mod accelerate;
+mod advisor;
 mod corpus;
 mod corpus_hudi;
 mod delta_writer;

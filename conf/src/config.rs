@@ -2,11 +2,12 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
-use crate::{Error, Result, TimeZone};
+use crate::{Error, Result, TimeZone, parse_duration};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -18,6 +19,18 @@ pub struct Config {
     pub time_zone: TimeZone,
     pub query_memory: ByteSize,
     pub cache: CacheConfig,
+    pub advisor: AdvisorConfig,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AdvisorConfig {
+    /// For the views that the server creates by itself. With 0 it creates and drops none.
+    pub storage_budget: ByteSize,
+    #[serde(deserialize_with = "duration")]
+    pub interval: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub retire_after: Duration,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -53,6 +66,7 @@ impl Default for Config {
             // A hash join briefly holds twice what it has reserved.
             query_memory: percent_of_memory(30),
             cache: CacheConfig::default(),
+            advisor: AdvisorConfig::default(),
         }
     }
 }
@@ -66,6 +80,18 @@ impl Default for CacheConfig {
             disk_dir: None,
         }
     }
+}
+
+impl Default for AdvisorConfig {
+    fn default() -> Self {
+        let (interval, retire_after) = (Duration::from_secs(600), Duration::from_secs(7 * 86_400));
+        Self { storage_budget: ByteSize(0), interval, retire_after }
+    }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let duration = parse_duration(&String::deserialize(deserializer)?).filter(|duration| !duration.is_zero());
+    duration.ok_or_else(|| serde::de::Error::custom("use a duration above zero, such as \"10m\" or \"7d\""))
 }
 
 fn percent_of_memory(percent: u64) -> ByteSize {

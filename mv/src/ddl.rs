@@ -208,6 +208,26 @@ impl Views {
         Ok(())
     }
 
+    /// Drops those of the views that still exist, and `database` if that leaves it empty.
+    pub(crate) async fn discard(&self, ids: &[u64], database: Option<&str>) -> Result<()> {
+        let drop = |transaction: &mut Transaction| {
+            let (snapshot, mut dropped) = (transaction.snapshot(), Vec::new());
+            for view in ids.iter().filter_map(|id| MaterializedView::get(&snapshot, *id).ok()) {
+                let TableName { database, table, .. } = &view.name;
+                dropped.extend(remove(transaction, database, table, &Object::Materialized(view.id))?);
+            }
+            let is_dropped = |object: &Object| matches!(object, Object::Materialized(id) if ids.contains(id));
+            if let Some(database) = database
+                && Object::list(&snapshot, database)?.iter().all(|(_, object)| is_dropped(object))
+            {
+                transaction.delete::<Database>(database);
+            }
+            Ok(dropped)
+        };
+        self.forget(self.storage.metadata().update(drop).await?).await;
+        Ok(())
+    }
+
     async fn validate(&self, view: &Arc<MaterializedView>) -> Result<Definition> {
         let options = ViewOptions::new(&view.properties)?;
         next_run(view, Utc::now())?;
@@ -238,6 +258,7 @@ impl Views {
         for view in dropped {
             self.cancel_refresh(&view).await;
             self.definitions.lock().remove(&view.id);
+            self.forget_usage(view.id);
         }
     }
 }
@@ -310,7 +331,7 @@ fn remove(
     Ok(Some(view))
 }
 
-fn check_place(name: &TableName) -> Result<()> {
+pub(crate) fn check_place(name: &TableName) -> Result<()> {
     if name.catalog != DEFAULT_CATALOG {
         return Err(Error::unsupported(format!(
             "views live in {DEFAULT_CATALOG}; name it {DEFAULT_CATALOG}.database.{}, or run SET CATALOG {DEFAULT_CATALOG}",

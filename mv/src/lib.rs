@@ -3,6 +3,7 @@
 //! Freshness is identity, never time: a view records the files that each partition was built from, and is fresh for
 //! a statement if the statement's pinned versions have those same files. It knows no protocol and no session.
 
+mod advisor;
 mod basis;
 mod catch_up;
 mod changed_tables;
@@ -37,6 +38,7 @@ use hydrofoil_engine::Engine;
 use hydrofoil_storage::Storage;
 use parking_lot::Mutex;
 
+pub use advisor::{Accelerated, Advice, Proposal, UnusedView, Usage, Watch};
 pub use ddl::check_name;
 pub use definition::bind_stored;
 pub use options::ViewOptions;
@@ -58,6 +60,7 @@ pub struct Views {
     /// The rows of the latest version of each table that a choice of views has needed.
     table_rows: Mutex<HashMap<TableName, (VersionId, u64)>>,
     runs: runs::Runs,
+    advisor: advisor::Advisor,
 }
 
 impl Views {
@@ -74,6 +77,7 @@ impl Views {
             index: Mutex::default(),
             table_rows: Mutex::default(),
             runs: runs::Runs::default(),
+            advisor: Default::default(),
         });
         views.fail_interrupted_runs().await?;
         Ok(views)

@@ -30,6 +30,8 @@ pub struct ViewOptions {
     /// The property that turns rewriting off, if one does.
     pub rewrite_disabled_by: Option<&'static str>,
     pub(crate) must_be_matchable: bool,
+    /// One hit in this many is checked against the base tables; none if it is 0.
+    pub(crate) hits_per_check: u64,
     pub(crate) rewrites_external_tables: bool,
     /// How far behind its tables the view may be and still answer queries.
     pub(crate) staleness: Duration,
@@ -67,6 +69,9 @@ impl ViewOptions {
                 _ => None,
             },
             must_be_matchable: enabled == Some("true"),
+            hits_per_check: reader
+                .parsed("consistency_check_every", "a number of hits, or 0 for no checks", |hits| hits.parse().ok())?
+                .unwrap_or(0),
             rewrites_external_tables: reader.flag("force_external_table_query_rewrite")?.unwrap_or(true),
             staleness: if consistency == Some("loose") { Duration::MAX } else { staleness },
             strategy: match reader.choice("refresh_mode", &["auto", "incremental", "pct", "full"])? {

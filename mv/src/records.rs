@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Properties, Result, TableName, did_you_mean};
 use hydrofoil_sql::{ColumnAlias, PartitionChoice, Schedule, StoredQuery};
-use hydrofoil_storage::{Record, Snapshot};
+use hydrofoil_storage::{NativeTable, Record, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use crate::Retention;
@@ -262,6 +262,14 @@ impl MaterializedView {
 
     pub fn build(&self, snapshot: &Snapshot) -> Result<Option<Arc<Build>>> {
         snapshot.get(&self.key())
+    }
+
+    /// Its rows, and its bytes on disk.
+    pub fn size(&self, snapshot: &Snapshot) -> Result<(u64, u64)> {
+        let partitions = NativeTable::get(snapshot, self.id)?.partitions(snapshot)?;
+        let segments = partitions.iter().flat_map(|(_, partition)| &partition.segments);
+        let rows = partitions.iter().map(|(_, partition)| partition.rows()).sum();
+        Ok((rows, segments.map(|segment| segment.bytes + segment.index_bytes).sum()))
     }
 
     /// Oldest first.

@@ -29,7 +29,7 @@ pub(crate) struct Runs {
     /// Held while a run is recorded and queued, so that the two orders agree.
     submitting: tokio::sync::Mutex<()>,
     slots: Semaphore,
-    tasks: TaskTracker,
+    pub tasks: TaskTracker,
     pub stopping: CancellationToken,
 }
 

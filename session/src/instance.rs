@@ -58,6 +58,8 @@ impl Instance {
         self.background.get_or_init(|| {
             let stop = CancellationToken::new();
             tokio::spawn(Arc::clone(&self.views).follow_schedules());
+            let (advisor, zone) = (self.config.advisor.clone(), self.config.time_zone.clone());
+            tokio::spawn(Arc::clone(&self.views).follow_advice(advisor, zone));
             let storage = Arc::clone(&self.storage);
             tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
                 loop {

@@ -2,6 +2,7 @@
 //!
 //! It knows no wire protocol. Every protocol enters through [`Instance::login`] and [`Session::execute`].
 
+mod advice;
 mod auth;
 mod catalogs;
 mod connections;

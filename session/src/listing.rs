@@ -10,6 +10,7 @@ use hydrofoil_conf::Result;
 
 pub(crate) const TEXT: DataType = DataType::Utf8View;
 pub(crate) const NUMBER: DataType = DataType::Int64;
+pub(crate) const FLOAT: DataType = DataType::Float64;
 pub(crate) const TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 pub(crate) type Row = Vec<ScalarValue>;
@@ -73,6 +74,12 @@ impl Cell for String {
 impl Cell for u64 {
     fn cell(self) -> ScalarValue {
         ScalarValue::Int64(self.try_into().ok())
+    }
+}
+
+impl Cell for f64 {
+    fn cell(self) -> ScalarValue {
+        self.into()
     }
 }
 

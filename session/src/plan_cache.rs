@@ -13,7 +13,7 @@ use datafusion::common::ScalarValue;
 use hydrofoil_catalog::{TableVersion, VersionId};
 use hydrofoil_conf::{ForeignView, Result, TableName, Variables};
 use hydrofoil_engine::ReusablePlan;
-use hydrofoil_mv::{Resolved, Verdict};
+use hydrofoil_mv::{Resolved, Verdict, Watch};
 use hydrofoil_rewrite::Guard;
 use hydrofoil_sql::{Lexed, Literal, Parameter};
 use quick_cache::sync::Cache;
@@ -52,6 +52,7 @@ pub(crate) struct CachedPlan {
     columns: SchemaRef,
     staleness: Option<Duration>,
     timeout: Duration,
+    watch: Option<Arc<Watch>>,
 }
 
 impl PlanCache {
@@ -85,6 +86,7 @@ impl CachedPlan {
         resolved: &Resolved,
         variables: &Variables,
         columns: SchemaRef,
+        watch: Option<Arc<Watch>>,
     ) -> Self {
         let Rewritten { bound, selection, .. } = rewritten;
         let mut fixed_literals: Vec<_> = lexed.literals().iter().cloned().map(Some).collect();
@@ -125,6 +127,7 @@ impl CachedPlan {
             caught_up,
             plan,
             columns,
+            watch,
         }
     }
 
@@ -183,6 +186,8 @@ impl Session {
             columns: Arc::clone(&cached.columns),
             timeout: cached.timeout,
             resolved,
+            watch: cached.watch.clone(),
+            arguments,
         }))
     }
 }

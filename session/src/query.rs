@@ -9,7 +9,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, Variables};
 use hydrofoil_engine::Plan;
-use hydrofoil_mv::{Resolved, Selection, Verdict};
+use hydrofoil_mv::{Resolved, Selection, Verdict, Views, Watch};
 use hydrofoil_rewrite::Refusal;
 use hydrofoil_sql::{Bound, Lexed, Query, bind};
 
@@ -24,6 +24,8 @@ pub(crate) struct PlannedQuery {
     pub timeout: Duration,
     /// Keeps the files that the plan reads.
     pub resolved: Resolved,
+    pub watch: Option<Arc<Watch>>,
+    pub arguments: Vec<ScalarValue>,
 }
 
 pub(crate) struct Rewritten {
@@ -41,6 +43,7 @@ impl Session {
         running: &Running,
     ) -> Result<PlannedQuery> {
         let variables = self.variables_for(query)?;
+        let is_statement = lexed.is_some();
         let lexed = lexed.filter(|_| variables.flag("enable_materialized_view_plan_cache"));
         let planning = async {
             let (resolved, rewritten) = match self.resolve(query, &variables, running).await {
@@ -64,11 +67,24 @@ impl Session {
             let logical = limited(rewritten.selection.plan.clone(), &rewritten.bound.plan, variables.select_limit())?;
             let mut plan = self.instance.engine.plan(&logical, &resolved.pins, &rewritten.arguments).await?;
             let (columns, timeout) = (result_columns(&rewritten.bound), timeout(&variables));
+            let on_tables = || limited(rewritten.bound.plan.clone(), &rewritten.bound.plan, variables.select_limit());
+            let watch = is_statement.then(|| {
+                self.instance.views.watch((query, &self.scope, &variables), &rewritten.selection, &resolved, on_tables)
+            });
+            let (watch, arguments) = (watch.transpose()?.flatten(), rewritten.arguments.clone());
             if let (Some(lexed), Some(reusable), true) = (lexed, plan.take_reusable(), rewritten.bound.is_repeatable) {
-                let cached = CachedPlan::new(lexed, rewritten, reusable, &resolved, &variables, Arc::clone(&columns));
+                let cached = CachedPlan::new(
+                    lexed,
+                    rewritten,
+                    reusable,
+                    &resolved,
+                    &variables,
+                    Arc::clone(&columns),
+                    watch.clone(),
+                );
                 self.instance.plans.insert(&self.plan_context, lexed, cached);
             }
-            Ok(PlannedQuery { plan, columns, timeout, resolved })
+            Ok(PlannedQuery { plan, columns, timeout, resolved, watch, arguments })
         };
         running.guard(timeout(&variables), planning).await
     }
@@ -154,8 +170,12 @@ impl Session {
 }
 
 impl PlannedQuery {
-    pub fn start(self, running: Running) -> Result<Rows> {
-        Ok(Rows { columns: self.columns, batches: running.stream(self.timeout, self.plan.execute()?, self.resolved) })
+    pub fn start(self, running: Running, views: &Arc<Views>) -> Result<Rows> {
+        let mut batches = self.plan.execute()?;
+        if let Some(watch) = self.watch {
+            batches = views.observe(watch, (running.arrival, self.arguments), &self.resolved, batches);
+        }
+        Ok(Rows { columns: self.columns, batches: running.stream(self.timeout, batches, self.resolved) })
     }
 }
 

@@ -118,7 +118,7 @@ impl Session {
                 other => return Box::pin(self.run_statement(other, running)).await,
             },
         };
-        query.start(running).map(Outcome::Rows)
+        query.start(running, &self.instance.views).map(Outcome::Rows)
     }
 
     pub(crate) async fn enter(&mut self, catalog: &str, database: Option<&str>) -> Result<()> {

@@ -88,6 +88,7 @@ impl Session {
                 };
                 self.materialized_views(database)
             }
+            ShowSubject::Recommendations => self.recommendations().await,
             ShowSubject::Variables { global } => {
                 let defaults = Variables::new(instance.config.time_zone.clone());
                 let variables = if global { &defaults } else { &self.variables };

@@ -21,6 +21,7 @@ impl Session {
             Statement::RefreshMaterializedView(_) | Statement::Explain { .. } | Statement::CacheSelect(_) => {
                 Duration::ZERO
             }
+            Statement::Accelerate { explain: false, .. } => Duration::ZERO,
             _ => timeout(&self.variables),
         };
         running.guard(limit, self.dispatch(statement, &running)).await
@@ -34,6 +35,9 @@ impl Session {
             Statement::Explain { query, analyze } => return self.explain(&query, analyze, running).await,
             Statement::TraceRewrite(query) => return self.trace_rewrite(&query, running).await,
             Statement::CacheSelect(query) => return self.cache_select(&query, running).await,
+            Statement::Accelerate { name, query, explain } => {
+                return self.accelerate(name.as_ref(), &query, explain).await;
+            }
             Statement::Show(show) => return self.show(show, running).await.map(Outcome::from),
             Statement::RefreshMaterializedView(refresh) => return self.refresh(refresh).await,
             Statement::ExplainRefresh(Refresh { name, partitions, force, .. }) => {

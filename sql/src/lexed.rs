@@ -117,11 +117,12 @@ impl Lexed {
     }
 
     pub fn parse(&self) -> Result<Statement> {
+        let statement = parser::statement(self);
         match self.placeholder_offsets().next() {
-            Some(offset) if !self.has_arguments => {
+            Some(offset) if !self.has_arguments && !matches!(statement, Ok(Statement::Accelerate { .. })) => {
                 Err(syntax_error(self.sql(), offset, "? needs a prepared statement; write a value instead"))
             }
-            _ => parser::statement(self),
+            _ => statement,
         }
     }
 

@@ -8,6 +8,7 @@ mod files;
 mod foreign;
 mod lexed;
 mod limits;
+pub mod outline;
 mod parser;
 mod past;
 mod query;

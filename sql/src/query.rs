@@ -23,6 +23,8 @@ struct Parsed {
     tokens: Arc<Tokens>,
     syntax: Box<ast::Query>,
     text: String,
+    /// Where the text starts in the statement.
+    start: usize,
     hints: Vec<(String, String)>,
 }
 
@@ -32,9 +34,10 @@ impl Query {
         tokens: Arc<Tokens>,
         syntax: Box<ast::Query>,
         text: String,
+        start: usize,
         hints: Vec<(String, String)>,
     ) -> Self {
-        Self(Arc::new(Parsed { lexed, tokens, syntax, text, hints }))
+        Self(Arc::new(Parsed { lexed, tokens, syntax, text, start, hints }))
     }
 
     /// As written.
@@ -61,6 +64,10 @@ impl Query {
 
     pub(crate) fn syntax(&self) -> &ast::Query {
         &self.0.syntax
+    }
+
+    pub(crate) fn start(&self) -> usize {
+        self.0.start
     }
 
     pub(crate) fn lexed(&self) -> &Lexed {

@@ -22,6 +22,12 @@ pub enum Statement {
     TraceRewrite(Query),
     /// `CACHE SELECT ...`
     CacheSelect(Query),
+    /// `[EXPLAIN] ACCELERATE [name AS] query`. A `?` in the query needs no argument.
+    Accelerate {
+        name: Option<ObjectName>,
+        query: Query,
+        explain: bool,
+    },
     /// `USE [catalog.]database`
     Use(ObjectName),
     /// `SET CATALOG name` or `USE CATALOG name`
@@ -142,6 +148,8 @@ pub enum ShowSubject {
     MaterializedViews {
         database: Option<ObjectName>,
     },
+    /// `SHOW MATERIALIZED VIEW RECOMMENDATIONS`
+    Recommendations,
     Variables {
         global: bool,
     },

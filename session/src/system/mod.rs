@@ -1,6 +1,7 @@
 //! `information_schema`, in every catalog. Rows are made when a query is planned.
 
 mod schemas;
+mod usage;
 pub(crate) mod views;
 
 use std::fmt;
@@ -29,6 +30,7 @@ enum Kind {
     Tables,
     TaskRuns,
     Tasks,
+    ViewUsage,
 }
 
 const DATA_CACHE: Columns =
@@ -37,6 +39,7 @@ const DATA_CACHE: Columns =
 const TABLES: &[(&str, Kind, Columns)] = &[
     ("columns", Kind::Columns, schemas::COLUMNS),
     ("data_cache", Kind::DataCache, DATA_CACHE),
+    ("materialized_view_usage", Kind::ViewUsage, usage::COLUMNS),
     ("materialized_views", Kind::MaterializedViews, views::MATERIALIZED_VIEWS),
     ("schemata", Kind::Schemata, schemas::SCHEMATA),
     ("tables", Kind::Tables, schemas::TABLES),
@@ -91,6 +94,7 @@ impl SystemTable {
             Kind::Tables => browser.tables().await,
             Kind::Columns => browser.columns().await,
             Kind::MaterializedViews => views::materialized_views(&snapshot, &self.time_zone),
+            Kind::ViewUsage => usage::rows(&self.instance.views, &snapshot, &self.time_zone),
             Kind::Tasks => views::tasks(&snapshot, &self.time_zone),
             Kind::TaskRuns => views::task_runs(&snapshot, &self.time_zone),
             Kind::DataCache => Ok(self.data_cache()),

@@ -272,7 +272,7 @@ fn take_using(columns: &mut Columns, name: &str) -> Result<Typed> {
     Ok(columns.0[index].value.clone())
 }
 
-fn join_type(operator: &JoinOperator) -> Result<(JoinType, &ast::JoinConstraint)> {
+pub fn join_type(operator: &JoinOperator) -> Result<(JoinType, &ast::JoinConstraint)> {
     use JoinOperator::*;
     Ok(match operator {
         Join(on) | Inner(on) | CrossJoin(on) | StraightJoin(on) => (JoinType::Inner, on),

@@ -26,6 +26,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, TableSource};
 use datafusion::sql::sqlparser::ast;
 use hydrofoil_conf::{Error, ForeignView, Result, TableName, Variables};
 
+pub(crate) use self::from::join_type;
+pub(crate) use self::names::Ctes;
 use self::names::{Block, Clause, Columns, Site};
 use self::parameter::Lifter;
 pub use self::parameter::Parameter;

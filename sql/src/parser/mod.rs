@@ -241,7 +241,8 @@ impl Parser<'_> {
 
     fn new_query(&self, syntax: Box<ast::Query>, text: String, bytes: Range<usize>) -> Query {
         let hints = self.tokens.hints.iter().filter(|(offset, _)| bytes.contains(offset));
-        Query::new(self.lexed.clone(), self.tokens.clone(), syntax, text, hints.map(|(_, hint)| hint.clone()).collect())
+        let hints = hints.map(|(_, hint)| hint.clone()).collect();
+        Query::new(self.lexed.clone(), self.tokens.clone(), syntax, text, bytes.start, hints)
     }
 
     fn expression_text(&mut self) -> Result<String> {

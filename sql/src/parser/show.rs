@@ -50,6 +50,8 @@ impl Parser<'_> {
             ShowSubject::Changes { table: self.shown_table()?, since: self.past_version()? }
         } else if self.eat("MATERIALIZED VIEWS") {
             ShowSubject::MaterializedViews { database: self.container(2)? }
+        } else if self.eat("MATERIALIZED VIEW RECOMMENDATIONS") {
+            ShowSubject::Recommendations
         } else if self.eat("VARIABLES") {
             ShowSubject::Variables { global }
         } else if self.eat_any(&["WARNINGS", "ERRORS"]).is_some() {

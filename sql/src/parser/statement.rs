@@ -45,6 +45,9 @@ impl Parser<'_> {
         if self.sees_query() {
             return self.query().map(Statement::Query);
         }
+        if let Some(verb) = self.eat_any(&["ACCELERATE", "EXPLAIN ACCELERATE"]) {
+            return self.accelerate(verb != "ACCELERATE");
+        }
         if let Some(verb) = self.eat_any(OTHER_VERBS) {
             return Err(unsupported(verb));
         }
@@ -123,6 +126,11 @@ impl Parser<'_> {
             return Err(self.unsupported_object("EXPLAIN"));
         }
         Ok(Statement::Explain { query: self.query()?, analyze })
+    }
+
+    fn accelerate(&mut self, explain: bool) -> Result<Statement> {
+        let name = (!self.sees_query()).then(|| self.name(3).and_then(|name| self.expect("AS").map(|()| name)));
+        Ok(Statement::Accelerate { name: name.transpose()?, query: self.query()?, explain })
     }
 
     fn cache_select(&mut self) -> Result<Statement> {
