@@ -57,7 +57,19 @@ def test_hive_appends_are_deltas_and_overwritten_files_are_not(new_lake, sql):
     assert "overwritten" in status(sql)["LAST_EXECUTED_REFRESH_MODE_REASON"]
 
 
-def test_a_refresh_falls_back_after_a_vacuum_and_skips_a_compaction(new_lake, server, sql):
+def test_a_refresh_skips_a_compaction_whose_old_files_are_gone(new_lake, sql):
+    lake = new_lake("deltalake")
+    table, _ = lake_with_view(sql, lake)
+    table.append(sales(1, 2))
+    refresh(sql)
+    table.table.optimize.compact()
+    assert table.table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
+    table.append(sales(2))
+    assert "1 compactions skipped" in sql.text(f"EXPLAIN REFRESH MATERIALIZED VIEW {VIEW}")
+    assert_follows(sql, lake, "INCREMENTAL")
+
+
+def test_a_refresh_falls_back_after_a_vacuum(new_lake, server, sql):
     lake = new_lake("deltalake")
     table, _ = lake_with_view(sql, lake)
     table.delete("day", day(1))
