@@ -99,9 +99,10 @@ impl Move {
     }
 
     /// A user can label any commit as a compaction. Where the metadata counts the rows, it must agree.
+    /// Where it does not, one that wrote nothing has dropped rows for all that is known.
     fn is_plausible(&self) -> bool {
         let rows = |splits: &[Arc<Split>]| splits.iter().map(|split| live_rows(split)).sum::<Option<i128>>();
-        rows(&self.before).zip(rows(&self.after)).is_none_or(|(before, after)| before == after)
+        rows(&self.before).zip(rows(&self.after)).map_or(!self.after.is_empty(), |(before, after)| before == after)
     }
 }
 

@@ -142,6 +142,30 @@ async fn a_commit_that_loses_rows_is_no_compaction_whatever_it_says() {
 }
 
 #[tokio::test]
+async fn a_commit_that_only_removes_uncounted_rows_is_no_compaction() {
+    let mut table = Table::new().await;
+    table.append();
+    table.commit(false, &table.files(), &[]);
+    let (splits, mark) = table.version(1).await;
+    let uncounted = vec![Arc::new(Split { row_count: None, ..Split::clone(&splits[0]) })];
+    assert_eq!(table.changes(1, &(uncounted, mark)).await, (String::new(), "f0-0".to_owned(), 0));
+}
+
+#[tokio::test]
+async fn a_compaction_under_another_partitioning_is_a_change() {
+    let mut table = Table::new().await;
+    table.append();
+    table.compact(&table.files());
+    table.commit(true, &table.files(), &[]);
+    let creation = fs::read(table.warehouse.path(&format!("db/t/_delta_log/{:020}.json", 0))).unwrap();
+    let mut actions = serde_json::Deserializer::from_slice(&creation).into_iter::<Value>().map(Result::unwrap);
+    let mut metadata = actions.find(|action| action.get("metaData").is_some()).unwrap();
+    metadata["metaData"]["partitionColumns"] = json!([]);
+    table.warehouse.commit_delta(4, &[metadata]);
+    table.expect(1, ("", "f0-0", 0)).await;
+}
+
+#[tokio::test]
 async fn the_bag_law_holds_for_any_sequence_of_commits() {
     for seed in 0..6 {
         let mut table = Table::new().await;

@@ -10,6 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hydrofoil_cache::FileTag;
 use hydrofoil_conf::Result;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{DeltaVersion, Replay, VERSION_DIGITS, split};
 use crate::changes::{Compaction, Move};
@@ -23,7 +24,7 @@ use crate::{Changes, ColumnBinding, HistoryMark, Split, blocking};
 struct Action {
     add: Option<Add>,
     remove: Option<Remove>,
-    meta_data: Option<Metadata>,
+    meta_data: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -42,12 +43,6 @@ struct Add {
 struct Remove {
     path: String,
     data_change: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    schema_string: String,
 }
 
 #[derive(Deserialize)]
@@ -82,14 +77,9 @@ impl DeltaVersion {
         let Some(marked) = marked else { return Ok(Vec::new()) };
         let commits = stream::iter(marked + 1..=self.snapshot.version()).map(|version| self.read_commit(version));
         let commits: Vec<Vec<Action>> = commits.buffered(CONCURRENT_REQUESTS).try_collect().await?;
-        // Under another schema, a compaction may have dropped a column that this one has.
-        let schema = self.snapshot.table_configuration().metadata().schema_string();
-        let has_other_schema = commits
-            .iter()
-            .flatten()
-            .filter_map(|action| action.meta_data.as_ref())
-            .any(|new| new.schema_string != *schema);
-        if has_other_schema || !commits.iter().any(|actions| only_moves_rows(actions)) {
+        // A compaction may have run under other columns, physical names or partitioning, which no later commit records.
+        let has_new_metadata = commits.iter().flatten().any(|action| action.meta_data.is_some());
+        if has_new_metadata || !commits.iter().any(|actions| only_moves_rows(actions)) {
             return Ok(Vec::new());
         }
         let (version, earlier) = (self.layout(), earlier.to_vec());

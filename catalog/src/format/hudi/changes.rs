@@ -39,7 +39,9 @@ impl HudiVersion {
         mark: &HistoryMark,
     ) -> Result<Vec<Compaction>> {
         let (source, timeline) = (&self.source, &self.source.timeline);
-        let is_followed = mark.commit.is_some_and(|instant| timeline.is_whole_from(&instant.to_string()));
+        // A savepoint can keep the marked version's file after a write that completed late is archived and cleaned.
+        let is_followed =
+            !timeline.has_gaps() && mark.commit.is_some_and(|instant| timeline.is_whole_from(&instant.to_string()));
         // A compaction changes what the base files alone hold, and it fills in defaults.
         if !is_followed || source.config.is_merge_on_read != source.is_merged() || !self.columns.defaulted.is_empty() {
             return Ok(Vec::new());

@@ -99,6 +99,19 @@ async fn a_clustering_with_a_write_beside_it_is_a_change() {
 }
 
 #[tokio::test]
+async fn a_savepoint_does_not_hide_a_late_write_that_is_archived_and_cleaned() {
+    let table = Table::new(COPY_ON_WRITE).await;
+    table.commit("10.commit", &[("a_0_10.parquet", b".")]);
+    table.write(".hoodie/10.savepoint", "");
+    table.commit("20.commit", &[("b_0_20.parquet", b".")]);
+    let earlier = table.now().await;
+    table.commit("15.commit", &[("a_0_15.parquet", b".")]);
+    table.operate("30.replacecommit", "CLUSTER", &["c_0_30.parquet"], &["a"]);
+    [".hoodie/15.commit", "a_0_15.parquet"].iter().for_each(|path| table.remove(path));
+    assert_eq!(table.changes(&earlier).await, ["+c_0_30.parquet", "-a_0_10.parquet"]);
+}
+
+#[tokio::test]
 async fn a_past_version_is_read_unless_its_files_may_be_gone() {
     let table = Table::new(LOGS_V6).await;
     let at = async |instant: &str| table.as_of(AsOf::Version(instant.into())).await;
