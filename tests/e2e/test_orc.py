@@ -169,6 +169,15 @@ def test_pruning_skips_stripes_and_keeps_rows(sql, write):
         assert sql.scan_counter(query, "row_groups_read") == stripes, condition
 
 
+def test_pruning_keeps_text_that_differs_after_a_nul(sql, write):
+    """The C++ writer records the first of these as both the least and the greatest."""
+    texts = ["a\0m", "a\0a", "a\0z"]
+    write("t", pa.table({"name": texts}))
+    for text in texts:
+        assert sql("SELECT name FROM t WHERE name = %s", [text]) == [(text,)]
+    assert sql.scan_counter("SELECT name FROM t WHERE name = 'b'", "row_groups_read") == 0
+
+
 def test_nanoseconds_are_cut_and_instants_follow_the_session(sql, write):
     times = [1_700_000_000_123_456_789, -86_400_000_000_001]
     write("t", pa.table({"wall": pa.array(times, "timestamp[ns]"), "at": pa.array(times, pa.timestamp("ns", "UTC"))}))

@@ -73,14 +73,19 @@ pub(super) fn of_stripe(
     }
 }
 
-/// Only ASCII counts, since bytes that are not UTF-8 are read as another character.
+/// Only ASCII counts, since bytes that are not UTF-8 are read as another character. Nor does what follows a NUL,
+/// where the C++ writer stops comparing.
 fn lowest_text(min: &str, is_padded: bool, limit: TextLimit) -> Datum {
     let most = if let TextLimit::Varchar(length) | TextLimit::Char(length) = limit { length } else { usize::MAX };
-    let kept = min.bytes().take(most).take_while(|byte| byte.is_ascii() && !(is_padded && *byte <= b' ')).count();
+    let least = if is_padded { b'!' } else { 1 };
+    let kept = min.bytes().take(most).take_while(|byte| (least..=0x7F).contains(byte)).count();
     Datum::Text(min[..kept].into())
 }
 
 fn highest_text(max: &str) -> Option<Datum> {
+    if let Some((before, _)) = max.split_once('\0') {
+        return highest_text(&format!("{before}\u{1}"));
+    }
     if max.is_ascii() {
         return Some(Datum::Text(max.into()));
     }
