@@ -102,6 +102,11 @@ impl DecodedCache {
         entry.value.downcast().ok()
     }
 
+    /// After a miss, which is not counted twice.
+    pub fn get_again<T: Any + Send + Sync>(&self, key: DecodedKey) -> Option<Arc<T>> {
+        self.shared.entries.get(&(TypeId::of::<T>(), key))?.value.downcast().ok()
+    }
+
     pub fn insert<T: Any + Send + Sync>(&self, key: DecodedKey, value: T, bytes: usize) -> Arc<T> {
         let (value, bytes) = (Arc::new(value), bytes as u64);
         if self.metered == Some(TypeId::of::<T>()) {

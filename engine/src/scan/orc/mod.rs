@@ -163,6 +163,11 @@ impl RowGroups for OrcFile {
             let columns = missing.iter().map(|&index| &tail.columns[wanted[index].0]);
             let streams = layout.fetch(columns, tail, &*self.files).await?;
             for index in missing {
+                // Another reader, such as another sample for a join, may have decoded it during the fetch.
+                if let Some(chunk) = self.cache.get_again(key(&wanted[index])) {
+                    chunks[index] = Some(chunk);
+                    continue;
+                }
                 let (position, field) = wanted[index];
                 let arrays = self.decode(&streams, self.footer.row_groups[group].rows.len(), position, field);
                 let arrays =
