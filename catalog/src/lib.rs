@@ -2,6 +2,7 @@
 //!
 //! A format only plans: it turns a version into splits. It never scans, and it knows nothing of SQL.
 
+mod avro_limits;
 mod binding;
 mod catalog;
 mod changes;
@@ -28,6 +29,7 @@ use std::time::Duration;
 
 use hydrofoil_conf::{Error, PropertyReader, Result, parse_duration};
 
+pub use avro_limits::{AvroCodec, read_avro_value};
 pub use binding::{ColumnBinding, FieldMapping, InitialDefault};
 pub use catalog::Catalog;
 pub use changes::{Changes, HistoryMark};

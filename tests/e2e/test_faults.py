@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -206,6 +207,34 @@ def test_damaged_table_metadata_is_an_error_and_not_an_older_version(new_lake, s
     newest.write_bytes(newest.read_bytes()[:-30])
     lake.attach(sql)
     assert_mentions(sql.error(TOTALS), "sales")
+
+
+def avro_long(number):
+    number, groups = 2 * number, []
+    while number >= 128:
+        groups.append(number & 127 | 128)
+        number >>= 7
+    return bytes([*groups, number])
+
+
+def avro_file(schema, record):
+    header = [b"avro.schema", schema, b"avro.codec", b"deflate"]
+    marker, block = b"m" * 16, zlib.compress(record, 1, -15)
+    entries = b"".join(avro_long(len(text)) + text for text in header)
+    return b"".join([b"Obj\x01\x04", entries, b"\0", marker, b"\x02", avro_long(len(block)), block, marker])
+
+
+@pytest.mark.parametrize("pattern", ["metadata/*-m0.avro", "metadata/snap-*.avro"])
+def test_iceberg_metadata_cannot_grow_without_bound(new_lake, sql, pattern):
+    lake = new_lake("iceberg")
+    [file] = Path(lake.create("sales", sales(1)).path).glob(pattern)
+    lake.attach(sql)
+    for schema, record, cause in [
+        (b'"bytes"', avro_long(129 << 20) + bytes(129 << 20), "over 128 MiB"),
+        (b'{"type": "array", "items": "null"}', avro_long(1_000_000) + b"\0", "too many values"),
+    ]:
+        file.write_bytes(avro_file(schema, record))
+        assert_mentions(sql.error(TOTALS), file.name, cause)
 
 
 def test_a_transactional_hive_table_is_refused(new_lake, sql):

@@ -12,10 +12,10 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, Field};
+pub(super) use hydrofoil_catalog::read_avro_value as read_value;
 use hydrofoil_catalog::{ColumnBinding, WriterClock};
 use hydrofoil_conf::{Error, Result};
 
-use super::avro_limits::check_value;
 use super::conform::conform;
 use super::legacy_time::{corrected, is_either_time};
 
@@ -286,12 +286,6 @@ fn misfit(wanted: &Field, found: impl std::fmt::Display) -> Error {
         wanted.name(),
         hydrofoil_functions::type_name(wanted.data_type())
     ))
-}
-
-/// Takes one value off the front of `bytes`.
-pub(super) fn read_value(schema: &Schema, bytes: &mut &[u8]) -> Result<Value, String> {
-    check_value(schema, bytes)?;
-    apache_avro::from_avro_datum(schema, bytes, None).map_err(|cause| cause.to_string())
 }
 
 #[cfg(test)]

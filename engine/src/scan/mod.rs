@@ -3,7 +3,6 @@
 //! Planning prunes splits. Each thread then takes morsels from a shared list, prunes row groups by their statistics
 //! and rows by the sort-key index, filters on decoded columns, and loads the other columns only if rows are left.
 
-mod avro_limits;
 mod avro_values;
 mod caching;
 mod conform;

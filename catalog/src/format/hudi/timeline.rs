@@ -7,6 +7,7 @@ use hydrofoil_cache::FileKey;
 use hydrofoil_conf::{Error, Result};
 use serde::Deserialize;
 
+use crate::avro_limits::AvroFile;
 use crate::blocking;
 use crate::format::damaged;
 use crate::store::{ListedFile, Location, Stores};
@@ -182,6 +183,7 @@ fn decode(bytes: &[u8]) -> Result<Metadata> {
     if !bytes.starts_with(b"Obj\x01") {
         return serde_json::from_slice(bytes).map_err(failed);
     }
+    AvroFile::check(bytes).map_err(failed)?;
     let record = apache_avro::Reader::new(bytes).map_err(failed)?.next().ok_or_else(|| failed("it has no record"))?;
     serde_json::from_value(record.and_then(TryInto::try_into).map_err(failed)?).map_err(failed)
 }

@@ -8,6 +8,7 @@ use apache_avro::Reader;
 use apache_avro::types::Value;
 
 use crate::FileFormat;
+use crate::avro_limits::AvroFile;
 
 const ADDED: i64 = 1;
 const DELETED: i64 = 2;
@@ -41,6 +42,8 @@ pub enum Content {
 
 pub struct Entries<'a> {
     reader: Reader<'a, &'a [u8]>,
+    /// Until the first entry is asked for, since the header may give a better reason to refuse it.
+    unchecked: Option<AvroFile<'a>>,
     /// The manifest's, which the entries that it adds inherit.
     sequence_number: i64,
 }
@@ -55,7 +58,8 @@ impl Entry {
 
 impl<'a> Entries<'a> {
     pub fn new(bytes: &'a [u8], sequence_number: i64) -> Result<Self, String> {
-        Ok(Self { reader: Reader::new(bytes).map_err(|error| error.to_string())?, sequence_number })
+        let unchecked = Some(AvroFile::check_header(bytes)?);
+        Ok(Self { reader: Reader::new(bytes).map_err(|error| error.to_string())?, unchecked, sequence_number })
     }
 
     pub fn spec_id(&self) -> Option<i32> {
@@ -107,6 +111,9 @@ impl Iterator for Entries<'_> {
     type Item = Result<Entry, String>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if let Some(Err(cause)) = self.unchecked.take().map(AvroFile::check_blocks) {
+            return Some(Err(cause));
+        }
         loop {
             let value = self.reader.next()?.map_err(|error| error.to_string());
             if let Some(entry) = value.and_then(|value| self.entry(value)).transpose() {

@@ -28,6 +28,7 @@ use self::partition::BucketFilter;
 use self::source::Metadata;
 use super::version::{PastVersions, version_id};
 use super::{CONCURRENT_REQUESTS, Context, damaged};
+use crate::avro_limits::AvroFile;
 use crate::store::Location;
 use crate::{
     Changes, ColumnBinding, FileAccess, HistoryMark, Predicate, Split, TableFormat, TableInfo, TableVersion, VersionId,
@@ -176,7 +177,11 @@ async fn read_manifests(
     }
     let list_file = reading.locate(&metadata.file, snapshot.manifest_list())?;
     let (bytes, version) = (context.lake.stores.read_whole(&list_file).await?, metadata.table.format_version());
-    let list = blocking(move || Ok(ManifestList::parse_with_version(&bytes, version))).await?;
+    let parse = move || {
+        AvroFile::check(&bytes)?;
+        ManifestList::parse_with_version(&bytes, version).map_err(|error| error.to_string())
+    };
+    let list = blocking(move || Ok(parse())).await?;
     let list = list.map_err(|error| damaged(&list_file, "an Iceberg manifest list", error))?;
     let live = list.entries().iter().filter(|entry| entry.has_added_files() || entry.has_existing_files());
     live.map(|entry| manifest(&list_file, &entry.manifest_path, Some(entry))).collect()

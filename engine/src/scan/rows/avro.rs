@@ -7,12 +7,11 @@ use apache_avro::schema::Name;
 use apache_avro::types::Value;
 use apache_avro::{Schema, to_avro_datum};
 use bytes::Bytes;
-use hydrofoil_catalog::WriterClock;
+use hydrofoil_catalog::{AvroCodec, WriterClock};
 use hydrofoil_conf::{Error, Result};
 
 use super::columns::Columns;
 use super::framing::{LONGEST_RECORD_BYTES, Source};
-use crate::scan::avro_limits::AvroCodec;
 use crate::scan::avro_values::{AvroColumns, read_value};
 use crate::scan::parquet_file::BATCH_ROWS;
 

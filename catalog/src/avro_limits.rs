@@ -5,11 +5,15 @@ use std::io::{self, Read};
 
 use apache_avro::Schema;
 use apache_avro::schema::ResolvedSchema;
+use apache_avro::types::Value;
 
 const DEEPEST_NESTING: usize = 256;
+/// Of a metadata file, uncompressed.
+const LARGEST_BLOCK_BYTES: usize = 128 << 20;
+const LARGEST_FILE_BYTES: usize = 2 << 30;
 
 #[derive(Clone, Copy)]
-pub(super) enum AvroCodec {
+pub enum AvroCodec {
     Null,
     Deflate,
     Snappy,
@@ -52,11 +56,63 @@ impl AvroCodec {
     }
 }
 
-/// Passes over the value that `bytes` start with, without building it. NULLs take no bytes, so the number of values
-/// needs a limit of its own.
-pub(super) fn check_value(schema: &Schema, bytes: &[u8]) -> Result<(), &'static str> {
-    let values_left = (1024 + 8 * bytes.len()).min((16 << 20) + bytes.len() / 4);
-    Walk { root: schema, named: &OnceCell::new(), bytes, values_left }.value(schema, 0)
+/// Takes one value off the front of `bytes`.
+pub fn read_avro_value(schema: &Schema, bytes: &mut &[u8]) -> Result<Value, String> {
+    check_value(schema, bytes)?;
+    apache_avro::from_avro_datum(schema, bytes, None).map_err(|cause| cause.to_string())
+}
+
+/// A metadata file, to be checked before a reader without limits is given it.
+pub(crate) struct AvroFile<'a> {
+    schema: Schema,
+    codec: AvroCodec,
+    blocks: &'a [u8],
+}
+
+impl<'a> AvroFile<'a> {
+    pub fn check(file: &'a [u8]) -> Result<(), String> {
+        Self::check_header(file)?.check_blocks()
+    }
+
+    pub fn check_header(file: &'a [u8]) -> Result<Self, String> {
+        let mut rest = file.strip_prefix(b"Obj\x01").ok_or("it does not start as an Avro file does")?;
+        let Value::Map(header) = read_avro_value(&Schema::map(Schema::Bytes), &mut rest)? else {
+            return Err("it has no header".into());
+        };
+        let text =
+            |key: &str| if let Value::Bytes(bytes) = header.get(key)? { str::from_utf8(bytes).ok() } else { None };
+        let codec = text("avro.codec").unwrap_or("null");
+        let codec = AvroCodec::named(codec).ok_or_else(|| format!("the Avro codec {codec} is not supported"))?;
+        let schema = Schema::parse_str(text("avro.schema").unwrap_or_default()).map_err(|cause| cause.to_string())?;
+        Ok(Self { schema, codec, blocks: rest })
+    }
+
+    pub fn check_blocks(self) -> Result<(), String> {
+        const MARKER_BYTES: u64 = 16;
+        let (Self { schema, codec, blocks }, named) = (self, OnceCell::new());
+        let (mut blocks, mut bytes_left) = (Walk::new(&schema, &named, blocks), LARGEST_FILE_BYTES);
+        blocks.skip(MARKER_BYTES)?;
+        while !blocks.bytes.is_empty() {
+            let (count, length) = (blocks.long()?, blocks.long()?);
+            let stored = blocks.bytes.split_off(..length as usize).ok_or(CUT_SHORT)?;
+            blocks.skip(MARKER_BYTES)?;
+            let block =
+                codec.inflate(stored, bytes_left.min(LARGEST_BLOCK_BYTES)).map_err(|cause| cause.to_string())?;
+            let block = block.ok_or_else(|| {
+                let (block, file) = (LARGEST_BLOCK_BYTES >> 20, LARGEST_FILE_BYTES >> 20);
+                format!("uncompressed, a block is over {block} MiB, or the file is over {file} MiB")
+            })?;
+            bytes_left -= block.len();
+            let mut records = Walk::new(&schema, &named, &block);
+            (0..count as u64).try_for_each(|_| records.value(&schema, 0))?;
+        }
+        Ok(())
+    }
+}
+
+/// Passes over the value that `bytes` start with, without building it.
+fn check_value(schema: &Schema, bytes: &[u8]) -> Result<(), &'static str> {
+    Walk::new(schema, &OnceCell::new(), bytes).value(schema, 0)
 }
 
 struct Walk<'a, 's> {
@@ -68,7 +124,12 @@ struct Walk<'a, 's> {
 
 const CUT_SHORT: &str = "the data ends inside a value";
 
-impl Walk<'_, '_> {
+impl<'a, 's> Walk<'a, 's> {
+    /// NULLs take no bytes, so the number of values needs a limit of its own.
+    fn new(root: &'s Schema, named: &'a OnceCell<Option<ResolvedSchema<'s>>>, bytes: &'a [u8]) -> Self {
+        Self { root, named, bytes, values_left: (1024 + 8 * bytes.len()).min((16 << 20) + bytes.len() / 4) }
+    }
+
     fn value(&mut self, schema: &Schema, depth: usize) -> Result<(), &'static str> {
         self.values_left = self.values_left.checked_sub(1).ok_or("it counts too many values for its size")?;
         if depth > DEEPEST_NESTING {
