@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Date32Array, Int32Array, RecordBatch};
+use arrow::array::{ArrayRef, Date32Array, Int32Array, Int64Array, RecordBatch};
 
 use crate::harness::{Harness, block_on, run};
 
@@ -151,5 +151,27 @@ fn the_one_view_that_fits_is_found_among_many() {
         }
         harness.materialize("large", "", "SELECT day FROM t").await;
         assert!(trace(&mut harness, "SELECT min(day) FROM t").await.contains("db.large: used"));
+    });
+}
+
+#[test]
+fn a_weighted_sum_overflows_only_where_the_tables_would() {
+    block_on(async {
+        const LARGE: i64 = 1 << 62;
+        let mut harness = Harness::with_own_lake().await;
+        let columns =
+            [("k", [LARGE, LARGE, -LARGE, -LARGE, 7]), ("factor", [4, 4, 1, 1, 1]), ("x", [LARGE, -LARGE, 1, 1, 1])];
+        let columns = columns.map(|(name, values)| (name, Arc::new(Int64Array::from(values.to_vec())) as ArrayRef));
+        harness.write("t/0.parquet", &RecordBatch::try_from_iter(columns).unwrap());
+        harness.materialize("v", "", "SELECT k, factor, sum(x) AS x FROM t GROUP BY 1, 2").await;
+
+        const CANCELS: &str = "SELECT sum(k) FROM t";
+        assert_eq!(harness.rows(CANCELS).await, [["7"]]);
+        assert_eq!(harness.answer(CANCELS).await, harness.answer_without_views(CANCELS).await);
+        assert!(harness.uses_a_view(CANCELS).await);
+        for query in ["SELECT sum(k) FROM t WHERE k > 7", "SELECT sum(factor * x) FROM t"] {
+            let error = run(&mut harness.session, query).await.unwrap_err();
+            assert!(error.message.contains("overflows bigint"), "{query}: {error}");
+        }
     });
 }

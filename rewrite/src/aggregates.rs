@@ -17,6 +17,7 @@ use datafusion::logical_expr::expr::{AggregateFunction, Case};
 use datafusion::logical_expr::utils::find_aggregate_exprs;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, GroupingSet, ident, lit, when};
 use hydrofoil_functions::scalar::{self, Arithmetic};
+use hydrofoil_functions::types::{MAX_PRECISION, decimal, decimal_shape};
 use hydrofoil_functions::{aggregate, cast, rollup};
 
 use crate::Refusal;
@@ -105,7 +106,11 @@ impl<'a> Merger<'a> {
             })
         };
         if let Some(merge) = merged(call) {
-            let value = add(merge.aggregate);
+            let had = merge.aggregate.get_type(&self.schema).ok()?;
+            let mut value = add(merge.aggregate);
+            if call.func.name() == "sum" {
+                value = cast(value, &had, &Expr::AggregateFunction(call.clone()).get_type(&self.schema).ok()?);
+            }
             return if merge.is_count {
                 when(value.clone().is_null(), lit(0i64)).otherwise(value).ok()
             } else {
@@ -145,13 +150,21 @@ impl<'a> Merger<'a> {
             inner.params.args = vec![argument.clone()];
             self.share(&inner)
         };
-        let result_type = whole.get_type(&self.schema).ok()?;
         let is_sum = call.func.name() == "sum";
+        let result_type = match whole.get_type(&self.schema).ok()? {
+            // One row's share can overflow where the total does not.
+            DataType::Int64 if is_sum => decimal(MAX_PRECISION, 0),
+            other => other,
+        };
+        let product_of = |left: Expr, right: Expr| {
+            let left = if result_type.is_decimal() { self.as_decimal(left)? } else { left };
+            self.typed(scalar::multiply(left, right, &self.schema).ok()?, &result_type)
+        };
         if let Some(value) = self.per_row(argument).filter(|_| call.params.filter.is_none()) {
             let rows = || self.stored.column(&aggregate::count().call(vec![lit(1i64)]));
             return match call.func.name() {
                 "count" => when(value.is_not_null(), rows()?).end().ok(),
-                "sum" => self.typed(scalar::multiply(value, rows()?, &self.schema).ok()?, &result_type),
+                "sum" => product_of(value, rows()?),
                 _ => Some(value),
             };
         }
@@ -173,18 +186,31 @@ impl<'a> Merger<'a> {
             {
                 self.typed(share_of(&widened.expr)?, &result_type)
             }
-            // An infinite factor does not distribute over a sum that has terms of both signs.
             Expr::ScalarFunction(product)
-                if is_sum && !result_type.is_floating() && product.func == Arithmetic::Multiply.function() =>
+                if is_sum && product.func == Arithmetic::Multiply.function() && self.distributes(&product.args)? =>
             {
                 let scaled = |(factor, summed): (usize, usize)| {
-                    let (factor, total) = (self.per_row(&product.args[factor])?, share_of(&product.args[summed])?);
-                    self.typed(scalar::multiply(factor, total, &self.schema).ok()?, &result_type)
+                    product_of(self.per_row(&product.args[factor])?, share_of(&product.args[summed])?)
                 };
                 [(0, 1), (1, 0)].into_iter().find_map(scaled)
             }
             _ => None,
         }
+    }
+
+    /// Whether the product is exact and cannot overflow, which a stored sum would hide.
+    fn distributes(&self, operands: &[Expr]) -> Option<bool> {
+        let [left, right] = operands else { return None };
+        let (left, right) = (left.get_type(&self.schema).ok()?, right.get_type(&self.schema).ok()?);
+        Some(match left.is_integer() && right.is_integer() {
+            true => left != DataType::Int64 && right != DataType::Int64,
+            false => decimal_shape(&left)?.0 + decimal_shape(&right)?.0 <= MAX_PRECISION,
+        })
+    }
+
+    fn as_decimal(&self, value: Expr) -> Option<Expr> {
+        let (digits, scale) = decimal_shape(&value.get_type(&self.schema).ok()?)?;
+        self.typed(value, &decimal(digits - scale, scale))
     }
 
     fn typed(&self, value: Expr, wanted: &DataType) -> Option<Expr> {

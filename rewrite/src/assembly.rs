@@ -176,6 +176,10 @@ fn leaf_rows(leaf: &Leaf, slot: usize) -> Result<LogicalPlanBuilder> {
 }
 
 fn filtered(rows: LogicalPlanBuilder, conjuncts: &[Expr]) -> Result<LogicalPlanBuilder> {
+    // The builder does not check, and a missing column would fail the query instead of the rewrite.
+    for column in conjuncts.iter().flat_map(Expr::column_refs) {
+        rows.schema().index_of_column(column)?;
+    }
     match all_of(conjuncts) {
         Some(predicate) => rows.filter(predicate),
         None => Ok(rows),

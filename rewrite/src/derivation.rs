@@ -12,6 +12,7 @@
 
 use std::collections::HashSet;
 
+use datafusion::common::JoinType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
@@ -61,7 +62,12 @@ pub(crate) fn derive(pair: Pair, filters: Vec<Expr>, goal: Goal) -> Result<Recip
     if let Some(first) = unproven.first() {
         // A view that shares no row with the query, or that joins its tables otherwise, would save nothing.
         let can_be_negated = |predicate: &Expr| {
-            slots_of(predicate).len() == 1 && !contains(predicate, |node| matches!(node, Expr::ScalarSubquery(_)))
+            let slots = slots_of(predicate);
+            // A left join that is read as an anti join no longer has the columns of its padded side.
+            let hides_columns = |join: &SideJoin| join.kind != JoinType::Left && !join.slots.is_disjoint(&slots);
+            slots.len() == 1
+                && !view.side_joins.iter().any(hides_columns)
+                && !contains(predicate, |node| matches!(node, Expr::ScalarSubquery(_)))
         };
         if !may_add_rows
             || !unproven.iter().all(can_be_negated)
