@@ -1,6 +1,9 @@
 //! What a refresh reads and writes, and the traps that other systems' incremental refresh has fallen into.
 //! Expected rows are worked out by hand, or are the definition's without views.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array, Int32Array, RecordBatch};
 use hydrofoil_conf::Config;
 
 use crate::delta_writer::{Columns, DeltaWriter, HUGE, Row};
@@ -286,5 +289,32 @@ fn an_outer_view_is_as_stale_as_its_inner_one_and_follows_it_by_deltas() {
             assert_eq!(harness.last_refresh("outer_view").await.0, "INCREMENTAL");
             assert_eq!(harness.answer("SELECT * FROM default_catalog.db.outer_view").await.1, expected.1);
         }
+    });
+}
+
+/// NaN is the greatest value, as in DuckDB and Spark, wherever it comes among a group's rows.
+#[test]
+fn extremes_of_nan_and_infinity_agree_in_tables_deltas_and_stale_views() {
+    block_on(async {
+        let floats = |pairs: &[(i32, f64)]| {
+            let keys: ArrayRef = Arc::new(Int32Array::from_iter_values(pairs.iter().map(|pair| pair.0)));
+            let values: ArrayRef = Arc::new(Float64Array::from_iter_values(pairs.iter().map(|pair| pair.1)));
+            RecordBatch::try_from_iter([("k", keys), ("x", values)]).unwrap()
+        };
+        let query = "SELECT k, min(x) AS least_x, max(x) AS most, min(CAST(x AS FLOAT)) FILTER (WHERE k < 3) AS narrow
+                     FROM t GROUP BY k";
+        let mut harness = Harness::with_own_lake().await;
+        let first = [(1, 1.0), (1, f64::NAN), (1, 2.0), (2, 4.0), (3, f64::INFINITY), (4, f64::NEG_INFINITY)];
+        harness.write("t/a.parquet", &floats(&first));
+        harness.materialize("v", DELTAS, query).await;
+        harness.write("t/b.parquet", &floats(&[(1, 5.0), (2, f64::NAN), (2, 6.0)]));
+
+        let expected = harness.answer_without_views(query).await.1;
+        let number = |text: &String| text.parse::<f64>().map_or(text.clone(), |number| number.to_string());
+        let parsed = Vec::from_iter(expected.iter().map(|row| Vec::from_iter(row.iter().map(number)).join(" ")));
+        assert_eq!(parsed, ["1 1 NaN 1", "2 4 NaN 4", "3 inf inf NULL", "4 -inf -inf NULL"]);
+        assert!(harness.uses_a_view(query).await);
+        assert_eq!(harness.answer(query).await.1, expected);
+        assert_refreshes(&mut harness, query, "INCREMENTAL").await;
     });
 }

@@ -1,5 +1,6 @@
 //! Aggregates whose results can be aggregated again.
 
+mod extreme;
 mod sum;
 pub(crate) mod summary;
 #[cfg(test)]
@@ -7,6 +8,6 @@ mod tests;
 mod total;
 
 pub use datafusion::functions_aggregate::count::count_udaf as count;
-pub use datafusion::functions_aggregate::min_max::{max_udaf as max, min_udaf as min};
+pub use extreme::{max, min};
 pub use sum::sum;
 pub use summary::{Step, Summary};
