@@ -61,6 +61,27 @@ fn views_follow_commits_in_dependency_order_and_triggers_coalesce() {
 }
 
 #[test]
+fn a_replaced_logical_view_is_followed_without_a_commit() {
+    block_on(async {
+        let mut harness = Harness::with_own_lake().await;
+        let mut table = DeltaWriter::create(&harness, "t", NUMBERS);
+        table.append(series(0..10, 2));
+        let below = |end| format!("CREATE OR REPLACE VIEW default_catalog.db.low AS SELECT n FROM t WHERE n < {end}");
+        harness.rows(&below(3)).await;
+        let counted = "SELECT count(*) AS counted FROM default_catalog.db.low";
+        harness.rows(&format!("CREATE MATERIALIZED VIEW default_catalog.db.v REFRESH ASYNC AS {counted}")).await;
+        wait_for(&mut harness, "SELECT * FROM default_catalog.db.v", "3").await;
+        harness.instance.start_schedules();
+        table.append(series(0..1, 2));
+        wait_for(&mut harness, "SELECT * FROM default_catalog.db.v", "4").await;
+
+        harness.rows(&below(7)).await;
+        wait_for(&mut harness, "SELECT * FROM default_catalog.db.v", "8").await;
+        harness.instance.close().await;
+    });
+}
+
+#[test]
 fn a_hive_table_is_followed_once_its_writer_has_left_a_marker() {
     block_on(async {
         let mut harness = Harness::with_own_lake().await;

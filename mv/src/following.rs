@@ -25,8 +25,8 @@ const CONCURRENT_MARKER_CHECKS: usize = 16;
 struct Followed {
     /// The views that are being probed, or are resting.
     busy: HashSet<u64>,
-    /// For each view, the [`Resolved::digest`] for which it needed no refresh or was given one.
-    handled: HashMap<u64, String>,
+    /// For each view, the [`Resolved::digest`] and the definition's meaning for which it needed no refresh or was given one.
+    handled: HashMap<u64, (String, u128)>,
 }
 
 impl Views {
@@ -81,16 +81,20 @@ impl Views {
         let check = async {
             let resolved = self.resolve(snapshot, view.query.tables()?, arrival, Some(Duration::ZERO)).await?;
             let digest = resolved.digest().await?;
-            let is_deferred = runs.is_empty() && view.deferred_past.as_ref() == Some(&digest);
-            if is_deferred || followed.lock().handled.get(&view.id) == Some(&digest) {
+            if runs.is_empty() && view.deferred_past.as_ref() == Some(&digest) {
                 return Ok(false);
             }
+            // Replacing a logical view changes the rows with no commit to any table.
             let definition = self.definition(view, &resolved)?;
+            let inputs = (digest, definition.meaning);
+            if followed.lock().handled.get(&view.id) == Some(&inputs) {
+                return Ok(false);
+            }
             let job = Job::new(view, &resolved, &definition, &RefreshRequest::changed()).await?;
             if !job.is_current() && !self.is_marked_complete(&job).await? {
                 return Ok(false);
             }
-            followed.lock().handled.insert(view.id, digest);
+            followed.lock().handled.insert(view.id, inputs);
             Result::<_>::Ok(!job.is_current())
         };
         // The run then fails too, which records the error and retries with backoff.
