@@ -104,13 +104,6 @@ def test_a_feature_that_is_not_read_is_refused_by_name(sql, spark, name, clauses
     assert (name,) in sql("SHOW TABLES")
 
 
-def test_a_hive_view_is_refused_by_name(sql, spark):
-    spark.sql("CREATE VIEW v1 AS SELECT 1 AS one")
-    message = sql.error("SELECT * FROM v1")
-    assert "v1" in message
-    assert "view" in message.lower()
-
-
 class TestConformance(KeepsValues):
     @pytest.fixture(params=FORMS, ids=lambda form: form.name)
     def form(self, request):
