@@ -1,4 +1,4 @@
-"""The time to plan a query beside 1,000 views on its table, against the time with none. Each view has its own filter."""
+"""The time to plan a query beside 1,000 views on its table, each with its own filter, against the time with none."""
 
 import statistics
 
