@@ -1,5 +1,6 @@
 """The 22 TPC-H queries on each table format, with the decoded cache off, and on ORC against Trino."""
 
+import column_statistics
 import copies
 from common import (
     NO_DECODED_CACHE,
@@ -32,6 +33,7 @@ DATABASES = {
 def main() -> None:
     parser = option_parser(__doc__, ["hydrofoil", "trino"])
     parser.add_argument("--runs", type=int, default=3, help="how many runs the median is taken of")
+    parser.add_argument("--orc-only", action="store_true", help="leave out the Parquet formats")
     options = parser.parse_args()
     lake = prepare_lake(options)
     folders = {form: copies.copy(lake, form) for form in ["plain", "iceberg", "delta", "hudi", "orc"]}
@@ -50,9 +52,11 @@ def main() -> None:
             with new_server(options, NO_DECODED_CACHE) as server:
                 server.client().create_catalog("files", directory_catalog(copies.warehouse(lake).as_uri()))
                 server.client().create_catalog("lake", metastore_catalog(metastore.address))
-                cases = {case: (server.client(database=name), answers) for case, name in DATABASES.items()}
+                chosen = [ORC] if options.orc_only else DATABASES
+                cases = {case: (server.client(database=DATABASES[case]), answers) for case in chosen}
                 seconds = race(cases, queries, options.runs)
         if "trino" in options.engines:
+            column_statistics.publish(lake, metastore, ["orc"])
             run = open_trino(services, "orc")
             time_trino(run, queries, answers)
             seconds["Trino, ORC, second pass"] = time_trino(run, queries, answers)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import pyarrow.fs
 
+import column_statistics
 import copies
 from common import (
     Answers,
@@ -53,6 +54,7 @@ def main() -> None:
         if "hydrofoil" in options.engines:
             results |= run_hydrofoil(options, relay, catalog, queries, answers)
         if "trino" in options.engines:
+            column_statistics.publish(lake, metastore, ["nearby", "remote"])
             services.trino_s3_endpoint = relay.address
             time_trino(open_trino(services, "nearby"), queries, answers)
             relay.request_lines.clear()

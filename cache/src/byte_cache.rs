@@ -31,7 +31,9 @@ pub struct ByteCache {
     /// `None` if it is off.
     blocks: Option<HybridCache<Vec<u8>, Bytes>>,
     block_bytes: u64,
-    unflushed_bytes: AtomicU64,
+    /// Totals of what was handed to the disk tier, and of what it is known to have written.
+    queued_bytes: AtomicU64,
+    flushed_bytes: AtomicU64,
     unflushed_limit_bytes: u64,
     memory_hits: AtomicU64,
     disk_hits: AtomicU64,
@@ -202,12 +204,18 @@ impl ByteCache {
 
     /// The disk tier drops writes that overflow its buffer, so a fast download waits for it now and then.
     async fn insert(&self, key: Vec<u8>, block: Bytes) {
-        let (Some(blocks), length) = (&self.blocks, block.len() as u64) else { return };
-        blocks.insert(key, block);
-        if self.unflushed_bytes.fetch_add(length, Relaxed) >= self.unflushed_limit_bytes {
+        let Some(blocks) = &self.blocks else { return };
+        loop {
+            let queued = self.queued_bytes.load(Relaxed);
+            if queued < self.flushed_bytes.load(Relaxed) + self.unflushed_limit_bytes {
+                break;
+            }
             blocks.storage().wait().await;
-            self.unflushed_bytes.store(0, Relaxed);
+            self.flushed_bytes.fetch_max(queued, Relaxed);
         }
+        let length = block.len() as u64;
+        blocks.insert(key, block);
+        self.queued_bytes.fetch_add(length, Relaxed);
     }
 
     fn assemble(&self, blocks: &BTreeMap<u64, Bytes>, range: &Range<u64>) -> Bytes {

@@ -64,6 +64,23 @@ async fn a_download_larger_than_the_write_buffer_survives_a_restart() {
 }
 
 #[tokio::test]
+async fn many_downloads_at_once_survive_a_restart() {
+    let (folder, store) = (tempfile::tempdir().unwrap(), InMemory::new());
+    let (file, _) = put(&store, 256 * KIB, 0).await;
+    let files: Vec<_> = (0..400).map(|copy| FileKey { scope: copy.to_string().into(), ..file.clone() }).collect();
+    let cache = open(&folder, MIB, 512 * MIB).await;
+    futures::future::try_join_all(files.iter().map(|file| read_all(&cache, &store, file))).await.unwrap();
+    cache.close().await;
+
+    let cache = open(&folder, MIB, 512 * MIB).await;
+    for file in &files {
+        read_all(&cache, &store, file).await.unwrap();
+    }
+    assert_eq!(cache.statistics().misses, 0);
+    cache.close().await;
+}
+
+#[tokio::test]
 async fn flushed_blocks_survive_a_crash() {
     let (folder, store) = (tempfile::tempdir().unwrap(), InMemory::new());
     let (file, content) = put(&store, MIB, 0).await;

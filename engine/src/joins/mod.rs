@@ -6,6 +6,7 @@
 mod estimate;
 mod graph;
 mod safeguards;
+mod strings;
 
 use std::sync::{Arc, LazyLock};
 

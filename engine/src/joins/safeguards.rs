@@ -17,12 +17,17 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
+use super::strings::with_compact_strings;
+
 pub(crate) fn with_safeguards(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     let guarded = plan.transform_up(|mut node| {
         if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
             let inputs = vec![FenceExec::over(Arc::clone(join.left())), Arc::clone(join.right())];
             node = replace_children_if_necessary(node, inputs)?;
-        } else if !node.is::<CrossJoinExec>() && !node.is::<HashJoinExec>() {
+        } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+            let inputs = vec![with_compact_strings(join.left())?, Arc::clone(join.right())];
+            node = replace_children_if_necessary(node, inputs)?;
+        } else if !node.is::<CrossJoinExec>() {
             return Ok(Transformed::no(node));
         }
         // A join can make many batches from each that it reads, and would hold its thread past any cancellation.
