@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Error, ErrorKind, Result, TimeZone, did_you_mean, parse_bool, parse_duration};
+use crate::{
+    Error, ErrorKind, Optimization, Optimizations, Result, TimeZone, did_you_mean, parse_bool, parse_duration,
+};
 
 /// Clients choose their SQL by this number, and need at least 8.0.3.
 pub const MYSQL_VERSION: &str = "8.0.33";
@@ -32,7 +34,8 @@ enum Kind {
     Choice(&'static [&'static str]),
     /// Text on the wire is always UTF-8.
     CharacterSet,
-    SqlMode,
+    /// Any of these, separated by commas.
+    Set(&'static [&'static str]),
     TimeZone,
     ReadOnlyNumber,
     ReadOnlyText,
@@ -69,6 +72,7 @@ const DEFINITIONS: &[(&str, Kind, &str)] = &[
     ("collation_connection", Kind::Text, "utf8mb4_bin"),
     ("collation_database", Kind::ReadOnlyText, "utf8mb4_bin"),
     ("collation_server", Kind::ReadOnlyText, "utf8mb4_bin"),
+    ("disabled_optimizations", Kind::Set(Optimization::NAMES), ""),
     ("enable_materialized_view_plan_cache", Kind::Flag, "true"),
     ("enable_materialized_view_rewrite", Kind::Flag, "true"),
     ("enable_materialized_view_transparent_union_rewrite", Kind::Flag, "true"),
@@ -105,7 +109,7 @@ const DEFINITIONS: &[(&str, Kind, &str)] = &[
     ("socket", Kind::ReadOnlyText, ""),
     ("sql_auto_is_null", Kind::Flag, "false"),
     ("sql_dialect", Kind::Choice(&["starrocks"]), "starrocks"),
-    ("sql_mode", Kind::SqlMode, "ONLY_FULL_GROUP_BY"),
+    ("sql_mode", Kind::Set(SQL_MODES), "ONLY_FULL_GROUP_BY"),
     ("sql_notes", Kind::Flag, "true"),
     ("sql_quote_show_create", Kind::Flag, "true"),
     ("sql_safe_updates", Kind::Flag, "false"),
@@ -219,6 +223,10 @@ impl Variables {
         self.changed.get("metadata_staleness").and_then(|bound| parse_duration(bound))
     }
 
+    pub fn optimizations(&self) -> Optimizations {
+        self.changed.get("disabled_optimizations").map_or_else(Default::default, |names| Optimizations::all_but(names))
+    }
+
     pub fn select_limit(&self) -> Option<usize> {
         self.changed.get("sql_select_limit").and_then(|limit| limit.parse().ok())
     }
@@ -263,12 +271,12 @@ fn canonical(name: &str, kind: Kind, value: &str) -> Result<String> {
         }
         Kind::Choice(choices) => choose(choices, value).map(str::to_owned),
         Kind::CharacterSet => choose(&["utf8mb4", "utf8mb3", "utf8", "ascii", "binary"], value).map(str::to_owned),
-        Kind::SqlMode => {
-            let given = value.split(',').map(str::trim).filter(|mode| !mode.is_empty());
-            let mut modes = given.map(|mode| choose(SQL_MODES, mode)).collect::<Result<Vec<_>>>()?;
-            modes.sort_unstable();
-            modes.dedup();
-            Ok(modes.join(","))
+        Kind::Set(choices) => {
+            let given = value.split(',').map(str::trim).filter(|member| !member.is_empty());
+            let mut members = given.map(|member| choose(choices, member)).collect::<Result<Vec<_>>>()?;
+            members.sort_unstable();
+            members.dedup();
+            Ok(members.join(","))
         }
         _ => Ok(value.to_owned()),
     }

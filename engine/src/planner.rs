@@ -20,7 +20,7 @@ use datafusion::prelude::SessionConfig;
 use futures::future::try_join_all;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use hydrofoil_cache::DecodedCache;
-use hydrofoil_conf::{Config, Error, Result};
+use hydrofoil_conf::{Config, Error, Optimization, Optimizations, Result};
 use hydrofoil_functions::rules::sound_optimizer;
 
 use crate::joins::{order_joins, physical_rules, with_safeguards};
@@ -96,6 +96,16 @@ impl Engine {
 
     /// `arguments` are the values of the plan's placeholders.
     pub async fn plan(&self, plan: &LogicalPlan, pins: &Pins, arguments: &[ScalarValue]) -> Result<Plan> {
+        self.plan_with(plan, pins, arguments, Optimizations::default()).await
+    }
+
+    pub async fn plan_with(
+        &self,
+        plan: &LogicalPlan,
+        pins: &Pins,
+        arguments: &[ScalarValue],
+        enabled: Optimizations,
+    ) -> Result<Plan> {
         let optimized = with_remote_scans(self.parallel.state.optimize(plan)?, pins, arguments)?;
         let (optimized, fixed_arguments) = fix_parameters_outside_scans(optimized, arguments)?;
 
@@ -119,7 +129,7 @@ impl Engine {
         scans.iter_mut().for_each(|scan| scan.may_be_replanned = is_small);
         let mode = if is_small { &self.inline } else { &self.parallel };
         let planned = with_scans(&optimized, scans)?;
-        let planned = if has_join { order_joins(planned)? } else { planned };
+        let planned = if has_join && enabled.has(Optimization::JoinOrder) { order_joins(planned)? } else { planned };
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(ScanPlanner)]);
         let root = with_safeguards(planner.create_physical_plan(&planned, &mode.state).await?)?;
         let reusable = is_small.then(|| ReusablePlan::new(&optimized, &root, requests, fixed_arguments)).flatten();

@@ -65,7 +65,8 @@ impl Session {
                 ));
             }
             let logical = limited(rewritten.selection.plan.clone(), &rewritten.bound.plan, variables.select_limit())?;
-            let mut plan = self.instance.engine.plan(&logical, &resolved.pins, &rewritten.arguments).await?;
+            let (engine, enabled) = (&self.instance.engine, variables.optimizations());
+            let mut plan = engine.plan_with(&logical, &resolved.pins, &rewritten.arguments, enabled).await?;
             let (columns, timeout) = (result_columns(&rewritten.bound), timeout(&variables));
             let on_tables = || limited(rewritten.bound.plan.clone(), &rewritten.bound.plan, variables.select_limit());
             let watch = is_statement.then(|| {

@@ -1,0 +1,47 @@
+//! The optimisations that `disabled_optimizations` can switch off. None changes an answer.
+
+macro_rules! optimizations {
+    ($($variant:ident = $name:literal,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Optimization {
+            $($variant,)*
+        }
+
+        impl Optimization {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+            pub const NAMES: &[&str] = &[$($name,)*];
+        }
+    };
+}
+
+optimizations! {
+    JoinOrder = "join_order",
+}
+
+/// Those that are on, which by default is all.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Optimizations {
+    disabled: u64,
+}
+
+impl Optimization {
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
+impl Optimizations {
+    pub fn has(self, optimization: Optimization) -> bool {
+        self.disabled & (1 << optimization as u32) == 0
+    }
+
+    pub fn without(self, optimization: Optimization) -> Self {
+        Self { disabled: self.disabled | 1 << optimization as u32 }
+    }
+
+    /// `names` are separated by commas.
+    pub(crate) fn all_but(names: &str) -> Self {
+        let is_named = |optimization: &Optimization| names.split(',').any(|name| name == optimization.name());
+        Optimization::ALL.iter().copied().filter(is_named).fold(Self::default(), Self::without)
+    }
+}
