@@ -30,9 +30,9 @@ Answers = Mapping[int, Rows]
 NO_DECODED_CACHE = "[cache]\ndecoded_capacity = 0"
 
 
-def option_parser(description: str | None, engines: Sequence[str]) -> argparse.ArgumentParser:
+def option_parser(description: str | None, engines: Sequence[str], scale: float = 10) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--scale", type=float, default=10, help="the TPC-H scale factor")
+    parser.add_argument("--scale", type=float, default=scale, help="the scale factor")
     parser.add_argument("--engines", nargs="+", choices=engines, default=engines, help="the engines to run")
     parser.add_argument("--binary", type=Path, help="the binary to run, in place of HYDROFOIL_BIN or the release build")
     parser.add_argument("--data", type=Path, default=CACHE / "bench", help="where lakes are kept between runs")
@@ -128,10 +128,10 @@ def progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def print_conditions(scale: float, versions: Iterable[str]) -> None:
+def print_conditions(scale: float, versions: Iterable[str], data: str = "TPC-H") -> None:
     memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     cores = len(os.sched_getaffinity(0))
-    print(f"TPC-H scale {scale:g}, on {cores} cores and {memory_gib:.0f} GiB. {', '.join(versions)}.")
+    print(f"{data} scale {scale:g}, on {cores} cores and {memory_gib:.0f} GiB. {', '.join(versions)}.")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -1,98 +1,64 @@
-"""The 22 TPC-H queries without views, on the same Parquet files, with default settings.
+"""The 22 TPC-H queries."""
 
-A query's first run is in a newly started engine, whose caches are empty. Warm runs share one engine that has
-already run every query. Each answer is checked against DuckDB's.
-"""
+import random
+import re
 
-import argparse
-import statistics
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import datafusion
-import duckdb
-import pyarrow as pa
-
-from common import (
-    Run,
-    duckdb_answers,
-    new_server,
-    option_parser,
-    prepare_lake,
-    print_conditions,
-    print_table,
-    progress,
-    timed,
-)
+from common import prepare_lake
 from harness import tpch
-from harness.answers import assert_same_rows
-from harness.server import directory_catalog
+from suite import Suite, run_suite, suite_parser
+
+# Other values that the specification allows for each query's parameters.
+OTHER_PARAMETERS = {
+    1: {"'90'": "'68'"},
+    2: {"= 15": "= 38", "BRASS": "STEEL", "EUROPE": "ASIA"},
+    3: {"BUILDING": "MACHINERY", "1995-03-15": "1995-03-27"},
+    4: {"1993-07-01": "1996-10-01"},
+    5: {"ASIA": "AFRICA", "1994-01-01": "1997-01-01"},
+    6: {"1994-01-01": "1996-01-01", "0.06": "0.03", "24": "25"},
+    7: {"FRANCE": "JAPAN", "GERMANY": "KENYA"},
+    8: {"BRAZIL": "INDIA", "AMERICA": "ASIA", "ECONOMY ANODIZED STEEL": "SMALL BRUSHED TIN"},
+    9: {"green": "orchid"},
+    10: {"1993-10-01": "1994-06-01"},
+    11: {"GERMANY": "PERU"},
+    12: {"'MAIL', 'SHIP'": "'RAIL', 'FOB'", "1994-01-01": "1997-01-01"},
+    13: {"special": "pending", "requests": "deposits"},
+    14: {"1995-09-01": "1993-04-01"},
+    15: {"1996-01-01": "1994-08-01"},
+    16: {
+        "#45": "#21",
+        "MEDIUM POLISHED": "LARGE PLATED",
+        "49, 14, 23, 45, 19, 3, 36, 9": "2, 7, 11, 20, 28, 33, 41, 50",
+    },
+    17: {"#23": "#52", "MED BOX": "JUMBO CAN"},
+    18: {"300": "313"},
+    19: {"#12": "#41", "#23": "#15", "#34": "#53", "= 1 and": "= 7 and", "= 1 +": "= 7 +", "= 20 ": "= 26 "},
+    20: {"forest": "linen", "1994-01-01": "1996-01-01", "CANADA": "EGYPT"},
+    21: {"SAUDI ARABIA": "ROMANIA"},
+    22: {"'13', '31', '23', '29', '30', '18', '17'": "'11', '20', '24', '27', '32', '33', '15'"},
+}
 
 
 def main() -> None:
-    parser = option_parser(__doc__, list(ENGINES))
-    numbers = list(range(1, 23))
-    parser.add_argument("--queries", nargs="+", type=int, choices=numbers, default=numbers, metavar="N", help="1 to 22")
-    parser.add_argument("--warm-runs", type=int, default=3, help="how many warm runs the median is taken of")
+    parser = suite_parser(__doc__, scale=10)
+    parser.add_argument("--other-parameters", action="store_true", help="in place of the validation parameters")
+    parser.add_argument("--shuffle", type=int, metavar="SEED", help="shuffle every FROM list")
     options = parser.parse_args()
     lake = prepare_lake(options)
-    queries = {number: tpch.queries(lake.scale)[number] for number in options.queries}
-
-    with lake.open_duckdb() as connection:
-        answers = duckdb_answers(connection, queries)
-
-    def measure(engine: str, run: Run, number: int, pass_name: str) -> float:
-        seconds, rows = timed(run, queries[number])
-        progress(f"{engine} Q{number}, {pass_name}: {seconds:.3f} s")
-        assert_same_rows(rows, answers[number], f"{engine} on Q{number}")
-        return seconds
-
-    columns: dict[tuple[str, str], list[float]] = {}
-    for engine in options.engines:
-        first = columns[engine, "first"] = []
-        for number in queries:
-            with ENGINES[engine](lake, options) as run:
-                first.append(measure(engine, run, number, "first"))
-        with ENGINES[engine](lake, options) as run:
-            names = ["warm-up", *["warm"] * options.warm_runs]
-            _, *passes = [[measure(engine, run, number, name) for number in queries] for name in names]
-        columns[engine, "warm"] = [statistics.median(times) for times in zip(*passes, strict=True)]
-
-    print_conditions(lake.scale, [f"DataFusion {datafusion.__version__}", f"DuckDB {duckdb.__version__}"])
-    rows = [[f"Q{number}", *(f"{times[at]:.3f}" for times in columns.values())] for at, number in enumerate(queries)]
-    rows.append(["Total", *(f"{sum(times):.3f}" for times in columns.values())])
-    if "hydrofoil" in options.engines:
-        ratios = (sum(times) / sum(columns["hydrofoil", kind]) for (_, kind), times in columns.items())
-        rows.append(["Total over Hydrofoil's", *(f"{ratio:.2f}" for ratio in ratios)])
-    print_table(["Seconds", *map(", ".join, columns)], rows)
+    queries = tpch.queries(lake.scale)
+    if options.other_parameters:
+        queries = {number: substituted(query, OTHER_PARAMETERS[number]) for number, query in queries.items()}
+    if options.shuffle is not None:
+        chance = random.Random(options.shuffle)
+        queries = {number: tpch.with_shuffled_tables(query, chance) for number, query in queries.items()}
+    tables = {table: lake.folder(table) / ("data" if table in tpch.ICEBERG_TABLES else "") for table in tpch.TABLES}
+    run_suite(Suite("TPC-H", lake.warehouse / tpch.DATABASE, queries, tables, tpch.PARTITION_COLUMNS), options)
 
 
-@contextmanager
-def open_hydrofoil(lake: tpch.DemoLake, options: argparse.Namespace) -> Iterator[Run]:
-    with new_server(options) as server:
-        sql = server.client()
-        sql.create_catalog("lake", directory_catalog(lake.warehouse.as_uri()))
-        sql("USE lake.tpch")
-        yield sql
+def substituted(query: str, values: dict[str, str]) -> str:
+    if missing := [old for old in values if old not in query]:
+        raise ValueError(f"no {missing} in {query}")
+    return re.sub("|".join(map(re.escape, values)), lambda found: values[found[0]], query)
 
-
-@contextmanager
-def open_datafusion(lake: tpch.DemoLake, options: argparse.Namespace) -> Iterator[Run]:
-    context = datafusion.SessionContext()
-    for table in tpch.TABLES:
-        keys = [(key, pa.string()) for key in tpch.PARTITION_COLUMNS.get(table, [])]
-        folder = lake.folder(table) / "data" if table in tpch.ICEBERG_TABLES else lake.folder(table)
-        context.register_parquet(table, f"{folder}/", table_partition_cols=keys)
-    yield lambda query: [tuple(row.values()) for row in context.sql(query).to_pylist()]
-
-
-@contextmanager
-def open_duckdb(lake: tpch.DemoLake, options: argparse.Namespace) -> Iterator[Run]:
-    with lake.open_duckdb() as connection:
-        yield lambda query: connection.execute(query).fetchall()
-
-
-ENGINES = {"hydrofoil": open_hydrofoil, "datafusion": open_datafusion, "duckdb": open_duckdb}
 
 if __name__ == "__main__":
     main()

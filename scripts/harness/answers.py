@@ -35,5 +35,6 @@ def _same_value(actual: Any, expected: Any) -> bool:
     if not isinstance(actual, float | Decimal) or not isinstance(expected, float):
         return bool(actual == expected)
     # DuckDB divides decimals as doubles. Other engines round the quotient to at least six places.
-    rounding = 1e-6 if isinstance(actual, Decimal) else 0
+    # With round() to fewer, a double just below a tie goes down, where the exact quotient goes up.
+    rounding = max(1e-6, 1.001 * 10.0 ** int(actual.as_tuple().exponent)) if isinstance(actual, Decimal) else 0
     return math.isclose(actual, expected, rel_tol=1e-9, abs_tol=rounding)

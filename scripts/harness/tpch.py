@@ -1,5 +1,6 @@
 """The TPC-H lake that `hydrofoil demo` writes, and its queries."""
 
+import random
 import re
 import subprocess
 from dataclasses import dataclass
@@ -25,6 +26,14 @@ def queries(scale: float) -> dict[int, str]:
     fraction = round(Decimal("0.0001") / Decimal(str(scale)), 10)
     text = Path(__file__).with_suffix(".sql").read_text().replace("{fraction}", f"{fraction:f}")
     return {int(number): query for number, query in re.findall(r"^-- Q(\d+)\n(.*?);", text, re.MULTILINE | re.DOTALL)}
+
+
+def with_shuffled_tables(query: str, chance: random.Random) -> str:
+    def shuffle(found: re.Match[str]) -> str:
+        tables = found[1].split(", ")
+        return f"from {', '.join(chance.sample(tables, len(tables)))}"
+
+    return re.sub(r"from (\w[\w ]*(?:, [\w ]+)+)$", shuffle, query, flags=re.MULTILINE)
 
 
 @dataclass
