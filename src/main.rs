@@ -1,5 +1,6 @@
 //! The `hydrofoil` command line. It starts servers and shows results, and holds no SQL or protocol logic.
 
+mod allocator;
 mod demo;
 mod serve;
 mod shell;
@@ -12,9 +13,6 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use hydrofoil_conf::Config;
 use tracing_subscriber::EnvFilter;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Parsing and planning recurse over a statement's expressions.
 const THREAD_STACK_BYTES: usize = 16 << 20;
@@ -57,6 +55,7 @@ impl InstanceOptions {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
+    allocator::start();
     start_logging(if matches!(command, Command::Serve(_)) { "warn,hydrofoil=info" } else { "warn" });
     match run_on_large_stacks(command) {
         Ok(()) => ExitCode::SUCCESS,
