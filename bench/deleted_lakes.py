@@ -47,7 +47,7 @@ def _build(lake: DemoLake, form: str) -> None:
         copies.link(copies.plain_files(lake, other), folder / other)
     source, target = f"parquet.`{copies.copy(lake, 'plain') / 'lineitem'}`", folder / "lineitem"
     rows = f"AS SELECT * FROM {source}"
-    with _spark(folder.parent, is_hudi=form == "logs") as spark:
+    with open_spark(folder.parent, is_hudi=form == "logs") as spark:
         if form == "logs":
             table = "lineitem"
             properties = "type = 'mor', primaryKey = 'l_orderkey,l_linenumber'"
@@ -87,7 +87,7 @@ def _delete_by_key(spark: Any, lake: DemoLake, table: str, file: Path) -> None:
     target.newRowDelta().addDeletes(entry.build()).commit()
 
 
-def _spark(warehouse: Path, *, is_hudi: bool) -> SparkSession:
+def open_spark(warehouse: Path, *, is_hudi: bool) -> SparkSession:
     hudi = {
         "spark.driver.extraClassPath": f"{tool('hudi')}/*",
         "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
