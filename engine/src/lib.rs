@@ -7,10 +7,12 @@ mod expressions;
 mod held;
 mod joins;
 mod netting;
+mod ordering;
 mod planner;
 mod reuse;
 mod scan;
 mod size;
+mod sorting;
 mod write;
 
 use std::collections::HashMap;

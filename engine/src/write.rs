@@ -5,9 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use datafusion::arrow::compute::partition;
 use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Volatility, create_udf, ident, lit,
-};
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Volatility, create_udf, lit};
 use futures::StreamExt;
 use hydrofoil_catalog::{ColumnBinding, Datum};
 use hydrofoil_conf::{Error, Result};
@@ -28,7 +26,9 @@ impl Engine {
         table: &NativeTable,
     ) -> Result<Written> {
         const QUEUED_BATCHES: usize = 8;
-        let mut batches = self.plan(&placed_and_sorted(rows, partition_by, table)?, pins, &[]).await?.execute()?;
+        let placement = table.columns.len()..=table.columns.len() + partition_by.len();
+        let order = placement.chain(table.positions(&table.sort_key)).collect();
+        let mut batches = self.sorted(&self.plan(&placed(rows, partition_by, table)?, pins, &[]).await?, order).await?;
 
         // `None` says that the rows are complete. A channel that closes without it means failure or cancellation.
         let (sender, mut receiver) = mpsc::channel::<Option<RecordBatch>>(QUEUED_BATCHES);
@@ -51,7 +51,7 @@ impl Engine {
 }
 
 /// The table's columns, then the partition values, then the bucket.
-fn placed_and_sorted(rows: LogicalPlan, partition_by: Vec<Expr>, table: &NativeTable) -> Result<LogicalPlan> {
+fn placed(rows: LogicalPlan, partition_by: Vec<Expr>, table: &NativeTable) -> Result<LogicalPlan> {
     let columns: Vec<Expr> = rows.schema().columns().into_iter().map(Expr::Column).collect();
     let hash_key = table.positions(&table.distribution.hash_key);
     let bucket = if hash_key.is_empty() {
@@ -64,13 +64,9 @@ fn placed_and_sorted(rows: LogicalPlan, partition_by: Vec<Expr>, table: &NativeT
             .call(hash_key.iter().map(|&column| columns[column].clone()).collect())
     };
 
-    let placement = columns.len()..=columns.len() + partition_by.len();
-    let name = |position: usize| format!("stored_{position}");
     let stored = columns.into_iter().chain(partition_by).chain([bucket]).enumerate();
-    let order =
-        placement.chain(table.positions(&table.sort_key)).map(|position| ident(name(position)).sort(true, true));
-    let stored = stored.map(|(position, expression)| expression.alias(name(position)));
-    Ok(LogicalPlanBuilder::from(rows).project(stored)?.sort(order)?.build()?)
+    let stored = stored.map(|(position, expression)| expression.alias(format!("stored_{position}")));
+    Ok(LogicalPlanBuilder::from(rows).project(stored)?.build()?)
 }
 
 fn hash_buckets(key: &[ColumnarValue], buckets: u32) -> datafusion::common::Result<ColumnarValue> {

@@ -7,6 +7,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
+use futures::future::OptionFuture;
 use hydrofoil_catalog::TableVersion;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_engine::{Held, Pins, ScanSource};
@@ -24,7 +25,7 @@ use crate::{RefreshMode, Views};
 struct Patch {
     /// Row numbers, by the position of their split.
     deleted: BTreeMap<usize, Vec<u32>>,
-    added: Option<Written>,
+    added: Option<LogicalPlan>,
 }
 
 impl Views {
@@ -63,10 +64,10 @@ impl Views {
                 draft.add(self.write(job, LogicalPlan::clone(rows), pins).await?)
             }
             Method::Deltas { delta: Some(Delta::Signed(rows)), pins } => {
-                return self.patch_rows(job, rows, pins).await?.apply(draft).await;
+                return self.patch(job, draft, self.changed_bag(job, rows, pins).await?, pins).await;
             }
             Method::Deltas { delta: Some(Delta::Groups(groups)), pins } => {
-                return self.patch_groups(job, groups, pins).await?.apply(draft).await;
+                return self.patch(job, draft, self.changed_groups(job, groups, pins).await?, pins).await;
             }
         }
         Ok(draft)
@@ -85,7 +86,7 @@ impl Views {
         self.write(job, LogicalPlanBuilder::from(job.definition.plan.clone()).filter(wanted)?.build()?, &pins).await
     }
 
-    async fn patch_groups(&self, job: &Job<'_>, groups: &GroupDelta, pins: &Pins) -> Result<Patch> {
+    async fn changed_groups(&self, job: &Job<'_>, groups: &GroupDelta, pins: &Pins) -> Result<Patch> {
         let mut patch = Patch::default();
         let changes = self.engine.hold(&groups.changes, pins).await?;
         if changes.batches().is_empty() {
@@ -98,14 +99,12 @@ impl Views {
         for batch in merged.batches() {
             patch.delete(&batch.columns()[..2], std::iter::repeat(true));
         }
-        if let Some(rows) = groups.rows(known(&merged)?).map_err(unplannable)? {
-            patch.added = Some(self.write(job, rows, pins).await?);
-        }
+        patch.added = groups.rows(known(&merged)?).map_err(unplannable)?;
         Ok(patch)
     }
 
     /// Of equal rows, it does not matter which are deleted.
-    async fn patch_rows(&self, job: &Job<'_>, signed: &LogicalPlan, pins: &Pins) -> Result<Patch> {
+    async fn changed_bag(&self, job: &Job<'_>, signed: &LogicalPlan, pins: &Pins) -> Result<Patch> {
         let mut patch = Patch::default();
         let signed = self.engine.hold(signed, pins).await?;
         let (added, removed, mut removals) = self.engine.net(&signed, &job.table.schema()).await?;
@@ -124,9 +123,21 @@ impl Views {
             }
         }
         if !added.batches().is_empty() {
-            patch.added = Some(self.write(job, added.reader()?, pins).await?);
+            patch.added = Some(added.reader()?);
         }
         Ok(patch)
+    }
+
+    /// Writes the delete vectors and the new segments at the same time.
+    async fn patch(&self, job: &Job<'_>, mut draft: Draft, patch: Patch, pins: &Pins) -> Result<Draft> {
+        let deleting = tokio::task::spawn_blocking(move || {
+            let bitmap = |(split, rows): (usize, Vec<u32>)| (split, RoaringBitmap::from_iter(rows));
+            draft.delete_rows(patch.deleted.into_iter().map(bitmap).collect()).map(|()| draft)
+        });
+        let added = OptionFuture::from(patch.added.map(|rows| self.write(job, rows, pins))).await.transpose()?;
+        let mut draft = deleting.await.map_err(Error::internal)??;
+        added.into_iter().for_each(|added| draft.add(added));
+        Ok(draft)
     }
 
     async fn addressed_rows(&self, job: &Job<'_>) -> Result<(LogicalPlan, Pins)> {
@@ -148,16 +159,6 @@ impl Patch {
                 self.deleted.entry(split as usize).or_default().push(row as u32);
             }
         }
-    }
-
-    async fn apply(self, mut draft: Draft) -> Result<Draft> {
-        let applying = tokio::task::spawn_blocking(move || {
-            let bitmap = |(split, rows): (usize, Vec<u32>)| (split, RoaringBitmap::from_iter(rows));
-            draft.delete_rows(self.deleted.into_iter().map(bitmap).collect())?;
-            self.added.into_iter().for_each(|added| draft.add(added));
-            Ok(draft)
-        });
-        applying.await.map_err(Error::internal)?
     }
 }
 

@@ -6,6 +6,7 @@ mod column_type;
 mod data_dir;
 mod delete_vector;
 mod draft;
+mod encoder;
 mod footer_bounds;
 mod garbage;
 mod metadata;

@@ -7,24 +7,20 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use hydrofoil_catalog::{ColumnBounds, Datum};
 use hydrofoil_conf::{Error, Result};
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::Compression;
 use parquet::file::metadata::{FooterTail, ParquetMetaData};
-use parquet::file::properties::WriterProperties;
 
 use crate::data_dir::{sync_folder, write_synced};
+use crate::encoder::{Encoder, narrowed, widened_for};
 use crate::garbage::WriteLease;
 use crate::segment_index::ROWS_PER_KEY;
 use crate::{NativeTable, Segment, SegmentIndex, row_group_bounds};
 
 pub(crate) const SEGMENT_BYTES: usize = 128 << 20;
-const ROW_GROUP_ROWS: usize = 128 << 10;
-const PAGE_ROWS: usize = 8 << 10;
 
 /// It blocks on the disk.
 pub struct SegmentWriter {
     table: NativeTable,
+    /// Of its files. A wide decimal is narrow in them until a value needs the width.
     schema: SchemaRef,
     volume: PathBuf,
     open: Option<OpenSegment>,
@@ -41,29 +37,38 @@ pub struct Written {
 struct OpenSegment {
     partition: Vec<Datum>,
     bucket: u32,
-    parquet: ArrowWriter<Vec<u8>>,
+    parquet: Encoder,
     index: SegmentIndex,
 }
 
 impl SegmentWriter {
     pub(crate) fn new(table: NativeTable, volume: PathBuf, lease: WriteLease) -> Self {
         let written = Written { partitions: Vec::new(), lease };
-        Self { schema: table.schema(), table, volume, open: None, written, segment_count: 0 }
+        Self { schema: narrowed(&table.schema()), table, volume, open: None, written, segment_count: 0 }
     }
 
     /// Rows must come ordered by partition, bucket and sort key, with the table's schema.
     pub fn write(&mut self, partition: &[Datum], bucket: u32, rows: &RecordBatch) -> Result<()> {
+        if let Some(widened) = widened_for(&self.schema, rows) {
+            self.schema = widened;
+        }
         let is_done = |open: &mut OpenSegment| {
             open.partition != partition
                 || open.bucket != bucket
-                || open.parquet.bytes_written() + open.parquet.in_progress_size() >= SEGMENT_BYTES
+                || open.parquet.estimated_bytes() >= SEGMENT_BYTES
+                || *open.parquet.schema() != self.schema
         };
         if let Some(done) = self.open.take_if(is_done) {
             self.close(done)?;
         }
         let open = match &mut self.open {
             Some(open) => open,
-            empty => empty.insert(OpenSegment::new(&self.schema, partition, bucket)?),
+            empty => empty.insert(OpenSegment {
+                partition: partition.to_vec(),
+                bucket,
+                parquet: Encoder::new(self.schema.clone()).map_err(Error::internal)?,
+                index: SegmentIndex::default(),
+            }),
         };
 
         let sort_key = self.table.positions(&self.table.sort_key);
@@ -92,8 +97,8 @@ impl SegmentWriter {
     }
 
     fn close(&mut self, mut open: OpenSegment) -> Result<()> {
-        let footer = open.parquet.finish().map_err(Error::internal)?;
-        let file = open.parquet.inner();
+        let schema = open.parquet.schema().clone();
+        let (file, footer) = open.parquet.finish().map_err(Error::internal)?;
         open.index.blocks = checksums(file, &footer)?;
         let index = open.index.encode();
         self.segment_count += 1;
@@ -104,7 +109,7 @@ impl SegmentWriter {
             bytes: file.len() as u64,
             index_bytes: index.len() as u64,
             sort_key: self.table.sort_key.clone(),
-            bounds: self.bounds(&footer),
+            bounds: self.bounds(&footer, &schema),
             delete_vector: None,
             deleted_rows: 0,
         };
@@ -122,11 +127,11 @@ impl SegmentWriter {
         Ok(())
     }
 
-    fn bounds(&self, footer: &ParquetMetaData) -> Vec<(i32, ColumnBounds)> {
+    fn bounds(&self, footer: &ParquetMetaData, schema: &SchemaRef) -> Vec<(i32, ColumnBounds)> {
         let leaves = footer.file_metadata().schema_descr();
         let of_leaf = |leaf| {
             let position = leaves.get_column_root_idx(leaf);
-            let (column, field) = (&self.table.columns[position], self.schema.field(position));
+            let (column, field) = (&self.table.columns[position], schema.field(position));
             let groups =
                 column.column_type.can_be_key().then(|| row_group_bounds(footer, leaf, field, field.data_type()));
             Some((column.id, groups?.into_iter().reduce(union)?))
@@ -139,20 +144,6 @@ impl SegmentWriter {
             "cannot write a segment in {}: {cause}; check the disk's free space",
             self.volume.display()
         ))
-    }
-}
-
-impl OpenSegment {
-    fn new(schema: &SchemaRef, partition: &[Datum], bucket: u32) -> Result<Self> {
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::LZ4_RAW)
-            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
-            .set_data_page_row_count_limit(PAGE_ROWS)
-            .build();
-        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        let parquet =
-            ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options).map_err(Error::internal)?;
-        Ok(Self { partition: partition.to_vec(), bucket, parquet, index: SegmentIndex::default() })
     }
 }
 

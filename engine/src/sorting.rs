@@ -1,0 +1,109 @@
+//! Sorts the rows that are to be written: by [`order_of`] if they fit in memory, and else by DataFusion, which spills.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{BatchCoalescer, SortOptions, concat, take_arrays};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::utils::memory::RecordBatchMemoryCounter;
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{StreamExt, TryStreamExt, stream};
+use hydrofoil_conf::{Error, Result};
+use parking_lot::Mutex;
+
+use crate::ordering::order_of;
+use crate::{BatchStream, Engine, Plan};
+
+const SORTED_BATCH_ROWS: usize = 16 << 10;
+/// Within it, neither a row's number nor a list's offsets can overflow.
+const MAX_HELD_BYTES: usize = 2 << 30;
+/// Of the budget, since the operators below still need theirs.
+const MEMORY_SHARE: usize = 4;
+/// The words of its key, its place in the order, and the ranks of strings that all differ.
+const SORTING_BYTES_PER_ROW: usize = 64;
+
+/// Rows that are being read already.
+struct Started {
+    schema: SchemaRef,
+    batches: Mutex<Option<BatchStream>>,
+}
+
+impl Engine {
+    /// Ascending and with NULL first, by the columns at `keys`.
+    pub(crate) async fn sorted(&self, plan: &Plan, keys: Vec<usize>) -> Result<BatchStream> {
+        let limit = match plan.task.memory_pool().memory_limit() {
+            MemoryLimit::Finite(bytes) => MAX_HELD_BYTES.min(bytes / MEMORY_SHARE),
+            _ => MAX_HELD_BYTES,
+        };
+        let (memory, mut counter) = (self.reservation(), RecordBatchMemoryCounter::new());
+        let (mut batches, mut held) = (plan.execute()?, Vec::new());
+        while let Some(batch) = batches.try_next().await? {
+            // Each column is copied once.
+            let bytes = 2 * counter.count_batch(&batch) + SORTING_BYTES_PER_ROW * batch.num_rows();
+            held.push(batch);
+            if memory.size() + bytes > limit || memory.try_grow(bytes).is_err() {
+                return spilling(plan, stream::iter(held).map(Ok).chain(batches).boxed(), &keys);
+            }
+        }
+        tokio::task::spawn_blocking(move || in_memory(held, &keys, memory)).await.map_err(Error::internal)?
+    }
+}
+
+fn in_memory(batches: Vec<RecordBatch>, keys: &[usize], memory: MemoryReservation) -> Result<BatchStream> {
+    let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(stream::empty().boxed()) };
+    let whole = |column: usize| concat(&Vec::from_iter(batches.iter().map(|batch| batch.column(column).as_ref())));
+    let columns = (0..schema.fields().len()).map(whole).collect::<Result<Vec<ArrayRef>, _>>()?;
+    drop(batches);
+    let rows = columns[0].len();
+    let keys = Vec::from_iter(keys.iter().map(|&key| Arc::clone(&columns[key])));
+    let order = UInt32Array::from(order_of(&keys, rows as u32)?);
+    let batch = move |first: usize| {
+        let _held_until_the_end = &memory;
+        let taken = take_arrays(&columns, &order.slice(first, SORTED_BATCH_ROWS.min(rows - first)), None)?;
+        Ok(RecordBatch::try_from_iter(schema.fields().iter().map(|field| field.name()).zip(taken))?)
+    };
+    Ok(stream::iter((0..rows).step_by(SORTED_BATCH_ROWS).map(batch)).boxed())
+}
+
+fn spilling(plan: &Plan, batches: BatchStream, keys: &[usize]) -> Result<BatchStream> {
+    let schema = plan.root.schema();
+    let key = |&key: &usize| {
+        PhysicalSortExpr::new(Arc::new(Column::new(schema.field(key).name(), key)), SortOptions::default())
+    };
+    let order = LexOrdering::new(keys.iter().map(key)).ok_or_else(|| Error::internal("rows have no sort key"))?;
+    let batches = Mutex::new(Some(batches.map(|batch| copied(batch?)).try_flatten().boxed()));
+    let started = Arc::new(Started { schema: Arc::clone(&schema), batches });
+    let input = StreamingTableExec::try_new(schema, vec![started], None, [], false, None)?;
+    Plan { root: Arc::new(SortExec::new(order, Arc::new(input))), task: Arc::clone(&plan.task), reusable: None }
+        .execute()
+}
+
+/// The sort counts a slice as the whole batch that it was cut from, and can spill neither.
+fn copied(batch: RecordBatch) -> Result<BatchStream> {
+    let mut copier = BatchCoalescer::new(batch.schema(), batch.num_rows().max(1));
+    copier.push_batch(batch)?;
+    Ok(stream::iter(copier.next_completed_batch().map(Ok)).boxed())
+}
+
+impl PartitionStream for Started {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = stream::iter(self.batches.lock().take()).flatten().map_err(Into::into);
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
+    }
+}
+
+impl std::fmt::Debug for Started {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Started")
+    }
+}
