@@ -9,8 +9,9 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::harness::{Harness, block_on, run};
+use crate::harness::{Harness, block_on, run, setting};
 
+const VIEWS: &str = "SELECT 1 FROM information_schema.materialized_views";
 const SOURCES: &[&str] = &[
     "sales JOIN items ON item = id",
     "items i JOIN sales s ON i.id = s.item AND s.qty <> i.weight",
@@ -109,7 +110,7 @@ async fn assert_served(harness: &mut Harness, query: &str) {
 
 #[test]
 fn an_accelerated_query_uses_its_view_with_other_literals() {
-    let seeds = std::env::var("HYDROFOIL_SEEDS").map_or(24, |seeds| seeds.parse().unwrap());
+    let seeds = setting("HYDROFOIL_SEEDS", 24);
     block_on(async move {
         for seed in 0..seeds {
             let (mut harness, mut random) = (Harness::with_own_lake().await, StdRng::seed_from_u64(seed));
@@ -215,21 +216,40 @@ fn grouped_ctes_logical_views_and_subqueries_get_views() {
     });
 }
 
+/// A statement that has created its view, and has yet to prove it.
+async fn half_accelerated(harness: &mut Harness) -> impl Future + use<> {
+    let mut other = harness.instance.local_session();
+    let statement = "ACCELERATE SELECT count(*) FROM lake.shop.sales WHERE qty = 1";
+    let mut accelerating = Box::pin(async move { run(&mut other, statement).await });
+    // Polled step by step, so that it cannot end after the view's creation.
+    while harness.rows(VIEWS).await.is_empty() {
+        assert!(futures::poll!(&mut accelerating).is_pending());
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    accelerating
+}
+
+#[test]
+fn a_crash_during_the_statement_leaves_no_view() {
+    let (directory, statement) = block_on(async {
+        let mut harness = Harness::with_own_lake().await;
+        write_shop(&harness, &mut StdRng::seed_from_u64(0));
+        let statement = half_accelerated(&mut harness).await;
+        (harness.directory, statement)
+    });
+    // With its runtime gone, it can undo nothing.
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async { drop(statement) });
+    block_on(async { assert!(Harness::open(directory).await.rows(VIEWS).await.is_empty()) });
+}
+
 #[test]
 fn a_cancelled_statement_leaves_nothing() {
     block_on(async {
         let mut harness = Harness::with_own_lake().await;
         write_shop(&harness, &mut StdRng::seed_from_u64(0));
-        let (mut other, databases) = (harness.instance.local_session(), "SHOW DATABASES FROM default_catalog");
+        let databases = "SHOW DATABASES FROM default_catalog";
         let before = harness.rows(databases).await;
-        let statement = "ACCELERATE SELECT count(*) FROM lake.shop.sales WHERE qty = 1";
-        let mut accelerating = Box::pin(run(&mut other, statement));
-        // Polled step by step, so that it cannot end between the view's creation and the cancellation.
-        while harness.rows("SELECT 1 FROM information_schema.materialized_views").await.is_empty() {
-            assert!(futures::poll!(&mut accelerating).is_pending());
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
-        drop(accelerating);
+        drop(half_accelerated(&mut harness).await);
         harness.wait_for(databases, |now| *now == before).await;
     });
 }

@@ -95,7 +95,7 @@ fn the_server_makes_views_within_its_budget_and_retires_only_its_own() {
 }
 
 #[test]
-fn hits_count_cached_plans_too() {
+fn hits_count_cached_plans_too_and_outlive_a_restart() {
     block_on(async {
         let mut harness = Harness::with_own_lake().await;
         write_sales(&harness, 0);
@@ -109,6 +109,12 @@ fn hits_count_cached_plans_too() {
         assert!(harness.uses_a_view(&query(0)).await);
         let columns = "HITS, MEASURED_HITS, READS_BY_NAME, CHECKS, CONSISTENCY_RATIO, LAST_USED_TIME IS NULL";
         assert_eq!(harness.rows(&format!("SELECT {columns} FROM {USAGE}")).await, [["6", "5", "1", "0", "NULL", "0"]]);
+
+        let all = format!("SELECT * FROM {USAGE}");
+        let before = harness.rows(&all).await;
+        let mut harness = harness.reopened().await;
+        assert_eq!(harness.rows(&all).await, before);
+        assert_eq!(harness.rows("SHOW MATERIALIZED VIEW RECOMMENDATIONS").await, Table::new());
     });
 }
 

@@ -22,6 +22,11 @@ pub struct Harness {
     pub session: Session,
 }
 
+/// A number from the environment, for long runs of the random tests.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
 /// Planning recurses deeply in a debug build.
 pub fn block_on<T: Send + 'static>(test: impl Future<Output = T> + Send + 'static) -> T {
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(16 << 20).enable_all().build().unwrap();

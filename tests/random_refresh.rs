@@ -11,7 +11,7 @@ use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
 use crate::delta_writer::{Columns, DataFile, DeltaWriter, Row};
-use crate::harness::{Harness, Table, block_on};
+use crate::harness::{Harness, Table, block_on, setting};
 
 const VIEWS: usize = 4;
 const STEPS_PER_LIFE: usize = 2;
@@ -100,7 +100,6 @@ struct Counts {
 
 #[test]
 fn deltas_equal_a_full_refresh_and_stale_views_answer_exactly() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (mut seed, mut counts) = (setting("HYDROFOIL_FIRST_SEED", 0), Counts::default());
     while (counts.cases as u64) < setting("HYDROFOIL_CASES", 160) {
         let (mut scenario, mut directory) = block_on(Scenario::start(seed, counts));

@@ -1,6 +1,8 @@
 //! Seeded random views and queries of each kind of rewrite, over rows with NULLs, duplicates and broken keys. A view must
 //! never change an answer: alone, among the others, with other literals in a cached plan, stale, or refreshed.
-//! `HYDROFOIL_SEEDS=100` makes a long run, and `HYDROFOIL_FIRST_SEED` chooses where it starts.
+//!
+//! A case is one query that is answered with views and without. `HYDROFOIL_CASES=100000` makes a long run, and
+//! `HYDROFOIL_FIRST_SEED` chooses where it starts.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -13,7 +15,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use serde::Deserialize;
 
-use crate::harness::{Harness, block_on, run};
+use crate::harness::{Harness, block_on, run, setting};
 
 const QUERIES_PER_VIEW: usize = 5;
 /// 2024-01-01.
@@ -43,32 +45,38 @@ struct Generator<'a> {
     taken: HashMap<String, String>,
 }
 
+#[derive(Default)]
+struct Tally {
+    cases: u64,
+    /// By kind, of the queries that were generated for its view.
+    hits: BTreeMap<String, u64>,
+    failures: Vec<String>,
+}
+
 #[test]
 fn no_kind_of_rewrite_changes_an_answer() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (first, seeds): (u64, u64) = (setting("HYDROFOIL_FIRST_SEED", 0), setting("HYDROFOIL_SEEDS", 3));
-    let (hits, failures) = block_on(async move {
+    let (seeds, Tally { cases, hits, failures }) = block_on(async {
         let grammar: Grammar = toml::from_str(include_str!("random_rewrites.toml")).unwrap();
-        let (mut hits, mut failures) = (BTreeMap::new(), Vec::new());
-        for seed in first..first + seeds {
-            let found = check_seed(seed, &grammar, &mut hits).await;
-            failures.extend(found.into_iter().map(|failure| format!("seed {seed}: {failure}")));
+        let (mut seeds, mut tally) = (0, Tally::default());
+        while tally.cases < setting("HYDROFOIL_CASES", 600) {
+            check_seed(setting("HYDROFOIL_FIRST_SEED", 0) + seeds, &grammar, &mut tally).await;
+            seeds += 1;
         }
-        (hits, failures)
+        (seeds, tally)
     });
-    println!("of {} queries of each kind, a view answered {hits:?}", seeds * QUERIES_PER_VIEW as u64);
+    println!("{cases} cases; of {} queries of each kind, a view answered {hits:?}", seeds * QUERIES_PER_VIEW as u64);
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
     assert!(hits.values().all(|hits| *hits * 2 >= seeds), "too few queries used a view");
 }
 
-async fn check_seed(seed: u64, grammar: &Grammar, hits: &mut BTreeMap<String, u64>) -> Vec<String> {
+async fn check_seed(seed: u64, grammar: &Grammar, tally: &mut Tally) {
     let mut generator = Generator { random: StdRng::seed_from_u64(seed), grammar, taken: HashMap::new() };
     let mut harness = Harness::with_own_lake().await;
     generator.write_tables(&harness);
     harness.rows("SET materialized_view_rewrite_mode = 'force'").await;
     harness.rows(&format!("SET time_zone = '{}'", ["UTC", "America/New_York"][seed as usize % 2])).await;
 
-    let (mut failures, mut kept) = (Vec::new(), Vec::new());
+    let mut kept = Vec::new();
     for (name, kind) in &grammar.kinds {
         generator.taken.clear();
         let view = generator.expand(&kind.view, true).replace('~', "");
@@ -78,12 +86,12 @@ async fn check_seed(seed: u64, grammar: &Grammar, hits: &mut BTreeMap<String, u6
             let marked = generator.expand(&kind.query, false);
             let query = marked.replace('~', "");
             let is_hit = harness.uses_a_view(&query).await;
-            *hits.entry(name.clone()).or_default() += u64::from(is_hit);
+            *tally.hits.entry(name.clone()).or_default() += u64::from(is_hit);
             let others = if is_hit && marked != query { 2 } else { 0 };
             for query in
                 std::iter::once(query.clone()).chain((0..others).map(|_| generator.with_other_literals(&marked)))
             {
-                failures.extend(difference(&mut harness, &query).await.map(|found| format!("{view}\n{found}")));
+                tally.note(seed, &view, difference(&mut harness, &query).await);
             }
             kept.extend((position == 0 || is_hit && kind.declares_keys).then_some((query, kind.declares_keys)));
         }
@@ -98,10 +106,16 @@ async fn check_seed(seed: u64, grammar: &Grammar, hits: &mut BTreeMap<String, u6
             harness.refresh(name).await;
         }
         for (query, _) in kept.iter().filter(|(_, has_keys)| *has_keys || round == "all views") {
-            failures.extend(difference(&mut harness, query).await.map(|found| format!("{round}\n{found}")));
+            tally.note(seed, round, difference(&mut harness, query).await);
         }
     }
-    failures
+}
+
+impl Tally {
+    fn note(&mut self, seed: u64, views: &str, difference: Option<String>) {
+        self.cases += 1;
+        self.failures.extend(difference.map(|found| format!("seed {seed}: {views}\n{found}")));
+    }
 }
 
 async fn difference(harness: &mut Harness, query: &str) -> Option<String> {

@@ -1,5 +1,7 @@
 //! Seeded random tables, views, queries and lake changes. A view must never change an answer, and a view refreshed
-//! partition by partition must equal its definition. `HYDROFOIL_SEEDS=1000` makes a long run.
+//! partition by partition must equal its definition.
+//!
+//! A case is one query on one state of the view. `HYDROFOIL_CASES=100000` makes a long run.
 
 use std::sync::Arc;
 
@@ -8,9 +10,10 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
-use crate::harness::{Harness, block_on};
+use crate::harness::{Harness, block_on, setting};
 
 const QUERIES_PER_VIEW: usize = 6;
+const ROUNDS: [&str; 3] = ["built", "stale", "refreshed"];
 /// 2024-01-01.
 const FIRST_DAY: i32 = 19_723;
 
@@ -56,17 +59,19 @@ struct Select {
 
 #[test]
 fn views_never_change_an_answer() {
-    let seeds = std::env::var("HYDROFOIL_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
+    let cases_per_seed = (QUERIES_PER_VIEW * ROUNDS.len()) as u64;
+    let (first, seeds) = (setting("HYDROFOIL_FIRST_SEED", 0), setting("HYDROFOIL_CASES", 720).div_ceil(cases_per_seed));
     let (rewritten, partial) = block_on(async move {
         let mut totals = (0, 0);
-        for seed in 0..seeds {
+        for seed in first..first + seeds {
             let (rewritten, partial) = check_seed(seed).await;
             totals = (totals.0 + rewritten, totals.1 + partial);
         }
         totals
     });
     println!(
-        "{rewritten} of {} queries used a view; {partial} refreshes were partial",
+        "{} cases; {rewritten} of {} queries used a view; {partial} refreshes were partial",
+        seeds * cases_per_seed,
         seeds * QUERIES_PER_VIEW as u64
     );
     assert!(rewritten * 4 > seeds * QUERIES_PER_VIEW as u64, "only {rewritten} queries used a view");
@@ -90,7 +95,7 @@ async fn check_seed(seed: u64) -> (u64, u64) {
     let queries: Vec<String> = queries.iter().map(|query| generator.sql(query)).collect();
 
     let (mut rewritten, mut partial) = (0, 0);
-    for round in ["built", "stale", "refreshed"] {
+    for round in ROUNDS {
         if round == "stale" {
             let file = generator.random.random_range(2..6);
             generator.write_sales(&harness, file);

@@ -318,3 +318,60 @@ fn extremes_of_nan_and_infinity_agree_in_tables_deltas_and_stale_views() {
         assert_refreshes(&mut harness, query, "INCREMENTAL").await;
     });
 }
+
+#[test]
+fn keys_are_checked_on_the_rows_that_changed() {
+    block_on(async {
+        const KEYS: &str = "PROPERTIES ('foreign_key_constraints' = 't(k) REFERENCES u(n)')";
+        const QUERY: &str = "SELECT count(*) FROM t";
+        let mut harness = Harness::with_own_lake().await;
+        let [mut children, mut parents] = ["t", "u"].map(|name| DeltaWriter::create(&harness, name, NUMBERS));
+        children.append(rows(&[(Some(1), None), (Some(2), None)]));
+        parents.append(series(0..5, 2));
+        harness.materialize("v", KEYS, "SELECT u.k, count(*) AS n FROM t JOIN u ON t.k = u.n GROUP BY 1").await;
+        for (step, holds) in (0..).zip([true, false, true, false, true, false, true, true]) {
+            match step {
+                0 => children.append(rows(&[(Some(3), None)])),
+                1 => children.append(rows(&[(Some(7), None)])),
+                2 => parents.append(series(7..9, 2)),
+                3 => parents.merge_on_read(|row| row[2] == Some(1), Vec::new()),
+                4 => parents.append(series(1..2, 2)),
+                5 => parents.append(series(0..1, 2)),
+                6 => parents.merge_on_read(|row| row[2] == Some(0), Vec::new()),
+                _ => parents.copy_on_write(|row| row[2] == Some(4)),
+            }
+            harness.refresh("v").await;
+            assert_eq!(harness.uses_a_view(QUERY).await, holds, "step {step}");
+            assert_eq!(harness.answer(QUERY).await, harness.answer_without_views(QUERY).await);
+        }
+
+        children.compact();
+        let files = std::fs::read_dir(harness.lake_path("t")).unwrap().map(|file| file.unwrap().path());
+        files.filter(|file| file.is_file()).for_each(|file| std::fs::remove_file(file).unwrap());
+        let mut harness = harness.reopened().await;
+        harness.refresh("v").await;
+        assert_eq!(harness.rows(QUERY).await, [["4"]]);
+    });
+}
+
+#[test]
+fn a_view_is_sorted_alike_in_memory_and_on_disk_and_keeps_wide_decimals() {
+    block_on(async {
+        // Its values outgrow 18 digits partway.
+        const QUERY: &str = "SELECT k, n, CAST(k AS DECIMAL(10, 0)) * 12500000000000000 + n AS wide FROM t";
+        for memory in [1 << 30, 32 << 20] {
+            let mut config = Config::default();
+            config.query_memory.0 = memory;
+            let mut harness = Harness::with_own_lake_and(config).await;
+            DeltaWriter::create(&harness, "t", NUMBERS).append(series(0..150_000, 100));
+            harness.materialize("v", "ORDER BY (k, n)", QUERY).await;
+            for (k, wide) in [(1, "12500000000149901"), (99, "1237500000000149999")] {
+                let greatest = format!("SELECT count(*), max(wide) FROM default_catalog.db.v WHERE k = {k}");
+                assert_eq!(harness.rows(&greatest).await, [["1500", wide]]);
+                let found = format!("SELECT k FROM default_catalog.db.v WHERE wide = {wide}");
+                assert_eq!(harness.rows(&found).await, [[k.to_string()]]);
+            }
+            assert_eq!(view_files(&harness).len(), 4);
+        }
+    });
+}

@@ -198,3 +198,22 @@ fn retention_holds_on_every_run_and_never_changes_an_answer() {
         assert!(run(&mut harness.session, finer).await.unwrap_err().message.contains("partition expressions alone"));
     });
 }
+
+#[test]
+fn a_view_follows_a_swap_of_two_views_that_it_reads() {
+    block_on(async {
+        let mut harness = Harness::with_own_lake().await;
+        harness.write("t/0.parquet", &numbers("n", &[1, 5]));
+        harness.materialize("a", "", "SELECT max(n) AS n FROM t").await;
+        harness.materialize("b", "", "SELECT min(n) AS n FROM t").await;
+        harness.rows("USE default_catalog.db").await;
+        harness.rows("CREATE MATERIALIZED VIEW gap REFRESH ASYNC AS SELECT a.n - b.n AS n FROM a, b").await;
+        harness.instance.start_schedules();
+        wait_for(&mut harness, "SELECT * FROM gap", "4").await;
+        for expected in ["-4", "4"] {
+            harness.rows("ALTER MATERIALIZED VIEW a SWAP WITH b").await;
+            wait_for(&mut harness, "SELECT * FROM gap", expected).await;
+        }
+        harness.instance.close().await;
+    });
+}

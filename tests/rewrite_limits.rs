@@ -146,11 +146,22 @@ fn the_one_view_that_fits_is_found_among_many() {
         // These pass the index, and the only one that can answer is the largest.
         for key in 0..10 {
             harness
-                .materialize(&format!("w{key}"), "", &format!("SELECT max(day) AS d FROM t GROUP BY k % {}", key + 2))
+                .materialize(
+                    &format!("w{key}"),
+                    "",
+                    &format!("SELECT min(day + INTERVAL {} DAY) AS d FROM t GROUP BY g", key + 2),
+                )
                 .await;
         }
         harness.materialize("large", "", "SELECT day FROM t").await;
         assert!(trace(&mut harness, "SELECT min(day) FROM t").await.contains("db.large: used"));
+
+        for key in 0..20 {
+            harness
+                .materialize(&format!("x{key}"), "", &format!("SELECT sum(k) AS n FROM t WHERE k % 20 = {key}"))
+                .await;
+        }
+        assert!(trace(&mut harness, "SELECT sum(k) FROM t AS u WHERE u.k % 20 = 19").await.contains("db.x19: used"));
     });
 }
 

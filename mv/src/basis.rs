@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hydrofoil_cache::FileKey;
 use hydrofoil_catalog::{
-    ColumnBinding, DeleteFiles, Deletes, FileFormat, HistoryMark, Predicate, Split, TableInfo, TableVersion,
+    ColumnBinding, DeleteFiles, Deletes, FileFormat, HistoryMark, Predicate, Split, TableInfo, TableVersion, VersionId,
 };
 use hydrofoil_conf::{Error, Result, TableName};
 use hydrofoil_storage::{Metadata, NativeTable, Transaction};
@@ -31,6 +31,9 @@ pub(crate) struct TableBasis {
     /// A digest of its location and schema.
     shape: u128,
     pub mark: Option<HistoryMark>,
+    /// The id of its version.
+    #[serde(default)]
+    pub version: Option<u128>,
     /// The sum of the splits' identities, which shows that they were read back as they were.
     checksum: u128,
     splits: Vec<StoredSplit>,
@@ -63,7 +66,7 @@ impl Basis {
         for name in job.definition.scans.keys() {
             let pinned = job.resolved.version(name)?;
             let splits = pinned.splits(&Predicate::Always).await?;
-            tables.push(TableBasis::new(name, &**pinned, &splits)?);
+            tables.push(TableBasis::new(name, &**pinned, pinned.id().await?, &splits)?);
             native.extend(splits.into_iter().filter(|split| split.index.is_some()));
         }
         job.table.retain_files(transaction, native.iter().map(Arc::as_ref))?;
@@ -82,7 +85,7 @@ impl Basis {
 }
 
 impl TableBasis {
-    fn new(name: &TableName, version: &dyn TableVersion, splits: &[Arc<Split>]) -> Result<Self> {
+    fn new(name: &TableName, version: &dyn TableVersion, id: VersionId, splits: &[Arc<Split>]) -> Result<Self> {
         let (mut formats, mut bindings, mut lists) = (Shared::default(), Shared::default(), Shared::default());
         let no_files = DeleteFiles::new(Vec::new());
         let mut store = |split: &Arc<Split>| {
@@ -106,6 +109,7 @@ impl TableBasis {
             name: name.clone(),
             shape: shape(version.info())?,
             mark: version.history_mark(),
+            version: Some(id.0),
             checksum: checksum(splits),
             splits: splits.iter().map(&mut store).collect(),
             formats: formats.values,

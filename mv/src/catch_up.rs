@@ -86,10 +86,7 @@ impl Views {
 impl CatchUp {
     async fn latest(view: &MaterializedView, definition: &Definition, resolved: &Resolved) -> Result<Arc<Self>> {
         let own_version = NativeTable::get(&resolved.snapshot, view.id)?.version;
-        let mut versions = Vec::new();
-        for table in definition.scans.keys() {
-            versions.push((table.clone(), resolved.version(table)?.id().await?));
-        }
+        let versions = definition.versions(resolved).await?;
         let mut latest = definition.catch_up.lock();
         latest.take_if(|latest| latest.own_version != own_version || latest.versions != versions);
         let new = || Arc::new(Self { own_version, versions, cost: OnceCell::new(), rows: OnceCell::new() });

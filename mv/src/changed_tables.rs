@@ -8,6 +8,7 @@ use hydrofoil_cache::FileTag;
 use hydrofoil_catalog::{Changes, Deletes, FileFormat, Predicate, Split, TableVersion};
 use hydrofoil_conf::{Error, Result, TableName};
 use hydrofoil_engine::Pins;
+use hydrofoil_rewrite::Constraint;
 use hydrofoil_rewrite::delta::{TableChange, TableChanges, TableSize};
 
 use crate::Views;
@@ -21,6 +22,8 @@ pub(crate) struct ChangedTables {
     /// The statement's pins, and those that `changes` names.
     pub pins: Pins,
     pub sizes: HashMap<TableReference, TableSize>,
+    /// The id of the version that each table's changes start from, if that was recorded.
+    pub earlier_versions: HashMap<TableReference, u128>,
     /// For people, one for each table whose files differ.
     pub summaries: Vec<String>,
 }
@@ -43,8 +46,11 @@ impl Views {
             let recorded = basis.table(name, version.info());
             let recorded = recorded.ok_or_else(|| Error::invalid(format!("{name} has another schema or location")))?;
             let (earlier, now) = (recorded.splits().ok_or_else(unknown)?, version.splits(&Predicate::Always).await?);
-            let sees_compactions = (job.definition.columns_read.iter())
-                .any(|(table, column)| table == name && version.info().is_changed_by_compaction(column));
+            changed.earlier_versions.extend(recorded.version.map(|id| (name.to_reference(), id)));
+            let read = job.definition.columns_read.iter().filter(|(table, _)| table == name).map(|(_, column)| column);
+            let keys = job.definition.constraints.iter().flat_map(Constraint::keys);
+            let checked = keys.filter(|key| key.table == name.to_reference()).flat_map(|key| &key.columns);
+            let sees_compactions = read.chain(checked).any(|column| version.info().is_changed_by_compaction(column));
             let files = version.changes_since(&earlier, recorded.mark.as_ref().filter(|_| !sees_compactions)).await?;
             if is_any_overwritten(&files.removed, &now) {
                 return Err(Error::invalid(format!("files of {name} were overwritten, so their old rows are gone")));

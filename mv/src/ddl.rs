@@ -12,7 +12,7 @@ use crate::keys::KeyChecks;
 use crate::options::Strategy;
 use crate::schedule::next_run;
 use crate::{
-    Build, Database, LogicalView, MaterializedView, Object, RefreshRequest, TaskRun, ViewOptions, Views, layout,
+    Build, Database, LogicalView, MaterializedView, Object, RefreshRequest, TaskRun, Usage, ViewOptions, Views, layout,
 };
 
 const MAX_NAME_BYTES: usize = 256;
@@ -84,45 +84,19 @@ impl Views {
         query: StoredQuery,
         creator: &str,
     ) -> Result<()> {
-        let CreateMaterializedView {
-            columns,
-            comment,
-            partition_by,
-            hash_by,
-            buckets,
-            order_by,
-            deferred,
-            schedule,
-            properties,
-            ..
-        } = statement;
-        let view = Arc::new(MaterializedView {
-            id: 0,
-            name: name.clone(),
-            query: Arc::new(query),
-            columns,
-            comment,
-            partition_by,
-            hash_by,
-            buckets,
-            order_by,
-            deferred,
-            schedule,
-            scheduled_since: Utc::now(),
-            properties,
-            inactive_reason: None,
-            unmatchable_reason: None,
-            creator: creator.to_owned(),
-            broken_reason: None,
-            retention: None,
-            deferred_past: None,
-        });
+        let if_not_exists = statement.if_not_exists;
+        self.create(MaterializedView::new(name, statement, query, creator), if_not_exists).await
+    }
+
+    pub(crate) async fn create(self: &Arc<Self>, view: MaterializedView, if_not_exists: bool) -> Result<()> {
+        let view = Arc::new(view);
+        let (name, deferred) = (&view.name, view.deferred);
         let created = async {
             check_place(name)?;
             let snapshot = self.storage.metadata().snapshot();
             Database::require(&snapshot, &name.database)?;
             match Object::find(&snapshot, name)? {
-                Some(_) if statement.if_not_exists => return Ok(false),
+                Some(_) if if_not_exists => return Ok(false),
                 Some(_) => return Err(already_exists(format_args!("`{name}`"))),
                 None => {}
             }
@@ -170,20 +144,30 @@ impl Views {
                     change,
                     ViewChange::Active(true) | ViewChange::OrderBy(_) | ViewChange::Schedule(Schedule::OnChange)
                 );
+            let mut is_reshaped = false;
             if needs_tables {
                 let proposed = Arc::new(proposed);
-                layout::table_for(&proposed, &self.validate(&proposed).await?, None)?;
+                let definition = self.validate(&proposed).await?;
+                layout::table_for(&proposed, &definition, None)?;
+                let stored = NativeTable::get(&self.storage.metadata().snapshot(), proposed.id)?;
+                is_reshaped = layout::visible_change(&stored, &definition).is_some();
             }
-            self.storage.metadata().update(|transaction| alter(transaction, name, change)).await
+            let view = self.storage.metadata().update(|transaction| alter(transaction, name, change)).await?;
+            Result::<_>::Ok((view, is_reshaped))
         };
-        let view =
+        let (view, is_reshaped) =
             altered.await.map_err(|error| error.context(format_args!("cannot alter materialized view `{name}`")))?;
-        match change {
-            ViewChange::Active(false) => self.cancel_refresh(&view).await,
-            ViewChange::OrderBy(_) if view.inactive_reason.is_none() => {
-                self.start_refresh(name, RefreshRequest { force: true, ..RefreshRequest::changed() }).await?;
+        let rebuilds = match change {
+            ViewChange::Active(false) => {
+                self.cancel_refresh(&view).await;
+                false
             }
-            _ => {}
+            ViewChange::Active(true) => is_reshaped,
+            ViewChange::OrderBy(_) => view.inactive_reason.is_none(),
+            _ => false,
+        };
+        if rebuilds {
+            self.start_refresh(name, RefreshRequest { force: true, ..RefreshRequest::changed() }).await?;
         }
         Ok(())
     }
@@ -325,6 +309,7 @@ fn remove(
     transaction.delete::<MaterializedView>(&view.key());
     transaction.delete::<Build>(&view.key());
     transaction.delete::<KeyChecks>(&view.key());
+    transaction.delete::<Usage>(&view.key());
     for (key, _) in snapshot.list::<TaskRun>(&TaskRun::key_prefix(*id))? {
         transaction.delete::<TaskRun>(key);
     }

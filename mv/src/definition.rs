@@ -210,6 +210,15 @@ impl Definition {
         })
     }
 
+    /// Of the tables that it scans.
+    pub async fn versions(&self, resolved: &Resolved) -> Result<Vec<(TableName, VersionId)>> {
+        let mut versions = Vec::new();
+        for table in self.scans.keys() {
+            versions.push((table.clone(), resolved.version(table)?.id().await?));
+        }
+        Ok(versions)
+    }
+
     fn still_binds(&self, resolved: &Resolved) -> bool {
         self.inputs.iter().all(|(name, then)| match (then, resolved.relation(name)) {
             (Relation::Table(then), Ok(Relation::Table(now))) => then.schema() == now.schema(),

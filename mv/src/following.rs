@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use hydrofoil_cache::FileKey;
-use hydrofoil_catalog::{Changes, Predicate, TableFormat, TableVersion};
-use hydrofoil_conf::Result;
+use hydrofoil_catalog::{Changes, Predicate, TableFormat, TableVersion, VersionId};
+use hydrofoil_conf::{Result, TableName};
 use hydrofoil_sql::Schedule;
 use parking_lot::Mutex;
 
@@ -25,8 +25,8 @@ const CONCURRENT_MARKER_CHECKS: usize = 16;
 struct Followed {
     /// The views that are being probed, or are resting.
     busy: HashSet<u64>,
-    /// For each view, the [`Resolved::digest`] and the definition's meaning for which it needed no refresh or was given one.
-    handled: HashMap<u64, (String, u128)>,
+    /// For each view, its tables' versions and its definition's meaning, for which it needed no refresh or was given one.
+    handled: HashMap<u64, (Vec<(TableName, VersionId)>, u128)>,
 }
 
 impl Views {
@@ -80,13 +80,12 @@ impl Views {
         }
         let check = async {
             let resolved = self.resolve(snapshot, view.query.tables()?, arrival, Some(Duration::ZERO)).await?;
-            let digest = resolved.digest().await?;
-            if runs.is_empty() && view.deferred_past.as_ref() == Some(&digest) {
+            if runs.is_empty() && view.deferred_past == Some(resolved.digest().await?) {
                 return Ok(false);
             }
             // Replacing a logical view changes the rows with no commit to any table.
             let definition = self.definition(view, &resolved)?;
-            let inputs = (digest, definition.meaning);
+            let inputs = (definition.versions(&resolved).await?, definition.meaning);
             if followed.lock().handled.get(&view.id) == Some(&inputs) {
                 return Ok(false);
             }

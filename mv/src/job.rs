@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hydrofoil_catalog::Split;
-use hydrofoil_conf::Result;
+use hydrofoil_conf::{Error, Result};
 use hydrofoil_storage::NativeTable;
 
 use crate::definition::Definition;
@@ -44,6 +44,9 @@ impl<'a> Job<'a> {
         request: &RefreshRequest,
     ) -> Result<Self> {
         let previous = NativeTable::get(&resolved.snapshot, view.id)?;
+        if let Some(change) = layout::visible_change(&previous, definition).filter(|_| !request.force) {
+            return Err(Error::invalid(change));
+        }
         let table = layout::table_for(view, definition, Some(&previous))?;
         let strategy = ViewOptions::new(&view.properties)?.strategy;
         let sources = Sources::new(definition, resolved).await?;

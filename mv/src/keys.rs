@@ -5,17 +5,19 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::common::{Column, JoinType, TableReference};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
-use futures::TryStreamExt;
+use datafusion::logical_expr::LogicalPlan;
+use futures::FutureExt;
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName, did_you_mean};
-use hydrofoil_engine::ScanSource;
-use hydrofoil_functions::aggregate;
+use hydrofoil_engine::Pins;
 use hydrofoil_rewrite::{Constraint, Key};
 use hydrofoil_storage::{Record, Snapshot, Transaction};
 use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
 
+use crate::changed_tables::ChangedTables;
 use crate::definition::Definition;
+use crate::job::Job;
+use crate::violations::violations;
 use crate::{MaterializedView, Resolved, ViewOptions, Views};
 
 /// As written in a property.
@@ -180,19 +182,15 @@ impl Views {
     }
 
     /// Reads only for the constraints whose tables have changed since they were last checked.
-    pub(crate) async fn check_keys(
-        &self,
-        view: &MaterializedView,
-        definition: &Definition,
-        resolved: &Resolved,
-    ) -> Result<()> {
+    pub(crate) async fn check_keys(&self, job: &Job<'_>) -> Result<()> {
+        let Job { view, definition, resolved, .. } = job;
         let earlier = KeyChecks::of(view, &resolved.snapshot)?.unwrap_or_default();
-        let mut checked = KeyChecks::default();
+        let (mut checked, changed) = (KeyChecks::default(), OnceCell::new());
         for constraint in &definition.constraints {
             let versions = versions(constraint, resolved).await?;
-            let holds = match earlier.find(constraint).filter(|check| check.versions == versions) {
-                Some(check) => check.holds,
-                None => match self.holds(constraint, resolved).await {
+            let holds = match earlier.find(constraint) {
+                Some(check) if check.versions == versions => check.holds,
+                last => match self.check(constraint, last, job, &changed).await {
                     Ok(holds) => holds,
                     // The view's rows do not depend on it.
                     Err(error) => {
@@ -218,43 +216,52 @@ impl Views {
         self.storage.metadata().update(record).await
     }
 
-    async fn holds(&self, constraint: &Constraint, resolved: &Resolved) -> Result<bool> {
-        let plan = self.engine.plan(&first_violation(constraint, resolved)?, &resolved.pins, &[]).await?;
-        Ok(plan.execute()?.try_collect::<Vec<_>>().await?.iter().all(|batch| batch.num_rows() == 0))
+    /// Reads only what has changed, if the `last` check was of the versions that the view was computed from.
+    async fn check(
+        &self,
+        constraint: &Constraint,
+        last: Option<&KeyCheck>,
+        job: &Job<'_>,
+        changed: &OnceCell<Option<ChangedTables>>,
+    ) -> Result<bool> {
+        let keys = constraint.keys();
+        if let Some(last) = last
+            && let Some(changed) = changed.get_or_init(|| self.changed_tables(job).map(Result::ok)).await
+            && let earlier = keys.iter().map(|key| changed.earlier_versions.get(&key.table).copied().map(version_text))
+            && earlier.eq(last.versions.iter().cloned().map(Some))
+        {
+            if keys.iter().all(|key| !changed.changes.contains_key(&key.table)) {
+                return Ok(last.holds);
+            }
+            // It fails if removed files are gone, and may find a row that came and went around a compaction.
+            let plans = violations(constraint, job.resolved, Some(&changed.changes))?;
+            if last.holds
+                && let Ok(true) = self.are_empty(plans, &changed.pins).await
+            {
+                return Ok(true);
+            }
+        }
+        self.are_empty(violations(constraint, job.resolved, None)?, &job.resolved.pins).await
     }
+
+    async fn are_empty(&self, plans: Vec<LogicalPlan>, pins: &Pins) -> Result<bool> {
+        for plan in plans {
+            if !self.engine.hold(&plan, pins).await?.batches().is_empty() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn version_text(id: u128) -> String {
+    format!("{id:032x}")
 }
 
 async fn versions(constraint: &Constraint, resolved: &Resolved) -> Result<Vec<String>> {
     let mut versions = Vec::new();
     for key in constraint.keys() {
-        versions.push(format!("{:032x}", resolved.version(&TableName::from_reference(&key.table))?.id().await?.0));
+        versions.push(version_text(resolved.version(&TableName::from_reference(&key.table))?.id().await?.0));
     }
     Ok(versions)
-}
-
-fn first_violation(constraint: &Constraint, resolved: &Resolved) -> Result<LogicalPlan> {
-    let scan = |key: &Key, alias: &str| -> Result<(LogicalPlanBuilder, Vec<Expr>)> {
-        let schema = Arc::clone(&resolved.version(&TableName::from_reference(&key.table))?.info().schema);
-        let rows = LogicalPlanBuilder::scan(key.table.clone(), ScanSource::table(schema), None)?.alias(alias)?;
-        let column = |name| Expr::Column(Column::new(Some(TableReference::bare(alias)), name));
-        Ok((rows, key.columns.iter().map(column).collect()))
-    };
-    let all_present = |columns: &[Expr]| columns.iter().cloned().map(Expr::is_not_null).fold(lit(true), Expr::and);
-    let violations = match constraint {
-        Constraint::NotNull(key) => {
-            let (rows, columns) = scan(key, "rows")?;
-            rows.filter(!all_present(&columns))?
-        }
-        Constraint::Unique(key) => {
-            let ((rows, columns), count) = (scan(key, "rows")?, aggregate::count().call(vec![lit(1i64)]));
-            let counted = rows.filter(all_present(&columns))?.aggregate(columns, [count.alias("__rows")])?;
-            counted.filter(ident("__rows").gt(lit(1i64)))?
-        }
-        Constraint::Foreign { child, parent } => {
-            let ((children, references), (parents, keys)) = (scan(child, "child")?, scan(parent, "parent")?);
-            let on = references.into_iter().zip(keys).map(|(reference, key)| reference.eq(key));
-            children.join_on(parents.build()?, JoinType::LeftAnti, on)?
-        }
-    };
-    Ok(violations.project([lit(true)])?.limit(0, Some(1))?.build()?)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
 use hydrofoil_conf::{Error, ErrorKind, Result, did_you_mean};
+use hydrofoil_functions::type_name;
 use hydrofoil_storage::{Column, ColumnRole, ColumnType, Distribution, NativeTable, Storage};
 
 use crate::MaterializedView;
@@ -18,6 +19,21 @@ const MAX_DEFAULT_SORT_COLUMNS: usize = 8;
 /// Whether `table` has exactly the columns that the definition gives today.
 pub(crate) fn fits(table: &NativeTable, definition: &Definition) -> bool {
     has_columns(table, definition.columns.iter())
+}
+
+/// Why the view needs its owner's consent to be rebuilt: those who read it by name would find other columns.
+pub(crate) fn visible_change(table: &NativeTable, definition: &Definition) -> Option<String> {
+    let spelt = |name, column_type: &ColumnType| format!("`{name}` {}", type_name(&column_type.to_arrow()));
+    let stored = table.columns[..table.visible_count()].iter().map(|column| (&column.name, &column.column_type));
+    let given = definition.columns.iter().filter(|(.., role)| *role == ColumnRole::Visible);
+    let (stored, given) = (Vec::from_iter(stored), Vec::from_iter(given.map(|(name, column, _)| (name, column))));
+    let position = (0..stored.len().max(given.len())).find(|&position| stored.get(position) != given.get(position))?;
+    let [stored, given] = [stored, given]
+        .map(|columns| columns.get(position).map_or("no column".to_owned(), |(name, column)| spelt(*name, column)));
+    Some(format!(
+        "a schema change makes its query give {given} where it stores {stored}; \
+         ALTER MATERIALIZED VIEW ... ACTIVE rebuilds it with the new columns"
+    ))
 }
 
 pub(crate) fn has_columns<'a>(

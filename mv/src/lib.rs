@@ -28,6 +28,7 @@ mod runs;
 mod schedule;
 mod selection;
 mod sources;
+mod violations;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -79,7 +80,9 @@ impl Views {
             runs: runs::Runs::default(),
             advisor: Default::default(),
         });
+        views.discard_provisional_views().await?;
         views.fail_interrupted_runs().await?;
+        views.load_usage()?;
         Ok(views)
     }
 }

@@ -74,7 +74,9 @@ impl Views {
             Err(error) => return Ok(Err(Verdict::Broken(error.message))),
         };
         if !layout::fits(&entry.table, &definition) {
-            return Ok(Err(Verdict::Stale));
+            return Ok(
+                Err(layout::visible_change(&entry.table, &definition).map_or(Verdict::Stale, Verdict::Reshaped)),
+            );
         }
         entry.footprint.get_or_init(|| definition.shape.as_ref().ok().map(|shape| shape.footprint.clone()));
         if let Err(refusal) = &definition.shape {

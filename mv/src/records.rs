@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Properties, Result, TableName, did_you_mean};
-use hydrofoil_sql::{ColumnAlias, PartitionChoice, Schedule, StoredQuery};
+use hydrofoil_sql::{ColumnAlias, CreateMaterializedView, PartitionChoice, Schedule, StoredQuery};
 use hydrofoil_storage::{NativeTable, Record, Snapshot};
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +50,7 @@ pub struct MaterializedView {
     /// Why no query can be matched to it, as found when it was created.
     pub unmatchable_reason: Option<String>,
     pub creator: String,
-    /// Why the last refresh could not bind its query. The first that can clears it.
+    /// Why the last refresh could not bind its query to the stored columns. The first that can clears it.
     #[serde(default)]
     pub broken_reason: Option<String>,
     /// Which partitions its rows were limited to.
@@ -59,6 +59,9 @@ pub struct MaterializedView {
     /// If it is deferred and follows commits: a digest of its tables' versions at its creation.
     #[serde(default)]
     pub deferred_past: Option<String>,
+    /// The advisor made it, and has yet to decide that it stays. After a crash it goes.
+    #[serde(default)]
+    pub is_provisional: bool,
 }
 
 /// What a view's rows were built from. Keyed by the view's id, and committed with the rows.
@@ -195,6 +198,32 @@ impl Object {
 }
 
 impl MaterializedView {
+    /// Its id is given when it is stored.
+    pub(crate) fn new(name: &TableName, statement: CreateMaterializedView, query: StoredQuery, creator: &str) -> Self {
+        Self {
+            id: 0,
+            name: name.clone(),
+            query: Arc::new(query),
+            columns: statement.columns,
+            comment: statement.comment,
+            partition_by: statement.partition_by,
+            hash_by: statement.hash_by,
+            buckets: statement.buckets,
+            order_by: statement.order_by,
+            deferred: statement.deferred,
+            schedule: statement.schedule,
+            scheduled_since: Utc::now(),
+            properties: statement.properties,
+            inactive_reason: None,
+            unmatchable_reason: None,
+            creator: creator.to_owned(),
+            broken_reason: None,
+            retention: None,
+            deferred_past: None,
+            is_provisional: false,
+        }
+    }
+
     pub fn named(snapshot: &Snapshot, name: &TableName) -> Result<Arc<Self>> {
         match Object::require(snapshot, name)?.as_ref() {
             Object::Materialized(id) => Self::get(snapshot, *id),

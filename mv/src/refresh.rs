@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use hydrofoil_catalog::TableFormat;
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
-use hydrofoil_storage::{Draft, Transaction};
+use hydrofoil_storage::{Draft, NativeTable, Transaction};
 
 use crate::basis::Basis;
 use crate::definition::Definition;
 use crate::job::Job;
 use crate::options::Strategy;
-use crate::{Build, MaterializedView, RefreshMode, RefreshRequest, Resolved, Retention, Views, file_lists};
+use crate::{Build, MaterializedView, RefreshMode, RefreshRequest, Resolved, Retention, Views, file_lists, layout};
 
 const MAX_ATTEMPTS: usize = 3;
 
@@ -59,15 +59,8 @@ impl Views {
         Definition::bind(&view, &resolved).map(|definition| (view, resolved, definition))
     }
 
-    /// A view whose query no longer binds is inactive, with the error as its reason, until it binds again.
-    async fn record_binding(&self, id: u64, error: Option<&Error>) -> Result<()> {
-        use ErrorKind::*;
-        let reason = match error.map(|error| error.kind) {
-            None | Some(UnknownCatalog | UnknownDatabase | UnknownTable | UnknownColumn | Invalid | Unsupported) => {
-                error.map(|error| format!("its query no longer binds: {error}"))
-            }
-            Some(_) => return Ok(()),
-        };
+    /// The view is inactive, with that reason, until a refresh finds none.
+    async fn record_breakage(&self, id: u64, reason: Option<String>) -> Result<()> {
         let record = |transaction: &mut Transaction| match MaterializedView::get(&transaction.snapshot(), id)? {
             view if view.broken_reason == reason => Ok(()),
             view => {
@@ -79,11 +72,23 @@ impl Views {
     }
 
     async fn try_refresh(&self, id: u64, request: &RefreshRequest) -> Result<Report> {
-        let bound = self.bind_now(id).await;
-        self.record_binding(id, bound.as_ref().err()).await?;
-        let (view, resolved, definition) = bound?;
-        self.check_keys(&view, &definition, &resolved).await?;
+        use ErrorKind::*;
+        let start = std::time::Instant::now();
+        let (view, resolved, definition) = match self.bind_now(id).await {
+            Ok(bound) => bound,
+            Err(error) => {
+                if let UnknownCatalog | UnknownDatabase | UnknownTable | UnknownColumn | Invalid | Unsupported =
+                    error.kind
+                {
+                    self.record_breakage(id, Some(format!("its query no longer binds: {error}"))).await?;
+                }
+                return Err(error);
+            }
+        };
+        let change = layout::visible_change(&*NativeTable::get(&resolved.snapshot, id)?, &definition);
+        self.record_breakage(id, change.filter(|_| !request.force)).await?;
         let job = Job::new(&view, &resolved, &definition, request).await?;
+        self.check_keys(&job).await?;
         if job.is_current() {
             return Ok(Report::default());
         }
@@ -98,6 +103,9 @@ impl Views {
         let (mode, draft) = computed?;
         let report = self.commit_refresh(&job, mode, draft).await?;
         self.forget_catch_up(id);
+        if mode == RefreshMode::Full {
+            self.note_full_refresh(id, start.elapsed());
+        }
         Ok(Report { reason: Some(choice.reason(mode)), ..report })
     }
 

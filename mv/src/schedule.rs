@@ -19,6 +19,7 @@ impl Views {
     /// Until [`Views::stop`].
     pub async fn follow_schedules(self: Arc<Self>) {
         tokio::spawn(Arc::clone(&self).follow_commits());
+        tokio::spawn(Arc::clone(&self).keep_saving_usage());
         let mut changes = self.storage.metadata().changes();
         // A request that joins a waiting run leaves no record of its own.
         let mut requested = HashMap::new();

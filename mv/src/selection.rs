@@ -25,6 +25,8 @@ use crate::{MaterializedView, Resolved, ViewOptions, Views};
 const MAX_ROUNDS: usize = 8;
 /// Views are matched this many at a time, the smallest first, until some answer.
 const VIEWS_PER_BATCH: usize = 8;
+/// Of more views than this, those with a filter that the index cannot compare are matched only if the query has it too.
+const MAX_DOUBTFUL_VIEWS: usize = 16;
 
 pub struct Selection {
     pub plan: LogicalPlan,
@@ -53,6 +55,8 @@ pub enum Verdict {
     Disabled(&'static str),
     #[error("it is inactive: {0}; use ALTER MATERIALIZED VIEW ... ACTIVE")]
     Inactive(String),
+    #[error("it is inactive: {0}")]
+    Reshaped(String),
     #[error("it has never been refreshed; use REFRESH MATERIALIZED VIEW")]
     NotBuilt,
     #[error("it reads {0}, which the query does not")]
@@ -177,10 +181,7 @@ impl Views {
 
     /// `None` if the view is too stale to use.
     async fn check_freshness(&self, offer: &Offer, resolved: &Resolved) -> Result<Option<UsedView>> {
-        let mut versions = Vec::new();
-        for table in offer.definition.scans.keys() {
-            versions.push((table.clone(), resolved.version(table)?.id().await?));
-        }
+        let versions = offer.definition.versions(resolved).await?;
         let own = self.storage.version(&resolved.snapshot, offer.entry.view.id, &offer.entry.view.name)?.id().await?;
         let checked: Vec<VersionId> = versions.iter().map(|(_, version)| *version).chain([own]).collect();
 
@@ -234,6 +235,12 @@ impl<'a> Search<'a> {
             }
             let stored = entry.footprint.get().and_then(Option::as_ref);
             fitting.extend(stored.and_then(|stored| stored.fit(&wanted, entry.keys.is_some())).map(|fit| (fit, entry)));
+        }
+        let is_doubtful = |(_, entry): &(Fit, &Arc<Entry>)| {
+            entry.footprint.get().and_then(Option::as_ref).is_some_and(|stored| stored.has_other_filter_than(&wanted))
+        };
+        if fitting.iter().filter(|fit| is_doubtful(fit)).count() > MAX_DOUBTFUL_VIEWS && !self.is_forced() {
+            fitting.retain(|fit| !is_doubtful(fit));
         }
         fitting.sort_by_key(|(fit, entry)| (*fit, entry.rows));
         // Of many views that each hold a slice, as for one customer each, none repays a union.

@@ -6,6 +6,7 @@
 mod aggregates;
 mod assembly;
 mod block;
+mod column_uses;
 mod constraint;
 pub mod delta;
 mod derivation;

@@ -40,7 +40,7 @@ impl Session {
     }
 
     pub(crate) async fn recommendations(&self) -> Result<RecordBatch> {
-        let advice = self.instance.views.recommend(&self.variables).await?;
+        let advice = self.instance.views.recommend(&self.variables, self.instance.config.advisor.retire_after).await?;
         let (none, database) = (None::<u64>, self.instance.views.database_statement(&advice.create));
         let mut rows: Vec<Row> = Vec::from_iter(database.map(|ddl| row![none, "PREPARE", none, none, none, none, ddl]));
         for view in &advice.create {

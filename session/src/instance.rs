@@ -96,6 +96,7 @@ impl Instance {
             self.views.stop();
         }
         self.views.wait_for_refreshes().await;
+        self.views.save_usage().await;
         collect_garbage(&self.storage).await;
         self.bytes.close().await;
     }

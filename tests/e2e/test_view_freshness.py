@@ -181,14 +181,18 @@ def test_a_dropped_base_column_stops_the_view(new_lake, sql):
     assert_stale(sql, lake)
 
 
-def test_a_view_takes_the_new_type_of_a_retyped_base_column(new_lake, sql):
+def test_a_retyped_base_column_deactivates_a_view_until_its_owner_takes_the_new_type(new_lake, sql):
     lake = new_lake("deltalake")
     table = lake_with_view(sql, lake)
     assert_current(sql, lake)
     table.overwrite(table.rows.set_column(2, "amount", pa.array([0.001] * table.rows.num_rows)))
     assert_stale(sql, lake)
+    reason = "a schema change makes its query give `amount` double where it stores `amount` decimal(38,2)"
+    assert reason in sql.error(f"REFRESH MATERIALIZED VIEW {VIEW} WITH SYNC MODE")
+    assert (status(sql)["IS_ACTIVE"], status(sql)["INACTIVE_REASON"][: len(reason)]) == ("false", reason)
+    sql(f"ALTER MATERIALIZED VIEW {VIEW} ACTIVE")
     refresh(sql)
-    assert status(sql)["LAST_EXECUTED_REFRESH_MODE"] == "FULL"
+    assert (status(sql)["IS_ACTIVE"], status(sql)["LAST_EXECUTED_REFRESH_MODE"]) == ("true", "FULL")
     assert sql.value(f"SELECT max(amount) FROM {VIEW}") == 0.002
     assert_current(sql, lake)
 

@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 use datafusion::arrow::array::Array;
 use datafusion::arrow::datatypes::DataType;
 use futures::TryStreamExt;
-use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName, Variables, quote_identifier};
+use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, TableName, Variables, quote_identifier};
 use hydrofoil_functions::text;
 use hydrofoil_sql::outline::{outline, write_literal};
-use hydrofoil_sql::{Literal, ObjectName, Query, Scope, Statement, StoredQuery, bind, lex};
+use hydrofoil_sql::{Literal, ObjectName, Query, Scope, StoredQuery, bind};
 
 use super::proposals::{Demand, Proposal, select_list};
+use super::provisional::Provisional;
 use super::{DATABASE, query_like, view_name};
 use crate::definition::in_context_of;
-use crate::{Database, MaterializedView, Object, RefreshRequest, Verdict, Views};
+use crate::{Database, Verdict, Views};
 
 const TIMED_RUNS_ON_VIEWS: usize = 3;
 
@@ -23,13 +24,6 @@ pub struct Accelerated {
     /// The query with a value for each `?`.
     example: StoredQuery,
     pub views: Vec<Proposal>,
-}
-
-/// Views, and perhaps their database, that go unless they are kept: also if the statement is cancelled.
-pub(super) struct Provisional {
-    views: Arc<Views>,
-    pub ids: Vec<u64>,
-    database: Option<String>,
 }
 
 impl Views {
@@ -177,65 +171,4 @@ fn require_used(view: &TableName, verdicts: &BTreeMap<TableName, Verdict>) -> Re
         (Some(reason), None) => format!("its view was built and dropped again, because {reason}"),
         (None, None) => "its view was built and dropped again, as it did not match; write the view yourself".to_owned(),
     }))
-}
-
-impl Provisional {
-    pub fn new(views: &Arc<Views>) -> Self {
-        Self { views: Arc::clone(views), ids: Vec::new(), database: None }
-    }
-
-    /// Runs the proposal's own statement, and gives the proposal the view's true size.
-    pub async fn build(&mut self, proposal: &mut Proposal, creator: &str) -> Result<()> {
-        let (views, name, query) = (Arc::clone(&self.views), proposal.name.clone(), proposal.query.clone());
-        let Statement::CreateMaterializedView(create) = lex(&proposal.statement, &query.variables()?)?.parse()? else {
-            return Err(Error::internal("a proposal is not a CREATE MATERIALIZED VIEW"));
-        };
-        let snapshot = views.storage.metadata().snapshot();
-        if Object::find(&snapshot, &name)?.is_some() {
-            let message = format!("`{name}` already exists; use it, drop it, or write ACCELERATE other_name AS ...");
-            return Err(Error::new(ErrorKind::AlreadyExists, message));
-        }
-        // In a task of its own, which undoes its work if the statement is no longer there to take it.
-        let (mut made, creator) = (Self::new(&views), creator.to_owned());
-        let creating = tokio::spawn(async move {
-            let created = async {
-                if Database::require(&snapshot, &name.database).is_err() {
-                    made.database = Some(name.database.clone());
-                    views.create_database(&name.database, true).await?;
-                }
-                views.create_materialized_view(&name, *create, query, &creator).await?;
-                made.ids.push(MaterializedView::named(&views.storage.metadata().snapshot(), &name)?.id);
-                Result::<()>::Ok(())
-            };
-            (created.await, made)
-        });
-        let (created, mut made) = creating.await.map_err(Error::internal)?;
-        self.ids.append(&mut made.ids);
-        self.database = self.database.take().or(made.database.take());
-        created?;
-        // It waits for the first refresh, and then has nothing to read unless a table has changed.
-        self.views.start_refresh(&proposal.name, RefreshRequest::changed()).await?.finished().await?;
-        let snapshot = self.views.storage.metadata().snapshot();
-        (proposal.rows, proposal.bytes) = MaterializedView::named(&snapshot, &proposal.name)?.size(&snapshot)?;
-        Ok(())
-    }
-
-    pub async fn keep_if<T>(mut self, outcome: Result<T>) -> Result<T> {
-        if outcome.is_err() {
-            self.views.discard(&self.ids, self.database.as_deref()).await?;
-        }
-        (self.ids, self.database) = (Vec::new(), None);
-        outcome
-    }
-}
-
-impl Drop for Provisional {
-    fn drop(&mut self) {
-        let (views, ids, database) = (Arc::clone(&self.views), std::mem::take(&mut self.ids), self.database.take());
-        if !ids.is_empty() || database.is_some() {
-            self.views.runs.tasks.spawn(async move {
-                _ = views.discard(&ids, database.as_deref()).await.inspect_err(|error| tracing::warn!("{error}"));
-            });
-        }
-    }
 }

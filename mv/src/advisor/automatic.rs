@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use hydrofoil_conf::{AdvisorConfig, Error, Result, TableName, TimeZone, Variables};
 
 use super::DATABASE;
-use super::accelerate::Provisional;
-use super::recommend::inputs_of_views;
+use super::provisional::Provisional;
+use super::recommend::{inputs_of_views, is_within};
 use crate::{MaterializedView, Views};
 
 /// No statement can give a view this creator.
@@ -20,8 +20,6 @@ struct Manager {
     budget: u64,
     retire_after: Duration,
     variables: Variables,
-    /// When each of its views was first seen, since usage does not outlive the server.
-    known_since: HashMap<u64, Instant>,
     /// When each view last failed to build or to fit.
     rejected: HashMap<TableName, Instant>,
     /// The runs without a view, and the bytes in use, when it last looked for new views.
@@ -37,7 +35,6 @@ impl Views {
             budget: config.storage_budget.as_u64(),
             retire_after: config.retire_after,
             variables: Variables::new(zone),
-            known_since: HashMap::new(),
             rejected: HashMap::new(),
             last_weighed: (0, 0),
         };
@@ -98,16 +95,14 @@ impl Manager {
     async fn retire(&mut self) -> Result<u64> {
         let snapshot = self.views.storage.metadata().snapshot();
         let (unused, inputs) = (self.views.unused(self.retire_after)?, inputs_of_views(&snapshot)?);
-        let (mut own, mut known_since) = (Vec::new(), HashMap::new());
+        let mut own = Vec::new();
         for view in MaterializedView::all(&snapshot)?.into_iter().filter(|view| is_own(view)) {
-            let since = self.known_since.get(&view.id).copied().unwrap_or_else(Instant::now);
-            known_since.insert(view.id, since);
-            let is_idle = since.elapsed() >= self.retire_after && unused.iter().any(|unused| unused.view.id == view.id);
+            let is_idle = !is_within(view.scheduled_since, self.retire_after)
+                && unused.iter().any(|unused| unused.view.id == view.id);
             let (_, bytes) = view.size(&snapshot)?;
-            let worth = self.views.usage_of(&view, &snapshot)?.seconds_saved / bytes.max(1) as f64;
+            let worth = self.views.usage_of(&view).seconds_saved() / bytes.max(1) as f64;
             own.push((is_idle, worth, bytes, view));
         }
-        self.known_since = known_since;
         own.sort_by(|left, right| right.0.cmp(&left.0).then(left.1.total_cmp(&right.1)));
         let mut used = own.iter().map(|(_, _, bytes, _)| bytes).sum();
         for (is_idle, _, bytes, view) in own {

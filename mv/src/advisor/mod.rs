@@ -10,6 +10,7 @@ mod comparison;
 mod design;
 mod history;
 mod proposals;
+mod provisional;
 mod recommend;
 mod sample;
 mod trial;
@@ -19,16 +20,16 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use hydrofoil_conf::{DEFAULT_CATALOG, Result, TableName, Variables};
+use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, TableName, Variables};
 use hydrofoil_engine::BatchStream;
-use hydrofoil_sql::StoredQuery;
+use hydrofoil_sql::{Statement, StoredQuery, lex};
 use tokio::sync::Semaphore;
 
 pub use self::accelerate::Accelerated;
 pub use self::proposals::Proposal;
 pub use self::recommend::{Advice, UnusedView};
 pub use self::usage::{Usage, Watch};
-use crate::{Resolved, Views, bind_stored};
+use crate::{MaterializedView, Resolved, Views, bind_stored};
 
 /// Holds the views for which no other database is given.
 const DATABASE: &str = "accelerated";
@@ -60,6 +61,14 @@ impl Views {
 
 fn view_name(database: &str, name: &str) -> TableName {
     TableName::new(DEFAULT_CATALOG, database, name)
+}
+
+/// The view that one of the advisor's statements makes. `query` is the statement's own.
+fn declared(name: &TableName, statement: &str, query: StoredQuery, creator: &str) -> Result<MaterializedView> {
+    match lex(statement, &query.variables()?)?.parse()? {
+        Statement::CreateMaterializedView(create) => Ok(MaterializedView::new(name, *create, query, creator)),
+        _ => Err(Error::internal("a proposal is not a CREATE MATERIALIZED VIEW")),
+    }
 }
 
 /// `text` is written for the `sql_mode` of `written_for`, and takes its scope and time zone from `like`.

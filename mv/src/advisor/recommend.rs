@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use hydrofoil_conf::{Result, TableName, Variables};
 use hydrofoil_sql::{StoredQuery, bind};
 use hydrofoil_storage::Snapshot;
@@ -32,10 +33,10 @@ pub struct UnusedView {
 }
 
 impl Views {
-    /// The statements are for a session with `variables`.
-    pub async fn recommend(&self, variables: &Variables) -> Result<Advice> {
+    /// The statements are for a session with `variables`. A view that has been idle for `retire_after` is to go.
+    pub async fn recommend(&self, variables: &Variables, retire_after: Duration) -> Result<Advice> {
         let create = self.wanted(self.advisor.history.demands(Duration::MAX), variables, "").await?;
-        Ok(Advice { create, drop: self.unused(Duration::MAX)? })
+        Ok(Advice { create, drop: self.unused(retire_after)? })
     }
 
     pub(super) async fn wanted(
@@ -70,7 +71,7 @@ impl Views {
         let snapshot = self.storage.metadata().snapshot();
         let (inputs, mut unused) = (inputs_of_views(&snapshot)?, Vec::new());
         for view in MaterializedView::all(&snapshot)? {
-            let is_used = self.usage_of(&view, &snapshot)?.last_used.is_some_and(|used| used.elapsed() < age);
+            let is_used = self.usage_of(&view).last_used.is_some_and(|used| is_within(used, age));
             if !is_used && !inputs.contains(&view.name) {
                 let (rows, bytes) = view.size(&snapshot)?;
                 let statement = format!("DROP MATERIALIZED VIEW {}", quoted_name(&view.name));
@@ -79,6 +80,10 @@ impl Views {
         }
         Ok(unused)
     }
+}
+
+pub(super) fn is_within(time: DateTime<Utc>, age: Duration) -> bool {
+    (Utc::now() - time).to_std().unwrap_or_default() < age
 }
 
 pub(super) fn inputs_of_views(snapshot: &Snapshot) -> Result<HashSet<TableName>> {

@@ -1,22 +1,28 @@
-//! Counts, for each view, the queries that it answered and the time that this saved, since the server started.
+//! Counts, for each view, the queries that it answered and the time that this saved.
+//!
+//! The counts are in memory, and are stored from time to time, so that a query waits for no disk.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 use futures::StreamExt;
 use hydrofoil_conf::{DEFAULT_CATALOG, Result, Variables};
 use hydrofoil_engine::BatchStream;
 use hydrofoil_sql::{Query, Scope, StoredQuery};
-use hydrofoil_storage::Snapshot;
+use hydrofoil_storage::{Record, Transaction};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::check::Check;
 use super::history::Shape;
-use crate::{MaterializedView, RefreshMode, Resolved, Selection, Verdict, ViewOptions, Views};
+use crate::{MaterializedView, Resolved, Selection, Verdict, ViewOptions, Views};
+
+const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// By view id.
 #[derive(Default)]
@@ -24,16 +30,19 @@ pub(super) struct Ledger(Mutex<HashMap<u64, Account>>);
 
 pub(super) type Account = Arc<Mutex<Usage>>;
 
-#[derive(Debug, Clone, Default)]
+/// Keyed by the view's id. It is stored, so it may only gain optional fields.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub hits: u64,
     /// Those whose query has also been timed on the base tables.
     pub measured_hits: u64,
     pub reads_by_name: u64,
-    pub last_used: Option<Instant>,
-    /// Negative if the view was slower.
-    pub seconds_saved: f64,
-    unmeasured_time: Duration,
+    pub last_used: Option<DateTime<Utc>>,
+    /// The view's share of what the measured hits would have taken on the base tables.
+    measured_baseline: Duration,
+    /// Its share of what all hits took.
+    time_taken: Duration,
+    last_full_refresh: Duration,
     pub consistent_checks: u64,
     pub inconsistent_checks: u64,
     /// Those that failed, were too large, or met an answer that SQL leaves open.
@@ -106,21 +115,67 @@ impl Views {
         observed.boxed()
     }
 
-    /// A hit whose query never ran on the base tables is taken to have saved the time of the view's last full refresh.
-    pub fn usage_of(&self, view: &MaterializedView, snapshot: &Snapshot) -> Result<Usage> {
-        let account = self.advisor.usage.0.lock().get(&view.id).cloned();
-        let mut usage = account.map(|account| account.lock().clone()).unwrap_or_default();
-        let runs = view.runs(snapshot)?;
-        let full = runs.iter().rfind(|run| run.mode == Some(RefreshMode::Full));
-        if let Some(time) = full.and_then(|run| (run.finished? - run.started?).to_std().ok()) {
-            let unmeasured = (usage.hits - usage.measured_hits) as f64;
-            usage.seconds_saved += unmeasured * time.as_secs_f64() - usage.unmeasured_time.as_secs_f64();
+    pub fn usage_of(&self, view: &MaterializedView) -> Usage {
+        self.advisor.usage.0.lock().get(&view.id).map(|account| account.lock().clone()).unwrap_or_default()
+    }
+
+    /// Stores the counts that have changed.
+    pub async fn save_usage(&self) {
+        let save = |transaction: &mut Transaction| {
+            let snapshot = transaction.snapshot();
+            for view in MaterializedView::all(&snapshot)? {
+                let usage = self.usage_of(&view);
+                if usage != *snapshot.get::<Usage>(&view.key())?.unwrap_or_default() {
+                    transaction.require_unchanged::<MaterializedView>(&view.key());
+                    transaction.put(&view.key(), &usage)?;
+                }
+            }
+            Ok(())
+        };
+        if let Err(error) = self.storage.metadata().update(save).await {
+            tracing::warn!("cannot store the usage of views: {error}");
         }
-        Ok(usage)
+    }
+
+    /// Until [`Views::stop`].
+    pub(crate) async fn keep_saving_usage(self: Arc<Self>) {
+        while self.runs.stopping.run_until_cancelled(tokio::time::sleep(SAVE_INTERVAL)).await.is_some() {
+            self.save_usage().await;
+        }
+    }
+
+    pub(crate) fn load_usage(&self) -> Result<()> {
+        let snapshot = self.storage.metadata().snapshot();
+        for view in MaterializedView::all(&snapshot)? {
+            *self.advisor.usage.account(view.id).lock() =
+                Arc::unwrap_or_clone(snapshot.get::<Usage>(&view.key())?.unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn note_full_refresh(&self, id: u64, time: Duration) {
+        self.advisor.usage.account(id).lock().last_full_refresh = time;
     }
 
     pub(crate) fn forget_usage(&self, id: u64) {
         self.advisor.usage.0.lock().remove(&id);
+    }
+}
+
+impl Record for Usage {
+    const KIND: &'static str = "usage";
+    const IS_HISTORY: bool = true;
+}
+
+impl Usage {
+    /// Negative if the view was slower. A hit that is not measured counts as the mean of those that are, or failing
+    /// those as a full refresh.
+    pub fn seconds_saved(&self) -> f64 {
+        let baseline = match self.measured_hits {
+            0 => self.last_full_refresh.as_secs_f64(),
+            measured => self.measured_baseline.as_secs_f64() / measured as f64,
+        };
+        self.hits as f64 * baseline - self.time_taken.as_secs_f64()
     }
 }
 
@@ -133,10 +188,10 @@ impl Ledger {
 impl Watch {
     fn note_run(&self, arrival: Instant) {
         let now = Instant::now();
-        let time = now - arrival;
+        let (time, last_used) = (now - arrival, Some(Utc::now()));
         for account in &self.read_by_name {
             let mut usage = account.lock();
-            (usage.reads_by_name, usage.last_used) = (usage.reads_by_name + 1, Some(now));
+            (usage.reads_by_name, usage.last_used) = (usage.reads_by_name + 1, last_used);
         }
         if self.used.is_empty() {
             return self.shape.note_unserved(time);
@@ -144,13 +199,11 @@ impl Watch {
         let baseline = self.shape.note_served(now);
         for (account, _) in &self.used {
             let mut usage = account.lock();
-            (usage.hits, usage.last_used) = (usage.hits + 1, Some(now));
-            match baseline {
-                Some(baseline) => {
-                    usage.measured_hits += 1;
-                    usage.seconds_saved += (baseline.as_secs_f64() - time.as_secs_f64()) / self.used.len() as f64;
-                }
-                None => usage.unmeasured_time += time,
+            (usage.hits, usage.last_used) = (usage.hits + 1, last_used);
+            usage.time_taken += time / self.used.len() as u32;
+            if let Some(baseline) = baseline {
+                usage.measured_hits += 1;
+                usage.measured_baseline += baseline / self.used.len() as u32;
             }
         }
     }

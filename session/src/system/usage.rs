@@ -1,6 +1,6 @@
-//! `materialized_view_usage`: what each view has been worth since the server started.
+//! `materialized_view_usage`: what each view has been worth.
 
-use chrono::{SubsecRound, Utc};
+use chrono::SubsecRound;
 use hydrofoil_conf::{Result, TimeZone};
 use hydrofoil_mv::{MaterializedView, Views};
 use hydrofoil_storage::Snapshot;
@@ -26,7 +26,7 @@ pub(super) const COLUMNS: Columns = &[
 
 pub(super) fn rows(views: &Views, snapshot: &Snapshot, zone: &TimeZone) -> Result<Vec<Row>> {
     let line = |view: &MaterializedView| {
-        let usage = views.usage_of(view, snapshot)?;
+        let usage = views.usage_of(view);
         let checks = usage.consistent_checks + usage.inconsistent_checks;
         Ok(row![
             &view.name.database,
@@ -34,9 +34,9 @@ pub(super) fn rows(views: &Views, snapshot: &Snapshot, zone: &TimeZone) -> Resul
             view.size(snapshot)?.1,
             usage.hits,
             usage.measured_hits,
-            rounded(usage.seconds_saved),
+            rounded(usage.seconds_saved()),
             usage.reads_by_name,
-            usage.last_used.map(|used| zone.wall_clock((Utc::now() - used.elapsed()).trunc_subsecs(0))),
+            usage.last_used.map(|used| zone.wall_clock(used.trunc_subsecs(0))),
             checks,
             usage.inconsistent_checks,
             usage.undecided_checks,
