@@ -1,6 +1,7 @@
 //! Bounds on what Avro data may grow to. The library builds whatever a count or a codec asks for.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::io::{self, Read};
 
 use apache_avro::Schema;
@@ -64,14 +65,15 @@ pub fn read_avro_value(schema: &Schema, bytes: &mut &[u8]) -> Result<Value, Stri
 
 /// A metadata file, to be checked before a reader without limits is given it.
 pub(crate) struct AvroFile<'a> {
-    schema: Schema,
+    pub schema: Schema,
+    header: HashMap<String, Value>,
     codec: AvroCodec,
     blocks: &'a [u8],
 }
 
 impl<'a> AvroFile<'a> {
     pub fn check(file: &'a [u8]) -> Result<(), String> {
-        Self::check_header(file)?.check_blocks()
+        Self::check_header(file)?.for_each_record(&[], |_, _| ())
     }
 
     pub fn check_header(file: &'a [u8]) -> Result<Self, String> {
@@ -79,23 +81,29 @@ impl<'a> AvroFile<'a> {
         let Value::Map(header) = read_avro_value(&Schema::map(Schema::Bytes), &mut rest)? else {
             return Err("it has no header".into());
         };
-        let text =
-            |key: &str| if let Value::Bytes(bytes) = header.get(key)? { str::from_utf8(bytes).ok() } else { None };
+        let text = |key| header_text(&header, key);
         let codec = text("avro.codec").unwrap_or("null");
         let codec = AvroCodec::named(codec).ok_or_else(|| format!("the Avro codec {codec} is not supported"))?;
         let schema = Schema::parse_str(text("avro.schema").unwrap_or_default()).map_err(|cause| cause.to_string())?;
-        Ok(Self { schema, codec, blocks: rest })
+        Ok(Self { schema, header, codec, blocks: rest })
     }
 
-    pub fn check_blocks(self) -> Result<(), String> {
-        const MARKER_BYTES: u64 = 16;
-        let (Self { schema, codec, blocks }, named) = (self, OnceCell::new());
-        let (mut blocks, mut bytes_left) = (Walk::new(&schema, &named, blocks), LARGEST_FILE_BYTES);
-        blocks.skip(MARKER_BYTES)?;
+    pub fn header(&self, key: &str) -> Option<&str> {
+        header_text(&self.header, key)
+    }
+
+    /// `visit` gets the bytes of each record, and those of its field at `path`.
+    pub fn for_each_record(&self, path: &[&str], mut visit: impl FnMut(&[u8], &[u8])) -> Result<(), String> {
+        const MARKER_BYTES: usize = 16;
+        let (Self { schema, codec, blocks, .. }, named) = (self, OnceCell::new());
+        let (mut blocks, mut bytes_left) = (Walk::new(schema, &named, blocks), LARGEST_FILE_BYTES);
+        let marker = blocks.bytes.split_off(..MARKER_BYTES).ok_or(CUT_SHORT)?;
         while !blocks.bytes.is_empty() {
             let (count, length) = (blocks.long()?, blocks.long()?);
             let stored = blocks.bytes.split_off(..length as usize).ok_or(CUT_SHORT)?;
-            blocks.skip(MARKER_BYTES)?;
+            if blocks.bytes.split_off(..MARKER_BYTES).ok_or(CUT_SHORT)? != marker {
+                return Err("a block does not end with the file's marker".into());
+            }
             let block =
                 codec.inflate(stored, bytes_left.min(LARGEST_BLOCK_BYTES)).map_err(|cause| cause.to_string())?;
             let block = block.ok_or_else(|| {
@@ -103,11 +111,19 @@ impl<'a> AvroFile<'a> {
                 format!("uncompressed, a block is over {block} MiB, or the file is over {file} MiB")
             })?;
             bytes_left -= block.len();
-            let mut records = Walk::new(&schema, &named, &block);
-            (0..count as u64).try_for_each(|_| records.value(&schema, 0))?;
+            let mut records = Walk::new(schema, &named, &block);
+            for _ in 0..count as u64 {
+                let start = records.bytes;
+                let field = records.field(schema, path)?;
+                visit(&start[..start.len() - records.bytes.len()], field);
+            }
         }
         Ok(())
     }
+}
+
+fn header_text<'a>(header: &'a HashMap<String, Value>, key: &str) -> Option<&'a str> {
+    if let Value::Bytes(bytes) = header.get(key)? { str::from_utf8(bytes).ok() } else { None }
 }
 
 /// Passes over the value that `bytes` start with, without building it.
@@ -128,6 +144,23 @@ impl<'a, 's> Walk<'a, 's> {
     /// NULLs take no bytes, so the number of values needs a limit of its own.
     fn new(root: &'s Schema, named: &'a OnceCell<Option<ResolvedSchema<'s>>>, bytes: &'a [u8]) -> Self {
         Self { root, named, bytes, values_left: (1024 + 8 * bytes.len()).min((16 << 20) + bytes.len() / 4) }
+    }
+
+    /// Passes over a value. Returns the bytes of its field at `path`, or of the part beyond which `path` does not lead.
+    fn field(&mut self, schema: &Schema, path: &[&str]) -> Result<&'a [u8], &'static str> {
+        let (start, mut found) = (self.bytes, None);
+        match (schema, path) {
+            (Schema::Record(record), [name, rest @ ..]) if record.fields.iter().any(|field| field.name == *name) => {
+                for field in &record.fields {
+                    match found {
+                        None if field.name == *name => found = Some(self.field(&field.schema, rest)?),
+                        _ => self.value(&field.schema, 0)?,
+                    }
+                }
+            }
+            _ => self.value(schema, 0)?,
+        }
+        Ok(found.unwrap_or(&start[..start.len() - self.bytes.len()]))
     }
 
     fn value(&mut self, schema: &Schema, depth: usize) -> Result<(), &'static str> {

@@ -44,6 +44,11 @@ impl ColumnBounds {
         }
     }
 
+    /// Of `column` in a partition that has these values.
+    pub fn among_constants(constants: &[(usize, Datum)], column: usize) -> Self {
+        constants.iter().find(|(index, _)| *index == column).map(|(_, value)| Self::constant(value)).unwrap_or_default()
+    }
+
     fn overlaps(&self, low: Bound<&Datum>, high: Bound<&Datum>) -> bool {
         let all_below = self.max.as_ref().is_some_and(|max| match low {
             Bound::Included(low) => max < low,

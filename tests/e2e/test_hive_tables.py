@@ -1,4 +1,4 @@
-"""What the times in a Hive table's Parquet files mean, text on S3, and REFRESH EXTERNAL TABLE."""
+"""What the times in a Hive table's files mean, text on S3, REFRESH EXTERNAL TABLE, and partition names."""
 
 import gzip
 import itertools
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from harness.waiting import LOOPBACK
+from harness.waiting import LOOPBACK, wait_until
 
 # New York's clocks skipped this time.
 NAIVE = datetime(2024, 3, 10, 2, 30)
@@ -108,3 +108,55 @@ def test_a_query_on_string_keys_asks_for_no_other_partition_name(new_lake, sql, 
         sql,
         "SELECT id FROM t WHERE day = 'none' UNION ALL SELECT id FROM t WHERE shop = 'x' UNION ALL SELECT id FROM t",
     )
+
+
+def spelled_table(lake, key_type, spellings):
+    """Row N is in the partition whose value is spelled as the Nth text."""
+    table = lake.create("t", pa.table({"id": pa.array([], pa.int64()), "k": pa.array([], key_type)}), ["k"])
+    table._append(pa.table({"id": range(len(spellings)), "k": spellings}))
+
+
+@pytest.mark.parametrize(
+    ("key_type", "spellings", "answers"),
+    [
+        (
+            pa.int32(),
+            ["1", "01", "+1", "0" * 19 + "1", "10", "-01", "-0", None],
+            {"k = 1": [0, 1, 2, 3], "k IN (-1, 0)": [5, 6], "k = 2": []},
+        ),
+        (
+            pa.date32(),
+            ["2024-01-05", "2024-1-5", "2024-01-5", "2024-11-15", None],
+            {"k = '2024-01-05'": [0, 1, 2], "k IN ('2024-11-15', '2024-11-16')": [3]},
+        ),
+    ],
+)
+def test_a_number_or_date_is_found_in_any_spelling_without_a_list_of_names(
+    new_lake, sql, metastore_relay, key_type, spellings, answers
+):
+    lake = new_lake("hive", "metastore")
+    spelled_table(lake, key_type, spellings)
+    lake.attach(sql, overrides={"hive.metastore.uris": f"thrift://{LOOPBACK}:{metastore_relay.port}"})
+    for condition, ids in answers.items():
+        assert sql(f"SELECT id FROM t WHERE {condition} ORDER BY id") == [(id,) for id in ids]
+    assert b"get_partition_names" not in b"".join(metastore_relay.requests)
+    assert sql.value("SELECT count(*) FROM t") == len(spellings)
+
+
+def test_a_spelling_that_a_query_would_miss_is_refused(new_lake, sql):
+    lake = new_lake("hive", "metastore")
+    spelled_table(lake, pa.int32(), ["0" * 20 + "1"])
+    lake.attach(sql)
+    assert "rename the partition" in sql.error("SELECT * FROM t")
+
+
+def test_many_single_partitions_are_kept_fresh_without_a_list_of_names(new_lake, sql, metastore_relay):
+    lake = new_lake("hive", "metastore")
+    table = lake.create("t", pa.table({"id": range(20), "k": range(20)}), ["k"])
+    uris = f"thrift://{LOOPBACK}:{metastore_relay.port}"
+    lake.attach(sql, overrides={"hive.metastore.uris": uris, "metadata_staleness": "1s"})
+    for key in range(21):
+        lake.check(sql, f"SELECT id FROM t WHERE k = {key}")
+    table.append(pa.table({"id": [20], "k": [20]}))
+    wait_until(lambda: sql("SELECT id FROM t WHERE k = 20") == [(20,)], "the new partition")
+    assert b"get_partition_names" not in b"".join(metastore_relay.requests)

@@ -7,17 +7,16 @@ use std::sync::Arc;
 
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use futures::{StreamExt, TryStreamExt, stream};
-use hydrofoil_cache::FileTag;
 use hydrofoil_conf::Result;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{DeltaVersion, Replay, VERSION_DIGITS, split};
+use super::live::Reading;
+use super::{DeltaVersion, VERSION_DIGITS, failure};
 use crate::changes::{Compaction, Move};
-use crate::format::version::ListedVersion;
 use crate::format::{CONCURRENT_REQUESTS, damaged};
 use crate::store::Location;
-use crate::{Changes, ColumnBinding, HistoryMark, Split, blocking};
+use crate::{Changes, HistoryMark, Predicate, Split, blocking};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,15 +54,9 @@ struct Vector {
     cardinality: i64,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Statistics {
-    num_records: u64,
-}
-
 impl DeltaVersion {
     pub(super) fn mark(&self) -> HistoryMark {
-        let table = self.snapshot.table_configuration().metadata().id().into();
+        let table = self.files.reading.table_id.clone();
         HistoryMark { table, commit: self.snapshot.version().try_into().ok() }
     }
 
@@ -82,8 +75,9 @@ impl DeltaVersion {
         if has_new_metadata || !commits.iter().any(|actions| only_moves_rows(actions)) {
             return Ok(Vec::new());
         }
-        let (version, earlier) = (self.layout(), earlier.to_vec());
-        Replay::run(&self.context, &self.log, move |replay| replay.compactions(&version, earlier, commits)).await
+        let (reading, earlier) = (self.files.reading.clone(), earlier.to_vec());
+        let live = self.files.splits(&Predicate::Always).await?;
+        blocking(move || reading.compactions(earlier, commits, &live)).await
     }
 
     async fn read_commit(&self, version: u64) -> Result<Vec<Action>> {
@@ -95,31 +89,15 @@ impl DeltaVersion {
         })
         .await
     }
-
-    fn layout(&self) -> Layout {
-        Layout {
-            listed: self.listed.clone(),
-            physical_names: self.physical_names.clone(),
-            binding: self.binding.clone(),
-            tag: FileTag::Immutable(self.mark().table),
-        }
-    }
 }
 
-/// Of the version that the commits lead to. Every file between is bound as its files are.
-struct Layout {
-    listed: Arc<ListedVersion>,
-    physical_names: Vec<String>,
-    binding: ColumnBinding,
-    tag: FileTag,
-}
-
-impl Replay<'_> {
+/// That of the version that the commits lead to. Every file between is bound as its files are.
+impl Reading {
     fn compactions(
         &self,
-        layout: &Layout,
         earlier: Vec<Arc<Split>>,
         commits: Vec<Vec<Action>>,
+        later: &[Arc<Split>],
     ) -> Result<Vec<Compaction>> {
         let mut live: HashMap<_, _> = earlier.into_iter().map(|split| (Location::of(&split.file), split)).collect();
         let mut compactions = Vec::new();
@@ -130,7 +108,7 @@ impl Replay<'_> {
                 before.extend(live.remove(&self.locate(&remove.path)?));
             }
             for add in actions.into_iter().filter_map(|action| action.add) {
-                let split = self.added_split(layout, add)?;
+                let split = self.added_split(add)?;
                 // A file that is added again, as when its statistics are recomputed, replaces itself.
                 before.extend(live.insert(Location::of(&split.file), split.clone()));
                 after.push(split);
@@ -140,11 +118,11 @@ impl Replay<'_> {
             }
         }
         // If the replay ends elsewhere, it did not start from the marked version.
-        let astray = Changes::between(&live.into_values().collect::<Vec<_>>(), &layout.listed.splits);
+        let astray = Changes::between(&live.into_values().collect::<Vec<_>>(), later);
         Ok(if astray.added.is_empty() && astray.removed.is_empty() { compactions } else { Vec::new() })
     }
 
-    fn added_split(&self, layout: &Layout, add: Add) -> Result<Arc<Split>> {
+    fn added_split(&self, add: Add) -> Result<Arc<Split>> {
         let mut deletes = Vec::new();
         if let Some(Vector { storage_type, path_or_inline_dv, offset, size_in_bytes, cardinality }) =
             add.deletion_vector
@@ -152,14 +130,10 @@ impl Replay<'_> {
             let vector = storage_type.parse().and_then(|storage| {
                 DeletionVectorDescriptor::try_new(storage, path_or_inline_dv, offset, size_in_bytes, cardinality)
             });
-            deletes.push(self.deletes(&vector.map_err(|error| self.failure(error))?, &layout.tag)?);
+            deletes.push(self.deletes(&vector.map_err(|error| failure(&self.context, &self.root, error))?)?);
         }
-        let key = self.context.lake.stores.key(&self.locate(&add.path)?, add.size, layout.tag.clone());
-        let values = add.partition_values.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-        let split = split(key, &values, add.stats.as_deref(), &layout.listed.info, &layout.physical_names)?;
-        let statistics = add.stats.and_then(|json| serde_json::from_str::<Statistics>(&json).ok());
-        let row_count = statistics.map(|statistics| statistics.num_records);
-        Ok(Arc::new(Split { row_count, binding: layout.binding.clone(), deletes, ..split }))
+        let place = self.place(|name| add.partition_values.get(name)?.as_deref())?;
+        Ok(self.split(self.key(&add.path, add.size)?, place, add.stats.as_deref(), deletes))
     }
 }
 

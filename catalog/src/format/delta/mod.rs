@@ -3,31 +3,37 @@
 mod changes;
 mod confined;
 mod executor;
+mod live;
 mod past;
 mod schema;
 mod statistics;
 mod vector;
 
-use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::compute::concat_batches;
+use arrow::array::RecordBatch;
+use arrow::compute::BatchCoalescer;
+use async_trait::async_trait;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
-use delta_kernel::scan::state::ScanFile;
 use delta_kernel::scan::{ScanMetadata, StatsOptions};
 use delta_kernel::{Engine, EngineData, KernelError, KernelResult, Snapshot, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
-use hydrofoil_cache::{FileKey, FileTag};
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_cache::FileKey;
+use hydrofoil_conf::{AsOf, Error, Result};
+use tokio::sync::OnceCell;
 
+use self::live::{LiveFiles, Reading};
 use self::schema::Columns;
-use super::types;
-use super::version::{ListedVersion, PastVersions, parquet_split};
+use super::version::{PastVersions, version_id};
 use super::{Context, damaged};
-use crate::store::{Location, Survey, percent_decode};
-use crate::{ColumnBinding, Split, TableFormat, TableInfo, blocking, unreadable};
+use crate::store::{Location, Survey};
+use crate::{
+    Changes, FileAccess, HistoryMark, Predicate, Split, TableFormat, TableInfo, TableVersion, VersionId, blocking,
+    unreadable,
+};
 
+const FILES_PER_BATCH: usize = 8192;
 const VERSION_DIGITS: usize = 20;
 
 #[derive(Clone)]
@@ -40,15 +46,13 @@ pub struct DeltaLog {
 }
 
 pub struct DeltaVersion {
-    listed: Arc<ListedVersion>,
+    files: Arc<LiveFiles>,
+    /// It takes every split, so it waits until a view needs it.
+    id: OnceCell<VersionId>,
     context: Context,
     log: DeltaLog,
     past: PastVersions,
     snapshot: SnapshotRef,
-    physical_names: Vec<String>,
-    binding: ColumnBinding,
-    /// The live files in the kernel's own form, which spares it the older commits next time.
-    live_files: Option<RecordBatch>,
 }
 
 impl DeltaLog {
@@ -80,6 +84,52 @@ impl DeltaVersion {
     pub async fn load(context: &Context, log: &DeltaLog, last: Option<Arc<Self>>) -> Result<Self> {
         let last = last.filter(|last| log.continues.as_ref() == Some(&last.log.newest_commit));
         Replay::run(context, log, move |replay| replay.load(replay.log.version, last.as_deref())).await
+    }
+}
+
+#[async_trait]
+impl TableVersion for DeltaVersion {
+    fn info(&self) -> &Arc<TableInfo> {
+        &self.files.reading.info
+    }
+
+    async fn id(&self) -> Result<VersionId> {
+        let digest = async {
+            version_id(self.info(), self.splits(&Predicate::Always).await?.iter().map(|split| split.identity()))
+        };
+        self.id.get_or_try_init(|| digest).await.copied()
+    }
+
+    async fn splits(&self, predicate: &Predicate) -> Result<Vec<Arc<Split>>> {
+        self.files.splits(predicate).await
+    }
+
+    fn split_count(&self) -> Option<usize> {
+        Some(self.files.count())
+    }
+
+    fn files(&self) -> Arc<dyn FileAccess> {
+        self.context.lake.stores.clone()
+    }
+
+    async fn past(&self, as_of: &AsOf) -> Result<Arc<dyn TableVersion>> {
+        self.past.get(as_of, self.load_past(as_of)).await
+    }
+
+    fn history_mark(&self) -> Option<HistoryMark> {
+        Some(self.mark())
+    }
+
+    async fn changes_since(&self, earlier: &[Arc<Split>], mark: Option<&HistoryMark>) -> Result<Changes> {
+        let plain = Changes::between(earlier, &self.splits(&Predicate::Always).await?);
+        let Some(mark) = plain.worth_explaining(mark) else { return Ok(plain) };
+        Ok(plain.without(self.compactions_since(earlier, mark).await))
+    }
+}
+
+impl fmt::Debug for DeltaVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at version {}", self.context.name, self.snapshot.version())
     }
 }
 
@@ -118,121 +168,64 @@ impl Replay<'_> {
             Columns::new(&snapshot.schema(), configuration.column_mapping_mode())?;
         let partitioning = configuration.logical_partition_columns().to_vec();
         let info = self.context.info(TableFormat::Delta, fields, partitioning, &root.to_string())?;
-        let table_id = |snapshot: &Snapshot| snapshot.table_configuration().metadata().id().to_owned();
-        let last = last.filter(|last| {
-            (&last.listed.info, &last.physical_names, &last.binding) == (&info, &physical_names, &binding)
-                && table_id(&last.snapshot) == table_id(&snapshot)
-        });
-        let (files, batches) = self.live_files(&snapshot, last).map_err(|error| self.failure(error))?;
-        let live_files = batches.first().map(|first| concat_batches(first.schema_ref(), &batches)).transpose()?;
-        let statistics = live_files.iter().filter_map(|batch| batch.column_by_name("stats")?.as_string_opt::<i32>());
-        let mut statistics = statistics.flatten();
-        let known: HashMap<&FileKey, &Arc<Split>> =
-            last.iter().flat_map(|last| &last.listed.splits).map(|split| (&split.file, split)).collect();
-        let tag = FileTag::Immutable(table_id(&snapshot).into());
-        let mut splits = Vec::new();
-        for (row, file) in files.into_iter().enumerate() {
-            let mut deletes = Vec::new();
-            if let Some(live_files) = live_files.as_ref().filter(|_| file.dv_info.has_vector()) {
-                let vector = vector::descriptor(live_files, row).map_err(|error| self.failure(error))?;
-                deletes.push(self.deletes(&vector, &tag)?);
-            }
-            let statistics = statistics.next().flatten();
-            let key = self.context.lake.stores.key(&self.locate(&file.path)?, file.size.max(0) as u64, tag.clone());
-            splits.push(match known.get(&key).filter(|split| split.deletes == deletes) {
-                Some(split) => Arc::clone(split),
-                None => {
-                    let split = split(key, &file.partition_values, statistics, &info, &physical_names)?;
-                    let row_count = file.stats.as_ref().map(|stats| stats.num_records);
-                    Arc::new(Split { row_count, binding: binding.clone(), deletes, ..split })
-                }
-            });
-        }
-        let listed = ListedVersion::new(self.context, last.map_or(info, |last| last.listed.info.clone()), splits)?;
-        let (context, log, past) = (self.context.clone(), self.log.clone(), PastVersions::default());
-        Ok(DeltaVersion { listed, context, log, past, snapshot, physical_names, binding, live_files })
+        let (context, table_id) = (self.context.clone(), configuration.metadata().id().into());
+        let reading = Reading { context: context.clone(), root: root.clone(), info, physical_names, binding, table_id };
+        let last = last.filter(|last| last.files.reading.is_same_as(&reading));
+        let reading = last.map_or_else(|| Arc::new(reading), |last| last.files.reading.clone());
+        let batches = self.live_files(&snapshot, last).map_err(|error| self.failure(error))?;
+        let files = Arc::new(LiveFiles::new(reading, batches, last.map(|last| &*last.files))?);
+        let (log, past) = (self.log.clone(), PastVersions::default());
+        Ok(DeltaVersion { files, id: OnceCell::new(), context, log, past, snapshot })
     }
 
-    /// The files, and batches with one row for each of them in the same order.
-    fn live_files(
-        &self,
-        snapshot: &SnapshotRef,
-        last: Option<&DeltaVersion>,
-    ) -> KernelResult<(Vec<ScanFile>, Vec<RecordBatch>)> {
+    fn live_files(&self, snapshot: &SnapshotRef, last: Option<&DeltaVersion>) -> KernelResult<Vec<RecordBatch>> {
         // Only when it is asked for both forms does the kernel turn a checkpoint's struct statistics into JSON.
         let has_json = snapshot.table_properties().checkpoint_write_stats_as_json.unwrap_or(true);
         let statistics = if has_json { StatsOptions::json_only() } else { StatsOptions::all() };
-        let scan = snapshot.clone().scan_builder().with_stats(statistics).build()?;
+        let scan = snapshot.clone().scan_builder().with_stats(statistics).without_row_transforms().build()?;
         let parts: Box<dyn Iterator<Item = KernelResult<ScanMetadata>>> = match last {
             Some(last) => {
-                let known =
-                    last.live_files.clone().map(|batch| Box::new(ArrowEngineData::new(batch)) as Box<dyn EngineData>);
+                let known = last.files.batches.clone().into_iter();
+                let known = known.map(|batch| Box::new(ArrowEngineData::new(batch)) as Box<dyn EngineData>);
                 scan.scan_metadata_from(self.engine, last.snapshot.version(), known, None)?
             }
             None => Box::new(scan.scan_metadata(self.engine)?),
         };
-        let (mut files, mut batches) = (Vec::new(), Vec::new());
+        // Each commit adds a small batch, which would otherwise stay for as long as its files.
+        let mut merged: Option<BatchCoalescer> = None;
         for part in parts {
-            let part = part?;
-            files = part.visit_scan_files(files, |files, file| files.push(file))?;
-            let data = ArrowEngineData::try_from_engine_data(part.scan_files.apply_selection_vector()?)?;
+            let data = ArrowEngineData::try_from_engine_data(part?.scan_files.apply_selection_vector()?)?;
             // It takes its files back only without the structs.
             let mut batch = data.record_batch().clone();
             if let Ok(column) = batch.schema().index_of("stats_parsed") {
                 batch.remove_column(column);
             }
-            batches.push(batch);
+            merged.get_or_insert_with(|| BatchCoalescer::new(batch.schema(), FILES_PER_BATCH)).push_batch(batch)?;
         }
-        if batches.iter().map(RecordBatch::num_rows).sum::<usize>() != files.len() {
-            return Err(KernelError::MissingData("a live file has no path".to_owned()));
-        }
-        Ok((files, batches))
-    }
-
-    /// `path` is a URI, and usually a relative one.
-    fn locate(&self, path: &str) -> Result<Location> {
-        let is_absolute = path.starts_with('/') || url::Url::parse(path).is_ok();
-        let path = percent_decode(path)?;
-        if is_absolute { self.log.root.follow(&path) } else { Ok(self.log.root.join(&path)) }
+        let Some(mut merged) = merged else { return Ok(Vec::new()) };
+        merged.finish_buffered_batch()?;
+        Ok(std::iter::from_fn(|| merged.next_completed_batch()).collect())
     }
 
     fn failure(&self, error: KernelError) -> Error {
-        let folder = self.log.root.join("_delta_log");
-        let mut causes =
-            std::iter::successors(Some(&error as &(dyn std::error::Error + 'static)), |error| error.source());
-        if let Some(error) = causes.find_map(|cause| cause.downcast_ref()) {
-            return self.context.lake.stores.failure(&folder, error);
-        }
-        match error {
-            KernelError::Backtraced { source, .. } => self.failure(*source),
-            KernelError::ObjectStore(error) => self.context.lake.stores.failure(&folder, &error),
-            KernelError::Unsupported(cause) | KernelError::MaxCatalogVersion(cause) => {
-                unreadable(format_args!("some of its Delta features ({cause})"))
-            }
-            error => damaged(folder, "a Delta log", error),
-        }
+        failure(self.context, &self.log.root, error)
     }
 }
 
-fn split(
-    key: FileKey,
-    partition_values: &HashMap<String, String>,
-    statistics: Option<&str>,
-    info: &TableInfo,
-    physical_names: &[String],
-) -> Result<Split> {
-    let mut split = parquet_split(key);
-    let mut labels = Vec::new();
-    for name in &info.partitioning {
-        let column = info.schema.index_of(name)?;
-        // The protocol writes NULL as a missing or empty value.
-        let value = partition_values.get(&physical_names[column]).map(String::as_str).filter(|value| !value.is_empty());
-        split.constants.push((column, types::partition_value(value, info.schema.field(column))?));
-        labels.push(format!("{name}={}", value.unwrap_or("NULL")));
+fn failure(context: &Context, root: &Location, error: KernelError) -> Error {
+    let folder = root.join("_delta_log");
+    let mut causes = std::iter::successors(Some(&error as &(dyn std::error::Error + 'static)), |error| error.source());
+    if let Some(error) = causes.find_map(|cause| cause.downcast_ref()) {
+        return context.lake.stores.failure(&folder, error);
     }
-    split.partition = labels.join("/").into();
-    split.bounds = statistics.map(|json| statistics::bounds(json, &info.schema, physical_names)).unwrap_or_default();
-    Ok(split)
+    match error {
+        KernelError::Backtraced { source, .. } => failure(context, root, *source),
+        KernelError::ObjectStore(error) => context.lake.stores.failure(&folder, &error),
+        KernelError::Unsupported(cause) | KernelError::MaxCatalogVersion(cause) => {
+            unreadable(format_args!("some of its Delta features ({cause})"))
+        }
+        error => damaged(folder, "a Delta log", error),
+    }
 }
 
 fn commit_version(name: &str) -> Option<u64> {

@@ -6,6 +6,7 @@ mod inferred;
 mod name_pattern;
 mod partitioned;
 mod serde;
+mod spelling;
 pub mod type_name;
 
 use std::sync::Arc;

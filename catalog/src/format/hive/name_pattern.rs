@@ -1,13 +1,15 @@
 //! Which of a table's partition names a statement must ask the metastore for.
-//!
-//! Only string keys narrow the request, since `month=01` is the integer 1 and a metastore matches names as text.
 
 use std::collections::HashSet;
 
+use super::spelling::{is_plain, spellings};
+use crate::Predicate;
 use crate::metastore::HiveColumn;
-use crate::{Datum, Predicate};
 
-const MOST_PATTERNS: usize = 8;
+/// Each makes the metastore search the table's names.
+const MOST_SEARCHES: usize = 8;
+/// Whole names need no search, and this many fit in one call.
+pub const MOST_NAMES: usize = 200;
 
 /// A value for each partition key. The empty one stands for any, as it does in the metastore.
 pub type Pattern = Vec<String>;
@@ -26,41 +28,41 @@ pub fn everything(keys: &[HiveColumn]) -> Pattern {
 
 /// Together they match every partition that may hold a row matching `predicate`.
 pub fn patterns(predicate: &Predicate, keys: &[HiveColumn], first_key: usize) -> Vec<Pattern> {
+    let spelled = |(position, key): (usize, &HiveColumn)| {
+        let values = predicate.values_of(first_key + position).filter(|all| all.len() <= MOST_NAMES)?;
+        let texts = values.iter().map(|value| spellings(value, &key.type_name)).collect::<Option<Vec<_>>>()?;
+        is_plain(&key.name).then(|| texts.concat())
+    };
+    let spelled: Vec<Option<Vec<String>>> = keys.iter().enumerate().map(spelled).collect();
+    let names = spelled.iter().try_fold(1_usize, |names, texts| names.checked_mul(texts.as_ref()?.len()));
+    let are_names_few = names.is_some_and(|names| names <= MOST_NAMES);
     let mut patterns = vec![everything(keys)];
-    for position in (0..keys.len()).filter(|&at| keys[at].type_name == "string" && is_plain(&keys[at].name)) {
-        let plain = |value: Datum| match value {
-            Datum::Text(text) if is_plain(&text) => Some(text.to_string()),
-            _ => None,
-        };
-        let values =
-            predicate.values_of(first_key + position).filter(|all| all.len() * patterns.len() <= MOST_PATTERNS);
-        if let Some(values) = values.and_then(|values| values.into_iter().map(plain).collect::<Option<Vec<_>>>()) {
-            let with = |pattern: &Pattern, value: &String| {
+    for (position, texts) in spelled.iter().enumerate().filter_map(|(at, texts)| Some((at, texts.as_ref()?))) {
+        if are_names_few || texts.len() * patterns.len() <= MOST_SEARCHES && texts.iter().all(|text| is_plain(text)) {
+            let with = |pattern: &Pattern, text: &String| {
                 let mut pattern = pattern.clone();
-                pattern[position].clone_from(value);
+                pattern[position].clone_from(text);
                 pattern
             };
-            patterns = patterns.iter().flat_map(|pattern| values.iter().map(|value| with(pattern, value))).collect();
+            patterns = patterns.iter().flat_map(|pattern| texts.iter().map(|text| with(pattern, text))).collect();
         }
     }
     patterns
 }
 
+/// Whether it fixes every key.
+pub fn is_name(pattern: &Pattern) -> bool {
+    !pattern.iter().any(String::is_empty)
+}
+
 /// The one name that matches, if the pattern fixes every key.
 pub fn only_name(pattern: &Pattern, keys: &[HiveColumn]) -> Option<String> {
-    let pair = |(key, value): (&HiveColumn, &String)| {
-        (!value.is_empty()).then(|| format!("{}={value}", key.name.to_ascii_lowercase()))
-    };
-    Some(keys.iter().zip(pattern).map(pair).collect::<Option<Vec<_>>>()?.join("/"))
+    let pair = |(key, value): (&HiveColumn, &String)| format!("{}={value}", key.name.to_ascii_lowercase());
+    is_name(pattern).then(|| keys.iter().zip(pattern).map(pair).collect::<Vec<_>>().join("/"))
 }
 
 pub fn matches(pattern: &Pattern, values: &[String]) -> bool {
     pattern.iter().zip(values).all(|(wanted, value)| wanted.is_empty() || wanted == value)
-}
-
-/// Hive does not escape it in a name, and as a regular expression it matches itself.
-fn is_plain(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
 impl Covered {
@@ -81,6 +83,7 @@ impl Covered {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Datum;
 
     fn keys() -> Vec<HiveColumn> {
         let key = |(name, type_name): (&str, &str)| HiveColumn { name: name.into(), type_name: type_name.into() };
@@ -96,10 +99,14 @@ mod tests {
     }
 
     #[test]
-    fn only_plain_values_of_string_keys_narrow_the_request() {
-        let hour = Predicate::In { column: 6, values: vec![Datum::Int(1)] };
-        let all = Predicate::And(vec![one_of(5, &["a", "b"]), hour, one_of(7, &["x"])]);
-        assert_eq!(patterns(&all, &keys(), 5), [pattern(["a", "", "x"]), pattern(["b", "", "x"])]);
+    fn only_few_plain_values_narrow_the_request() {
+        let hours =
+            |hours: &[i128]| Predicate::In { column: 6, values: hours.iter().copied().map(Datum::Int).collect() };
+        let asked =
+            |hours| patterns(&Predicate::And(vec![one_of(5, &["a", "b"]), hours, one_of(7, &["x"])]), &keys(), 5);
+        assert!(asked(hours(&[1])).contains(&pattern(["b", "01", "x"])) && asked(hours(&[1])).iter().all(is_name));
+        assert_eq!(asked(hours(&[1, 2, 3])), [pattern(["a", "", "x"]), pattern(["b", "", "x"])]);
+        assert_eq!(patterns(&hours(&[i64::MAX.into()]), &keys(), 5), [everything(&keys())]);
         for wide in [one_of(5, &["a", "b+"]), one_of(5, &[""]), one_of(5, &["a/b"]), Predicate::IsNull(5)] {
             assert_eq!(patterns(&wide, &keys(), 5), [everything(&keys())]);
         }

@@ -12,14 +12,15 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::OnceCell;
 
 use super::name_pattern::{self, Covered, Pattern};
-use super::{partition_pairs, registered_files, registered_info, serde, unless_null};
+use super::{partition_pairs, registered_files, registered_info, serde, spelling, unless_null};
 use crate::format::version::{parquet_split, version_id};
 use crate::format::{CONCURRENT_REQUESTS, Context, types};
-use crate::metastore::{HivePartition, HiveTable};
+use crate::metastore::{HiveColumn, HivePartition, HiveTable};
 use crate::store::Survey;
 use crate::{ColumnBounds, Datum, FileAccess, FileFormat, Predicate, Split, TableInfo, TableVersion, VersionId};
 
-const MOST_PREFETCHED_PATTERNS: usize = 16;
+/// Beyond this many, one call for all names is cheaper.
+const MOST_PREFETCHING_CALLS: usize = 16;
 
 pub struct PartitionedVersion {
     context: Context,
@@ -76,7 +77,8 @@ impl PartitionedVersion {
     /// A partition that fails is left to the statements that need it, which get the error.
     pub async fn prefetch(&self) {
         let Wanted { patterns, names } = self.wanted.lock().clone();
-        if self.select(patterns.into_iter().collect(), |partition| names.contains(&partition.name)).await.is_err() {
+        let is_needed = |partition: &Partition| names.contains(&partition.name) || patterns.contains(&partition.values);
+        if self.select(patterns.iter().cloned().collect(), is_needed).await.is_err() {
             *self.wanted.lock() = Wanted::default();
         }
     }
@@ -109,7 +111,8 @@ impl PartitionedVersion {
             known.covered.add(pattern.clone());
             wanted.patterns.insert(pattern);
         }
-        if wanted.patterns.len() > MOST_PREFETCHED_PATTERNS {
+        let names = wanted.patterns.iter().filter(|pattern| name_pattern::is_name(pattern)).count();
+        if wanted.patterns.len() - names + names / name_pattern::MOST_NAMES > MOST_PREFETCHING_CALLS {
             wanted.patterns = [name_pattern::everything(&self.table.partition_columns)].into();
         }
         Ok(())
@@ -131,14 +134,24 @@ impl PartitionedVersion {
                 return Err(inconsistent(&name));
             }
             if name_pattern::matches(pattern, &values) {
-                let constant = |(column, value): (usize, &String)| {
-                    Ok((column, types::partition_value(unless_null(value), self.info.schema.field(column))?))
-                };
-                let constants = (self.first_key()..).zip(&values).map(constant).collect::<Result<_>>()?;
+                let constants = values.iter().enumerate().map(|(key, text)| self.constant(key, text));
+                let constants = constants.collect::<Result<_>>()?;
                 partitions.push(Partition { name: name.into(), values, constants, splits: OnceLock::new() });
             }
         }
         Ok(partitions)
+    }
+
+    fn constant(&self, key: usize, text: &str) -> Result<(usize, Datum)> {
+        let (column, HiveColumn { name, type_name }) = (self.first_key() + key, &self.table.partition_columns[key]);
+        let value = types::partition_value(unless_null(text), self.info.schema.field(column))?;
+        if !spelling::is_found(text, &value, type_name) {
+            return Err(Error::unsupported(format!(
+                "a query for its value would miss the partition {name}={text}; rename the partition without the \
+                 sign, spaces or leading zeros"
+            )));
+        }
+        Ok((column, value))
     }
 
     fn first_key(&self) -> usize {
@@ -205,10 +218,7 @@ impl TableVersion for PartitionedVersion {
     async fn splits(&self, predicate: &Predicate) -> Result<Vec<Arc<Split>>> {
         let patterns = name_pattern::patterns(predicate, &self.table.partition_columns, self.first_key());
         self.select(patterns, |partition| {
-            predicate.may_match(&|column| {
-                let constant = partition.constants.iter().find(|(index, _)| *index == column);
-                constant.map(|(_, value)| ColumnBounds::constant(value)).unwrap_or_default()
-            })
+            predicate.may_match(&|column| ColumnBounds::among_constants(&partition.constants, column))
         })
         .await
     }

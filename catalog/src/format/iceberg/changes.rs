@@ -63,15 +63,12 @@ impl IcebergVersion {
     /// Those that may differ from `other`'s: they are in a manifest that it lacks, or in reach of `rewritten`.
     async fn splits_unlike(&self, other: &Self, rewritten: &DeleteIndex) -> Result<Vec<Arc<Split>>> {
         let shared = locations(&other.data_manifests);
-        let is_needed = |manifest: &Manifest| !rewritten.is_empty() || !shared.contains(&manifest.location);
-        self.load_manifests(&self.data_manifests, is_needed).await?;
+        let is_needed = |manifest: &&Arc<Manifest>| !rewritten.is_empty() || !shared.contains(&manifest.location);
+        let manifests: Vec<_> = self.data_manifests.iter().filter(is_needed).collect();
         let (deletes, mut splits) = (self.deletes().await?, Vec::new());
-        for manifest in &self.data_manifests {
-            if !is_needed(manifest) {
-                continue;
-            }
+        for (chosen, manifest) in self.files_in(manifests.clone(), &|_| true).await?.into_iter().zip(manifests) {
             let is_shared = shared.contains(&manifest.location);
-            for file in &manifest.files(&self.context.lake.stores, &self.reading).await?.data {
+            for file in chosen.files.iter().flat_map(|(_, files)| &files.data) {
                 if !is_shared || rewritten.may_apply_to(file) {
                     splits.push(deletes.split(file, &self.reading)?);
                 }

@@ -3,9 +3,12 @@
 //! The `iceberg` crate's reader needs the table's schema in the manifest's header, which not every writer repeats.
 
 use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 
-use apache_avro::Reader;
+use apache_avro::GenericSingleObjectReader;
+use apache_avro::headers::HeaderBuilder;
 use apache_avro::types::Value;
+use quick_cache::sync::Cache;
 
 use crate::FileFormat;
 use crate::avro_limits::AvroFile;
@@ -40,13 +43,14 @@ pub enum Content {
     EqualityDeletes,
 }
 
-pub struct Entries<'a> {
-    reader: Reader<'a, &'a [u8]>,
-    /// Until the first entry is asked for, since the header may give a better reason to refuse it.
-    unchecked: Option<AvroFile<'a>>,
+/// Reads the Avro records of one manifest.
+pub struct Entries {
+    reader: Arc<GenericSingleObjectReader>,
     /// The manifest's, which the entries that it adds inherit.
     sequence_number: i64,
 }
+
+struct NoHeader;
 
 struct Record(Vec<(String, Value)>);
 
@@ -56,14 +60,27 @@ impl Entry {
     }
 }
 
-impl<'a> Entries<'a> {
-    pub fn new(bytes: &'a [u8], sequence_number: i64) -> Result<Self, String> {
-        let unchecked = Some(AvroFile::check_header(bytes)?);
-        Ok(Self { reader: Reader::new(bytes).map_err(|error| error.to_string())?, unchecked, sequence_number })
+impl HeaderBuilder for NoHeader {
+    fn build_header(&self) -> Vec<u8> {
+        Vec::new()
+    }
+}
+
+impl Entries {
+    pub fn new(file: &AvroFile, sequence_number: i64) -> Result<Self, String> {
+        // A parsed schema outweighs a small manifest, and a table's manifests have only a few.
+        static READERS: LazyLock<Cache<String, Arc<GenericSingleObjectReader>>> = LazyLock::new(|| Cache::new(64));
+        let new = || GenericSingleObjectReader::new_with_header_builder(file.schema.clone(), NoHeader).map(Arc::new);
+        let reader = READERS.get_or_insert_with(file.header("avro.schema").unwrap_or_default(), new);
+        Ok(Self { reader: reader.map_err(|error| error.to_string())?, sequence_number })
     }
 
-    pub fn spec_id(&self) -> Option<i32> {
-        std::str::from_utf8(self.reader.user_metadata().get("partition-spec-id")?).ok()?.parse().ok()
+    /// `records` are some that [`AvroFile::for_each_record`] has checked, one after another.
+    pub fn of(&self, mut records: &[u8]) -> impl Iterator<Item = Result<Entry, String>> {
+        let values = std::iter::from_fn(move || (!records.is_empty()).then(|| self.reader.read_value(&mut records)));
+        values.filter_map(|value| {
+            value.map_err(|error| error.to_string()).and_then(|value| self.entry(value)).transpose()
+        })
     }
 
     /// `None` for a file that the manifest's snapshot removed.
@@ -104,22 +121,6 @@ impl<'a> Entries<'a> {
             content_offset: file.optional("content_offset", number)?,
             content_size: file.optional("content_size_in_bytes", number)?,
         }))
-    }
-}
-
-impl Iterator for Entries<'_> {
-    type Item = Result<Entry, String>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if let Some(Err(cause)) = self.unchecked.take().map(AvroFile::check_blocks) {
-            return Some(Err(cause));
-        }
-        loop {
-            let value = self.reader.next()?.map_err(|error| error.to_string());
-            if let Some(entry) = value.and_then(|value| self.entry(value)).transpose() {
-                return Some(entry);
-            }
-        }
     }
 }
 

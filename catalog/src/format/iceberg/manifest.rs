@@ -1,17 +1,21 @@
 //! Manifests: their entries as splits and delete files, read when a statement first needs them.
+//!
+//! An entry stays an Avro record, at a fraction of the size, until a statement reads its partition.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::DataType;
 use hydrofoil_cache::{FileKey, FileTag};
-use hydrofoil_conf::Result;
+use hydrofoil_conf::{Error, Result};
 use iceberg::spec::{self, Literal, ManifestContentType, ManifestFile, PrimitiveType, TableMetadata, Transform, Type};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::deletes::{DeleteFile, Placement};
 use super::entry::{Content, Entries, Entry};
 use super::partition::{self, Bucket, SpecField, datum};
+use crate::avro_limits::AvroFile;
 use crate::format::damaged;
 use crate::format::version::parquet_split;
 use crate::store::{Location, Stores};
@@ -39,7 +43,32 @@ pub struct Manifest {
     sequence_number: i64,
     /// What the manifest list says of the partitions in it.
     bounds: HashMap<usize, ColumnBounds>,
-    files: OnceCell<Files>,
+    contents: OnceCell<Contents>,
+}
+
+struct Contents {
+    entries: Entries,
+    spec_id: i32,
+    partitions: Vec<Partition>,
+}
+
+/// The entries of a manifest that have the same partition values.
+pub struct Partition {
+    label: Arc<str>,
+    values: Arc<[Option<Datum>]>,
+    constants: Vec<(usize, Datum)>,
+    /// What transforms other than identities and buckets say of their columns.
+    implied: Vec<(usize, ColumnBounds)>,
+    pub buckets: Vec<Bucket>,
+    /// Emptied when `files` is set.
+    records: Mutex<Vec<u8>>,
+    files: OnceLock<Files>,
+}
+
+/// Some of a manifest's partitions, each with its number.
+pub struct Chosen<'a> {
+    pub partition_count: usize,
+    pub files: Vec<(usize, &'a Files)>,
 }
 
 #[derive(Default)]
@@ -51,7 +80,6 @@ pub struct Files {
 pub struct PlannedFile {
     /// Without deletes, which differ between the versions that share the manifest.
     pub split: Arc<Split>,
-    pub buckets: Vec<Bucket>,
     /// As delete files name it.
     pub recorded_path: Arc<str>,
     pub placement: Placement,
@@ -105,7 +133,7 @@ impl Manifest {
             spec_id: None,
             sequence_number: 0,
             bounds: HashMap::new(),
-            files: OnceCell::new(),
+            contents: OnceCell::new(),
         }
     }
 
@@ -113,50 +141,136 @@ impl Manifest {
         self.bounds.get(&column).cloned().unwrap_or_default()
     }
 
-    pub fn is_loaded(&self) -> bool {
-        self.files.initialized()
-    }
-
-    pub async fn files(self: &Arc<Self>, stores: &Arc<Stores>, reading: &Arc<Reading>) -> Result<&Files> {
-        let load = || async {
-            let bytes = stores.read_whole(&self.location).await?;
-            let (manifest, stores, reading) = (self.clone(), stores.clone(), reading.clone());
-            blocking(move || manifest.parse(&bytes, &stores, &reading)).await
+    pub async fn files(
+        self: &Arc<Self>,
+        stores: &Arc<Stores>,
+        reading: &Arc<Reading>,
+        is_wanted: impl Fn(&Partition) -> bool,
+    ) -> Result<Chosen<'_>> {
+        let owned = || (self.clone(), stores.clone(), reading.clone());
+        let load = || {
+            Box::pin(async {
+                let (bytes, (manifest, _, reading)) = (stores.read_whole(&self.location).await?, owned());
+                blocking(move || manifest.group(&bytes, &reading)).await
+            })
         };
-        self.files.get_or_try_init(load).await
+        let partitions = &self.contents.get_or_try_init(load).await?.partitions;
+        let wanted: Vec<usize> = (0..partitions.len()).filter(|at| is_wanted(&partitions[*at])).collect();
+        let missing: Vec<usize> = wanted.iter().copied().filter(|at| partitions[*at].files.get().is_none()).collect();
+        if !missing.is_empty() {
+            let (manifest, stores, reading) = owned();
+            blocking(move || missing.into_iter().try_for_each(|at| manifest.decode(at, &stores, &reading))).await?;
+        }
+        let files = wanted.into_iter().filter_map(|at| Some((at, partitions[at].files.get()?))).collect();
+        Ok(Chosen { partition_count: partitions.len(), files })
     }
 
-    fn parse(&self, bytes: &[u8], stores: &Stores, reading: &Reading) -> Result<Files> {
-        let refuse = |cause: String| damaged(&self.location, "an Iceberg manifest", cause);
-        let entries = Entries::new(bytes, self.sequence_number).map_err(refuse)?;
-        let spec_id = self.spec_id.or(entries.spec_id()).unwrap_or(0);
+    fn group(&self, bytes: &[u8], reading: &Reading) -> Result<Contents> {
+        let refuse = |cause| self.refuse(cause);
+        let file = AvroFile::check_header(bytes).map_err(refuse)?;
+        let spec_id = self.spec_id.or_else(|| file.header("partition-spec-id")?.parse().ok()).unwrap_or(0);
         let spec = reading.specs.get(&spec_id);
         let spec = spec.ok_or_else(|| refuse(format!("the table has no partition spec {spec_id}")))?;
         // The Avro library takes a fixed-size UUID for one that starts with its length.
         if spec.iter().any(|field| field.transform == Transform::Identity && field.value_type == PrimitiveType::Uuid) {
             return Err(unreadable("Iceberg tables partitioned by the identity of a uuid"));
         }
-        let mut files = Files::default();
-        for entry in entries {
-            let entry = entry.map_err(refuse)?;
+        let (mut groups, mut numbers) = (Vec::<Vec<u8>>::new(), HashMap::<Vec<u8>, usize>::new());
+        let add = |record: &[u8], partition: &[u8]| match numbers.get(partition) {
+            Some(number) => groups[*number].extend(record),
+            None => {
+                numbers.insert(partition.to_vec(), groups.len());
+                groups.push(record.to_vec());
+            }
+        };
+        file.for_each_record(&["data_file", "partition"], add).map_err(refuse)?;
+        let (entries, mut partitions) = (Entries::new(&file, self.sequence_number).map_err(refuse)?, Vec::new());
+        for mut records in groups {
+            let Some(first) = entries.of(&records).next().transpose().map_err(refuse)? else { continue };
+            records.shrink_to_fit();
+            partitions.push(Partition::new(partition_values(&first, spec).map_err(refuse)?, spec, reading, records));
+        }
+        Ok(Contents { entries, spec_id, partitions })
+    }
+
+    fn decode(&self, number: usize, stores: &Stores, reading: &Reading) -> Result<()> {
+        let contents = self.contents.get().ok_or_else(|| Error::internal("a manifest was not loaded"))?;
+        let partition = &contents.partitions[number];
+        let (mut records, mut files) = (partition.records.lock(), Files::default());
+        for entry in contents.entries.of(&records) {
+            let entry = entry.map_err(|cause| self.refuse(cause))?;
             require_readable(&entry)?;
             if (entry.content == Content::Data) != (self.content == ManifestContentType::Data) {
-                return Err(refuse("it mixes data files and delete files".to_owned()));
+                return Err(self.refuse("it mixes data files and delete files".to_owned()));
             }
-            let values = partition_values(&entry, spec).map_err(refuse)?;
             let placement = Placement {
                 sequence_number: entry.sequence_number,
-                spec_id,
-                partition: values.iter().map(|value| value.as_ref().and_then(|value| datum(value.literal()))).collect(),
+                spec_id: contents.spec_id,
+                partition: partition.values.clone(),
             };
             let tag = FileTag::Immutable(reading.table_uuid.clone());
             let file = stores.key(&reading.locate(&self.location, &entry.path)?, entry.size, tag);
             match entry.content {
-                Content::Data => files.data.push(plan(&entry, file, placement, spec, values, reading)),
-                _ => files.deletes.push(DeleteFile::new(entry, file, placement).map_err(refuse)?),
+                Content::Data => files.data.push(partition.plan(&entry, file, placement, reading)),
+                _ => files.deletes.push(DeleteFile::new(entry, file, placement).map_err(|cause| self.refuse(cause))?),
             }
         }
-        Ok(files)
+        // If another statement has held the lock first, its files stay.
+        partition.files.get_or_init(|| files);
+        *records = Vec::new();
+        Ok(())
+    }
+
+    fn refuse(&self, cause: String) -> Error {
+        damaged(&self.location, "an Iceberg manifest", cause)
+    }
+}
+
+impl Partition {
+    fn new(typed: Vec<Option<spec::Datum>>, spec: &[SpecField], reading: &Reading, records: Vec<u8>) -> Self {
+        let values: Arc<[_]> = typed.iter().map(|value| datum(value.as_ref()?.literal())).collect();
+        let (mut labels, mut constants, mut implied, mut buckets) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for ((field, typed), value) in spec.iter().zip(typed).zip(values.iter()) {
+            let value_type = Type::Primitive(field.value_type.clone());
+            let label = field.transform.to_human_string(&value_type, typed.map(Literal::from).as_ref());
+            labels.push(format!("{}={label}", field.name));
+            let Some(column) = reading.columns.iter().position(|column| column.id == field.source_id) else { continue };
+            match (field.transform, value.clone().unwrap_or(Datum::Null)) {
+                (Transform::Identity, value) => constants.push((column, value)),
+                (Transform::Bucket(count), Datum::Int(number)) => buckets.push(Bucket { column, count, number }),
+                (transform, value) => {
+                    let data_type = reading.info.schema.field(column).data_type();
+                    implied.push((column, partition::source_bounds(transform, data_type, &value, &value)));
+                }
+            }
+        }
+        constants.shrink_to_fit();
+        let (label, records) = (labels.join("/").into(), Mutex::new(records));
+        Self { label, values, constants, implied, buckets, records, files: OnceLock::new() }
+    }
+
+    pub fn column_bounds(&self, column: usize) -> ColumnBounds {
+        let implied = self.implied.iter().find(|(bounded, _)| *bounded == column);
+        implied.map_or_else(|| ColumnBounds::among_constants(&self.constants, column), |(_, bounds)| bounds.clone())
+    }
+
+    fn plan(&self, entry: &Entry, file: FileKey, placement: Placement, reading: &Reading) -> PlannedFile {
+        let columns = reading.columns.iter().zip(reading.info.schema.fields());
+        let mut split = Split {
+            format: entry.file_format(),
+            partition: self.label.clone(),
+            constants: self.constants.clone(),
+            row_count: Some(entry.row_count),
+            bounds: columns.map(|(column, field)| column_bounds(entry, column, field.data_type())).collect(),
+            binding: reading.binding.clone(),
+            ..parquet_split(file)
+        };
+        for (column, implied) in self.implied.iter().cloned() {
+            let known = &mut split.bounds[column];
+            known.min = known.min.take().max(implied.min);
+            known.max = known.max.take().into_iter().chain(implied.max).min();
+        }
+        PlannedFile { split: Arc::new(split), recorded_path: entry.path.as_str().into(), placement }
     }
 }
 
@@ -171,45 +285,6 @@ fn partition_values(entry: &Entry, spec: &[SpecField]) -> Result<Vec<Option<spec
             .map_err(|_| format!("the partition value `{}` of {} has another type", field.name, entry.path))
     };
     entry.partition.iter().zip(spec).map(value).collect()
-}
-
-fn plan(
-    entry: &Entry,
-    file: FileKey,
-    placement: Placement,
-    spec: &[SpecField],
-    values: Vec<Option<spec::Datum>>,
-    reading: &Reading,
-) -> PlannedFile {
-    let fields = reading.info.schema.fields();
-    let bounds =
-        reading.columns.iter().zip(fields).map(|(column, field)| column_bounds(entry, column, field.data_type()));
-    let mut split = Split {
-        format: entry.file_format(),
-        row_count: Some(entry.row_count),
-        bounds: bounds.collect(),
-        binding: reading.binding.clone(),
-        ..parquet_split(file)
-    };
-    let (mut labels, mut buckets) = (Vec::new(), Vec::new());
-    for ((field, typed), value) in spec.iter().zip(values).zip(placement.partition.iter()) {
-        let value_type = Type::Primitive(field.value_type.clone());
-        let label = field.transform.to_human_string(&value_type, typed.map(Literal::from).as_ref());
-        labels.push(format!("{}={label}", field.name));
-        let Some(column) = reading.columns.iter().position(|column| column.id == field.source_id) else { continue };
-        match (field.transform, value.clone().unwrap_or(Datum::Null)) {
-            (Transform::Identity, value) => split.constants.push((column, value)),
-            (Transform::Bucket(count), Datum::Int(number)) => buckets.push(Bucket { column, count, number }),
-            (transform, value) => {
-                let implied = partition::source_bounds(transform, fields[column].data_type(), &value, &value);
-                let known = &mut split.bounds[column];
-                known.min = known.min.take().max(implied.min);
-                known.max = known.max.take().into_iter().chain(implied.max).min();
-            }
-        }
-    }
-    split.partition = labels.join("/").into();
-    PlannedFile { split: Arc::new(split), buckets, recorded_path: entry.path.as_str().into(), placement }
 }
 
 fn require_readable(entry: &Entry) -> Result<()> {

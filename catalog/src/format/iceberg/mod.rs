@@ -11,19 +11,20 @@ mod source;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use hydrofoil_conf::{AsOf, Result};
 use iceberg::spec::{ManifestContentType, ManifestFile, ManifestList, Schema, Snapshot};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use xxhash_rust::xxh3::xxh3_128;
 
 pub use source::{IcebergSource, is_metadata_file};
 
 use self::deletes::DeleteIndex;
-use self::manifest::{Manifest, PlannedFile, Reading};
+use self::manifest::{Chosen, Manifest, Partition, PlannedFile, Reading};
 use self::partition::BucketFilter;
 use self::source::Metadata;
 use super::version::{PastVersions, version_id};
@@ -46,10 +47,13 @@ pub struct IcebergVersion {
     delete_manifests: Vec<Arc<Manifest>>,
     /// Read at the first scan, since describing the table does not need it.
     deletes: OnceCell<DeleteIndex>,
-    /// For each data manifest, its files with this version's deletes.
-    splits: Vec<OnceCell<Vec<Arc<Split>>>>,
+    /// For each partition of each data manifest.
+    splits: Vec<OnceLock<Vec<WithDeletes>>>,
     past: PastVersions,
 }
+
+/// A partition's files with one version's deletes.
+type WithDeletes = OnceLock<Result<Vec<Arc<Split>>>>;
 
 impl IcebergVersion {
     pub async fn load(context: &Context, source: &IcebergSource, last: Option<&Self>) -> Result<Self> {
@@ -98,7 +102,7 @@ impl IcebergVersion {
             schema_id: schema.schema_id(),
             metadata: metadata.clone(),
             reading,
-            splits: data_manifests.iter().map(|_| OnceCell::new()).collect(),
+            splits: data_manifests.iter().map(|_| OnceLock::new()).collect(),
             data_manifests,
             delete_manifests,
             deletes: OnceCell::new(),
@@ -107,24 +111,26 @@ impl IcebergVersion {
     }
 
     async fn plan(&self, predicate: &Predicate) -> Result<Vec<Arc<Split>>> {
-        let is_needed = |manifest: &Manifest| predicate.may_match(&|column| manifest.column_bounds(column));
-        let deletes = self.deletes().await?;
-        self.load_manifests(&self.data_manifests, is_needed).await?;
-        let mut buckets = BucketFilter::new(predicate, &self.reading.info.schema);
-        let mut splits = Vec::new();
-        for (manifest, with_deletes) in self.data_manifests.iter().zip(&self.splits) {
-            if !is_needed(manifest) {
-                continue;
+        let is_needed = |(manifest, _): &(&Arc<Manifest>, _)| predicate.may_match(&|at| manifest.column_bounds(at));
+        let (manifests, kept): (Vec<_>, Vec<_>) =
+            self.data_manifests.iter().zip(&self.splits).filter(is_needed).unzip();
+        let (deletes, mut splits) = (self.deletes().await?, Vec::new());
+        let buckets = Mutex::new(BucketFilter::new(predicate, &self.reading.info.schema));
+        let is_wanted = |partition: &Partition| {
+            predicate.may_match(&|at| partition.column_bounds(at)) && buckets.lock().may_match(&partition.buckets)
+        };
+        let is_match = |file: &PlannedFile| file.split.may_match(predicate);
+        for (chosen, kept) in self.files_in(manifests, &is_wanted).await?.into_iter().zip(kept) {
+            for (number, files) in chosen.files {
+                if deletes.is_empty() {
+                    splits.extend(files.data.iter().filter(|file| is_match(file)).map(|file| file.split.clone()));
+                    continue;
+                }
+                let kept = &kept.get_or_init(|| vec![OnceLock::new(); chosen.partition_count])[number];
+                let attach = || files.data.iter().map(|file| deletes.split(file, &self.reading)).collect();
+                let with_deletes = files.data.iter().zip(kept.get_or_init(attach).as_ref().map_err(Clone::clone)?);
+                splits.extend(with_deletes.filter(|(file, _)| is_match(file)).map(|(_, split)| split.clone()));
             }
-            let files = &manifest.files(&self.context.lake.stores, &self.reading).await?.data;
-            let mut is_match = |file: &PlannedFile| file.split.may_match(predicate) && buckets.may_match(&file.buckets);
-            if deletes.is_empty() {
-                splits.extend(files.iter().filter(|file| is_match(file)).map(|file| file.split.clone()));
-                continue;
-            }
-            let attach = || async { files.iter().map(|file| deletes.split(file, &self.reading)).collect() };
-            let with_deletes = files.iter().zip(with_deletes.get_or_try_init(attach).await?);
-            splits.extend(with_deletes.filter(|(file, _)| is_match(file)).map(|(_, split)| split.clone()));
         }
         Ok(splits)
     }
@@ -134,20 +140,21 @@ impl IcebergVersion {
     }
 
     async fn read_deletes(&self, manifests: &[Arc<Manifest>]) -> Result<DeleteIndex> {
-        self.load_manifests(manifests, |_| true).await?;
-        let mut files = Vec::new();
-        for manifest in manifests {
-            files.extend(&manifest.files(&self.context.lake.stores, &self.reading).await?.deletes);
-        }
+        let chosen = self.files_in(manifests.iter().collect(), &|_| true).await?;
+        let files = chosen.iter().flat_map(|chosen| &chosen.files).flat_map(|(_, files)| &files.deletes).collect();
         Ok(DeleteIndex::new(files, &self.reading, |id| schema::key(&self.metadata.table, id)))
     }
 
-    async fn load_manifests(&self, manifests: &[Arc<Manifest>], is_needed: impl Fn(&Manifest) -> bool) -> Result<()> {
+    async fn files_in<'a>(
+        &self,
+        manifests: Vec<&'a Arc<Manifest>>,
+        is_wanted: &(dyn Fn(&Partition) -> bool + Sync),
+    ) -> Result<Vec<Chosen<'a>>> {
         let mut loads = Vec::new();
-        for manifest in manifests.iter().filter(|manifest| !manifest.is_loaded() && is_needed(manifest)) {
-            loads.push(async move { manifest.files(&self.context.lake.stores, &self.reading).await.map(drop) });
+        for manifest in manifests {
+            loads.push(manifest.files(&self.context.lake.stores, &self.reading, is_wanted));
         }
-        stream::iter(loads).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+        stream::iter(loads).buffered(CONCURRENT_REQUESTS).try_collect().await
     }
 }
 

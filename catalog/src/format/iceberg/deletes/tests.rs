@@ -63,12 +63,7 @@ fn index(files: &[DeleteFile]) -> DeleteIndex {
 }
 
 fn data(path: &str, placement: Placement) -> PlannedFile {
-    PlannedFile {
-        split: Arc::new(parquet_split(key(path))),
-        buckets: Vec::new(),
-        recorded_path: path.into(),
-        placement,
-    }
+    PlannedFile { split: Arc::new(parquet_split(key(path))), recorded_path: path.into(), placement }
 }
 
 fn applied(files: &[DeleteFile], path: &str, placement: Placement) -> Vec<String> {
