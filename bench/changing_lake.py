@@ -14,9 +14,9 @@ import duckdb
 from pyspark.sql import SparkSession
 
 import copies
-import deleted_lakes
 from common import progress
 from harness.answers import Rows
+from harness.spark import directory_spark
 from harness.tpch import DemoLake
 
 LINES = "iceberg.tpch.lineitem"
@@ -54,7 +54,7 @@ class ChangingLake:
 
     def _write(self, lake: DemoLake, changes: Sequence[tuple[str, Sequence[str]]]) -> list[Step]:
         steps = []
-        with deleted_lakes.open_spark(self.warehouse, is_hudi=False) as spark, lake.open_duckdb() as oracle:
+        with directory_spark(self.warehouse, is_hudi=False) as spark, lake.open_duckdb() as oracle:
             writer = _Writer(lake, self.warehouse / "tpch", spark, oracle)
             for change, queries in changes:
                 progress(f"Writing the change {change}")

@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -89,11 +90,16 @@ def _has_worker(run: Run) -> bool:
 
 
 def race(cases: Mapping[str, tuple[Run, Answers]], queries: Mapping[int, str], runs: int) -> dict[str, float]:
-    """For each case, the sum of its queries' median seconds. Cases take turns, so that all meet the same noise."""
+    """For each case, the sum of its queries' median seconds. Cases take turns, so that all meet the same noise.
+
+    The one that goes first may fill a cache for the others, so each query of each run starts with another case.
+    """
     seconds: dict[str, dict[int, list[float]]] = {case: {number: [] for number in queries} for case in cases}
     for turn in range(runs):
-        for number, query in queries.items():
-            for case, (run, answers) in cases.items():
+        for position, (number, query) in enumerate(queries.items()):
+            order = deque(cases.items())
+            order.rotate(-(turn + position))
+            for case, (run, answers) in order:
                 elapsed, rows = timed(run, query)
                 assert_same_rows(rows, answers[number], f"{case} on Q{number}")
                 seconds[case][number].append(elapsed)

@@ -3,20 +3,17 @@
 import multiprocessing
 import os
 import shutil
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import SparkSession
 
 import copies
 from harness.answers import open_duckdb
-from harness.tools import tool
+from harness.spark import directory_spark, java_table
 from harness.tpch import TABLES, DemoLake
-from harness.waiting import LOOPBACK
 
 DELETED = "l_partkey % 100 = 0"
 FORMS = {
@@ -47,7 +44,7 @@ def _build(lake: DemoLake, form: str) -> None:
         copies.link(copies.plain_files(lake, other), folder / other)
     source, target = f"parquet.`{copies.copy(lake, 'plain') / 'lineitem'}`", folder / "lineitem"
     rows = f"AS SELECT * FROM {source}"
-    with open_spark(folder.parent, is_hudi=form == "logs") as spark:
+    with directory_spark(folder.parent, is_hudi=form == "logs") as spark:
         if form == "logs":
             table = "lineitem"
             properties = "type = 'mor', primaryKey = 'l_orderkey,l_linenumber'"
@@ -77,7 +74,7 @@ def _delete_by_key(spark: Any, lake: DemoLake, table: str, file: Path) -> None:
     files = [str(file) for file in copies.plain_files(lake, "lineitem")]
     keys = open_duckdb().read_parquet(files).filter(DELETED).select("l_orderkey, l_linenumber").to_arrow_table()
     iceberg = spark._jvm.org.apache.iceberg
-    target = iceberg.spark.Spark3Util.loadIcebergTable(spark._jsparkSession, table)
+    target = java_table(spark, table)
     ids = spark.sparkContext._gateway.new_array(spark._jvm.int, 2)
     ids[0], ids[1] = (target.schema().findField(name).fieldId() for name in keys.column_names)
     fields = (field.with_metadata({"PARQUET:field_id": str(id)}) for field, id in zip(keys.schema, ids, strict=True))
@@ -85,39 +82,3 @@ def _delete_by_key(spark: Any, lake: DemoLake, table: str, file: Path) -> None:
     entry = iceberg.FileMetadata.deleteFileBuilder(target.spec()).ofEqualityDeletes(ids).withPath(str(file))
     entry = entry.withFileSizeInBytes(file.stat().st_size).withRecordCount(len(keys))
     target.newRowDelta().addDeletes(entry.build()).commit()
-
-
-def open_spark(warehouse: Path, *, is_hudi: bool) -> SparkSession:
-    hudi = {
-        "spark.driver.extraClassPath": f"{tool('hudi')}/*",
-        "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
-        "spark.sql.extensions": "org.apache.spark.sql.hudi.HoodieSparkSessionExtension",
-        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.hudi.catalog.HoodieCatalog",
-        # It would listen on every address.
-        "hoodie.embed.timeline.server": "false",
-        "hoodie.write.markers.type": "DIRECT",
-        "hoodie.metadata.enable": "false",
-        "hoodie.parquet.compression.codec": "snappy",
-    }
-    others = {
-        "spark.driver.extraClassPath": f"{tool('spark-formats')}/*",
-        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension,"
-        "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
-        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
-        "spark.sql.catalog.iceberg": "org.apache.iceberg.spark.SparkCatalog",
-        "spark.sql.catalog.iceberg.type": "hadoop",
-        "spark.sql.catalog.iceberg.warehouse": warehouse.as_uri(),
-        "spark.databricks.delta.snapshotPartitions": "1",
-    }
-    settings: dict[str, Any] = {
-        "spark.driver.bindAddress": LOOPBACK,
-        "spark.driver.host": LOOPBACK,
-        "spark.driver.memory": "4g",
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-        "spark.sql.shuffle.partitions": "4",
-        "spark.sql.warehouse.dir": (warehouse / ".spark").as_uri(),
-        **(hudi if is_hudi else others),
-    }
-    os.environ |= {"JAVA_HOME": str(tool("java")), "SPARK_LOCAL_IP": LOOPBACK, "PYSPARK_PYTHON": sys.executable}
-    return SparkSession.builder.master("local[*]").config(map=settings).getOrCreate()

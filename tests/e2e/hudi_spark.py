@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from pyspark.sql import SparkSession
 
-from harness.tools import tool
+from harness.spark import hudi
 from spark_session import spark_session
 
 _open_in_worker = ExitStack()
@@ -16,14 +16,7 @@ _open_in_worker = ExitStack()
 def hudi_spark(services, warehouse, database):
     """A function that runs a statement in a new database, and returns its rows."""
     settings = {
-        "spark.driver.extraClassPath": f"{tool('hudi')}/*",
-        "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
-        "spark.sql.extensions": "org.apache.spark.sql.hudi.HoodieSparkSessionExtension",
-        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.hudi.catalog.HoodieCatalog",
-        # It would listen on every address.
-        "hoodie.embed.timeline.server": "false",
-        "hoodie.write.markers.type": "DIRECT",
-        "hoodie.metadata.enable": "false",
+        **hudi(),
         # Lists may then hold NULL.
         "spark.hadoop.parquet.avro.write-old-list-structure": "false",
         # Changes then stay in logs.

@@ -13,7 +13,8 @@ import pytest
 from conformance import FollowsChanges, Form
 from harness.answers import assert_same_rows
 from harness.server import Server
-from spark_session import client_of_warehouse, java_table, spark_session
+from harness.spark import java_table
+from spark_session import client_of_warehouse, spark_session
 
 MERGE_ON_READ = ", ".join(f"'write.{change}.mode' = 'merge-on-read'" for change in ["delete", "update"])
 SMALL_ROW_GROUPS = "'write.parquet.row-group-size-bytes' = '40000'"

@@ -14,7 +14,8 @@ from pyarrow import orc
 from harness.answers import assert_same_rows, open_duckdb
 from harness.metastore import Metastore
 from harness.server import directory_catalog
-from spark_session import client_of_warehouse, java_table, spark_session
+from harness.spark import java_table
+from spark_session import client_of_warehouse, spark_session
 
 TIMES = [
     "0001-01-01 00:00:00",

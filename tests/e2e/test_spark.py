@@ -8,7 +8,8 @@ import pytest
 
 from conformance import Form, KeepsValues
 from harness.answers import assert_same_rows
-from spark_session import client_of_warehouse, java_table, spark_session
+from harness.spark import java_table
+from spark_session import client_of_warehouse, spark_session
 
 ROWS = """
     SELECT * FROM VALUES
