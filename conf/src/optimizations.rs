@@ -15,6 +15,12 @@ macro_rules! optimizations {
 }
 
 optimizations! {
+    HashJoin = "hash_join",
+    RuntimeFilters = "runtime_filters",
+    Grouping = "grouping",
+    GroupingOnCodes = "grouping_on_codes",
+    Windows = "windows",
+    NarrowArithmetic = "narrow_arithmetic",
     JoinOrder = "join_order",
 }
 

@@ -6,8 +6,11 @@
 mod expressions;
 mod held;
 mod joins;
+mod loops;
 mod netting;
+mod operators;
 mod ordering;
+mod physical;
 mod planner;
 mod reuse;
 mod scan;

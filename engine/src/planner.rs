@@ -23,7 +23,8 @@ use hydrofoil_cache::DecodedCache;
 use hydrofoil_conf::{Config, Error, Optimization, Optimizations, Result};
 use hydrofoil_functions::rules::sound_optimizer;
 
-use crate::joins::{order_joins, physical_rules, with_safeguards};
+use crate::joins::order_joins;
+use crate::physical::{finish_plan, first_rules};
 use crate::reuse::{ReusablePlan, fix_parameters_outside_scans};
 use crate::scan::{CacheReport, Scan, ScanExec, ScanRequest, ScanSource, with_remote_scans};
 use crate::{Held, Pins};
@@ -64,7 +65,7 @@ impl Engine {
             let rules = sound_optimizer(Optimizer::new().rules).rules;
             let state = SessionStateBuilder::new().with_config(settings).with_optimizer_rules(rules);
             let state =
-                state.with_physical_optimizer_rules(physical_rules()).with_runtime_env(Arc::clone(&runtime)).build();
+                state.with_physical_optimizer_rules(first_rules()).with_runtime_env(Arc::clone(&runtime)).build();
             Mode { task: state.task_ctx(), state }
         };
 
@@ -80,10 +81,11 @@ impl Engine {
         parallel.options_mut().optimizer.enable_topk_aggregation = false;
         // It serves `min(a)` by skipping rows that a `max(b + 1)` beside it still needs.
         parallel.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+        // Our joins make their own.
+        parallel.options_mut().optimizer.enable_join_dynamic_filter_pushdown = false;
         let mut inline = parallel.clone().with_target_partitions(1);
         let optimizer = &mut inline.options_mut().optimizer;
         optimizer.enable_dynamic_filter_pushdown = false;
-        optimizer.enable_join_dynamic_filter_pushdown = false;
         optimizer.enable_topk_dynamic_filter_pushdown = false;
 
         let cache = Arc::new(DecodedCache::new(config.cache.decoded_capacity.as_u64()));
@@ -131,7 +133,8 @@ impl Engine {
         let planned = with_scans(&optimized, scans)?;
         let planned = if has_join && enabled.has(Optimization::JoinOrder) { order_joins(planned)? } else { planned };
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(ScanPlanner)]);
-        let root = with_safeguards(planner.create_physical_plan(&planned, &mode.state).await?)?;
+        let root = planner.create_physical_plan(&planned, &mode.state).await?;
+        let root = finish_plan(root, &planned, mode.state.config_options(), enabled)?;
         let reusable = is_small.then(|| ReusablePlan::new(&optimized, &root, requests, fixed_arguments)).flatten();
         Ok(Plan { root, task: Arc::clone(&mode.task), reusable })
     }

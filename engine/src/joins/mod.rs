@@ -6,7 +6,6 @@
 mod estimate;
 mod graph;
 mod safeguards;
-mod strings;
 
 use std::sync::{Arc, LazyLock};
 
@@ -19,7 +18,7 @@ use datafusion::optimizer::{Optimizer, OptimizerContext, OptimizerRule};
 
 pub(crate) use estimate::{Domain, Estimate};
 use graph::Graph;
-pub(crate) use safeguards::{physical_rules, with_safeguards};
+pub(crate) use safeguards::{FenceAmbiguousNames, with_safeguards};
 
 /// `plan` is optimised, and its tables are planned scans.
 pub(crate) fn order_joins(plan: LogicalPlan) -> Result<LogicalPlan> {

@@ -10,14 +10,13 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
-use super::strings::with_compact_strings;
+use crate::operators::CompactExec;
 
 pub(crate) fn with_safeguards(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     let guarded = plan.transform_up(|mut node| {
@@ -25,8 +24,11 @@ pub(crate) fn with_safeguards(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn Ex
             let inputs = vec![FenceExec::over(Arc::clone(join.left())), Arc::clone(join.right())];
             node = replace_children_if_necessary(node, inputs)?;
         } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
-            let inputs = vec![with_compact_strings(join.left())?, Arc::clone(join.right())];
+            let inputs = vec![Arc::new(CompactExec(Arc::clone(join.left()))) as _, Arc::clone(join.right())];
             node = replace_children_if_necessary(node, inputs)?;
+        } else if let Some(sort) = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_none()) {
+            let inputs = vec![Arc::new(CompactExec(Arc::clone(sort.input()))) as _];
+            return Ok(Transformed::yes(replace_children_if_necessary(node, inputs)?));
         } else if !node.is::<CrossJoinExec>() {
             return Ok(Transformed::no(node));
         }
@@ -36,18 +38,9 @@ pub(crate) fn with_safeguards(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn Ex
     Ok(guarded.data)
 }
 
-/// DataFusion's physical rules, but for filter pushdown. That finds columns by name, so it would apply a filter on
-/// `b.id` to `a.id`. Ordinary filters have sunk already, and run-time ones are stopped wherever a name is ambiguous.
-pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    let mut rules = PhysicalOptimizer::new().rules;
-    rules.retain(|rule| rule.name() != FilterPushdown::new().name());
-    let pushdown = rules.iter().position(|rule| rule.name() == FilterPushdown::new_post_optimization().name());
-    rules.insert(pushdown.unwrap_or(0), Arc::new(FenceAmbiguousNames));
-    rules
-}
-
+/// DataFusion's pushdown of a top-N's filter finds columns by name, so it would apply a filter on `b.id` to `a.id`.
 #[derive(Debug)]
-struct FenceAmbiguousNames;
+pub(crate) struct FenceAmbiguousNames;
 
 impl PhysicalOptimizerRule for FenceAmbiguousNames {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
@@ -57,7 +50,7 @@ impl PhysicalOptimizerRule for FenceAmbiguousNames {
                 false => Transformed::no(node),
             })
         };
-        Ok(plan.transform_up(fence)?.data)
+        Ok(if plan.exists(|node| Ok(node.fetch().is_some()))? { plan.transform_up(fence)?.data } else { plan })
     }
 
     fn name(&self) -> &str {

@@ -8,26 +8,30 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, Statistics};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{DynamicFilterTracking, EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType, apply_expression_roots};
+use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::apply_expression_roots;
 use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
-};
-use futures::TryStreamExt;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::Scan;
 use super::description::Morsel;
+use super::join_filters::JoinFilters;
+use super::packed::PackedRows;
 use super::read_ahead::{morsels_to_open_ahead, read_ahead, read_locally};
 use super::reader::{Counters, Reader};
+use crate::operators::{KeyFilterSlot, unordered};
 
 #[derive(Debug)]
 pub(crate) struct ScanExec {
     scan: Scan,
+    /// From a top-N.
     runtime_filters: Vec<Arc<dyn PhysicalExpr>>,
+    /// From joins, each with a column of the output.
+    key_filters: Vec<(usize, KeyFilterSlot)>,
     properties: Arc<PlanProperties>,
     morsels: Arc<[Morsel]>,
     next_morsel: Arc<AtomicUsize>,
@@ -38,13 +42,8 @@ pub(crate) struct ScanExec {
 impl ScanExec {
     pub fn new(scan: Scan, target_partitions: usize) -> Self {
         let partitions = scan.description.morsels().len().clamp(1, target_partitions);
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(Arc::clone(&scan.request.output_schema)),
-            Partitioning::UnknownPartitioning(partitions),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
-        Self::unstarted(scan, Vec::new(), Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)))
+        let properties = unordered(&scan.request.output_schema, partitions);
+        Self::unstarted(scan, Vec::new(), properties)
     }
 
     pub fn scan(&self) -> &Scan {
@@ -53,7 +52,30 @@ impl ScanExec {
 
     /// A copy that has not started, reading `scan`, which has the same columns.
     pub fn with_scan(&self, scan: Scan) -> Self {
-        Self::unstarted(scan, self.runtime_filters.clone(), Arc::clone(&self.properties))
+        let copy = Self::unstarted(scan, self.runtime_filters.clone(), Arc::clone(&self.properties));
+        Self { key_filters: self.key_filters.clone(), ..copy }
+    }
+
+    pub fn with_key_filters(&self, key_filters: Vec<(usize, KeyFilterSlot)>) -> Self {
+        Self { key_filters, ..self.with_scan(self.scan.clone()) }
+    }
+
+    pub fn execute_packed(&self, partition: usize) -> BoxStream<'static, Result<PackedRows>> {
+        let output_rows = MetricBuilder::new(&self.metrics).output_rows(partition);
+        let reader = Reader::new(self.scan.clone(), self.runtime_filters.clone(), &self.counters);
+        let reader = Arc::new(reader.with_join_filters(JoinFilters::new(&self.key_filters, &self.scan.request)));
+        let (morsels, next) = (Arc::clone(&self.morsels), Arc::clone(&self.next_morsel));
+        let morsels = std::iter::from_fn(move || morsels.get(next.fetch_add(1, Ordering::Relaxed)).cloned());
+        let batches = match self.morsels.first() {
+            Some(first) if !first.split.file.scope.is_empty() => {
+                let partitions = self.properties.partitioning.partition_count();
+                read_ahead(Arc::clone(&reader), morsels, morsels_to_open_ahead(&self.morsels, partitions))
+            }
+            _ => read_locally(Arc::clone(&reader), morsels),
+        };
+        let batches = batches.inspect_ok(move |rows| output_rows.add(rows.count));
+        let batches = batches.and_then(|rows| tokio::task::coop::consume_budget().map(|()| Ok(rows)));
+        batches.map_err(move |error| DataFusionError::from(reader.scan().failure(error))).boxed()
     }
 
     fn unstarted(scan: Scan, runtime_filters: Vec<Arc<dyn PhysicalExpr>>, properties: Arc<PlanProperties>) -> Self {
@@ -61,6 +83,7 @@ impl ScanExec {
         Self {
             scan,
             runtime_filters,
+            key_filters: Vec::new(),
             properties,
             morsels,
             next_morsel: Arc::default(),
@@ -124,21 +147,9 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let output_rows = MetricBuilder::new(&self.metrics).output_rows(partition);
-        let reader = Arc::new(Reader::new(self.scan.clone(), self.runtime_filters.clone(), &self.counters));
-        let (morsels, next) = (Arc::clone(&self.morsels), Arc::clone(&self.next_morsel));
-        let morsels = std::iter::from_fn(move || morsels.get(next.fetch_add(1, Ordering::Relaxed)).cloned());
-        let batches = match self.morsels.first() {
-            Some(first) if !first.split.file.scope.is_empty() => {
-                let partitions = self.properties.partitioning.partition_count();
-                read_ahead(Arc::clone(&reader), morsels, morsels_to_open_ahead(&self.morsels, partitions))
-            }
-            _ => read_locally(Arc::clone(&reader), morsels),
-        };
-        let batches = batches
-            .inspect_ok(move |batch| output_rows.add(batch.num_rows()))
-            .map_err(move |error| DataFusionError::from(reader.scan().failure(error)));
-        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
+        let schema = self.schema();
+        let batches = self.execute_packed(partition).map(move |rows| Ok(rows?.unpack(&schema)?));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -166,8 +177,8 @@ impl DisplayAs for ScanExec {
         if !filters.is_empty() {
             write!(f, ", filters=[{}]", filters.join(", "))?;
         }
-        if !self.runtime_filters.is_empty() {
-            write!(f, ", runtime_filters={}", self.runtime_filters.len())?;
+        if let count @ 1.. = self.runtime_filters.len() + self.key_filters.len() {
+            write!(f, ", runtime_filters={count}")?;
         }
         // DataFusion would print them as counts, rounded to thousands.
         if self.metrics.clone_inner().iter().next().is_some() {

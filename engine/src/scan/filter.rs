@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::{FilterBuilder, take};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef, UInt8Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::Column;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, LikeExpr, Literal};
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use hydrofoil_catalog::{Datum, Predicate, Split};
 use hydrofoil_conf::{Error, Result};
 
-use super::packed::Packed;
+use super::packed::{Packed, with_offsets};
 use super::pruning::Weakening;
+use super::selection::Selection;
+use crate::loops::mask_where;
+use crate::operators::batch_of;
 
 /// One conjunct, over just the table columns that it reads.
 #[derive(Debug, Clone)]
@@ -22,18 +25,16 @@ pub(super) struct Filter {
     pub expression: Arc<dyn PhysicalExpr>,
     pub columns: Arc<[usize]>,
     schema: SchemaRef,
-}
-
-/// The rows of a batch that are still wanted.
-pub(super) enum Selection {
-    All(usize),
-    Mask(BooleanBuffer),
-    Rows(UInt32Array),
+    /// The least and the greatest number that pass, if it only compares a column with a constant.
+    range: Option<(i128, i128)>,
+    /// It calls functions, so the filters of joins go before it.
+    pub is_dear: bool,
 }
 
 impl Filter {
     pub fn new(expression: Arc<dyn PhysicalExpr>, columns: Arc<[usize]>, schema: SchemaRef) -> Self {
-        Self { expression, columns, schema }
+        let is_dear = expression.exists(|node| Ok(node.is::<ScalarFunctionExpr>() || node.is::<LikeExpr>()));
+        Self { range: range_of(&expression, &schema), is_dear: is_dear.unwrap_or(true), expression, columns, schema }
     }
 
     /// From an expression over a scan's output, whose fields are the table's columns `projection`.
@@ -54,7 +55,7 @@ impl Filter {
         Weakening { schema: &self.schema, columns: &self.columns }.predicate(&self.expression)
     }
 
-    /// A run-time filter tells 0 from -0, which the join that made it does not.
+    /// A run-time filter tells 0 from -0, which the sort that made it does not.
     pub fn reads_floats(&self) -> bool {
         self.schema.fields().iter().any(|field| field.data_type().is_floating() || field.data_type().is_nested())
     }
@@ -78,84 +79,93 @@ impl Filter {
 
     /// `columns` are this filter's, for the whole batch.
     pub fn refine(&self, selection: Selection, columns: Vec<Packed>) -> Result<Selection> {
-        Ok(match selection {
+        if let Some(passed) = self.test_packed(&columns) {
+            return Ok(selection.and(&passed));
+        }
+        Ok(match selection.listed_if_sparse() {
             Selection::All(rows) => Selection::of(self.test(columns, rows)?),
             Selection::Mask(mask) => match self.test(columns.clone(), mask.len()) {
                 Ok(passed) => Selection::of(&mask & &passed),
                 // It may have failed on a row that is deleted, or that an earlier filter rejects.
                 Err(_) => self.refine(Selection::listing(&mask), columns)?,
             },
-            Selection::Rows(ref rows) => {
+            ref selection @ Selection::Rows(ref rows) => {
                 let passed = self.test(selection.apply(columns)?, rows.len())?;
                 Selection::Rows(passed.set_indices().map(|index| rows.value(index)).collect::<Vec<_>>().into())
             }
         })
     }
 
-    /// A filter on one column of codes runs once for each distinct value.
     fn test(&self, columns: Vec<Packed>, rows: usize) -> Result<BooleanBuffer> {
-        if let [column] = columns.as_slice()
-            && let Some(values) = column.dictionary().filter(|_| column.stored.null_count() == 0)
-            // It may fail on a value that none of these rows has.
-            && let Ok(passed) = self.evaluate(vec![Arc::clone(values)], values.len())
-        {
-            let mut verdicts = [false; 256];
-            passed.set_indices().for_each(|code| verdicts[code] = true);
-            let codes = column.stored.as_primitive::<UInt8Type>().values();
-            return Ok(BooleanBuffer::collect_bool(rows, |row| verdicts[usize::from(codes[row])]));
-        }
         self.evaluate(columns.into_iter().map(Packed::unpack).collect::<Result<_>>()?, rows)
     }
 
+    /// A range is tested on offsets, and any filter on one column of codes runs once for each distinct value.
+    fn test_packed(&self, columns: &[Packed]) -> Option<BooleanBuffer> {
+        let [column] = columns else { return None };
+        let nulls = column.stored.nulls().filter(|nulls| nulls.null_count() > 0);
+        let (passed, passes_null) = match (self.range.zip(column.frame()), column.dictionary()) {
+            (Some(((low, high), frame)), _) => {
+                let (low, high) = (low.max(frame.min.into()), high.min(frame.max.into()));
+                let passed = if low > high {
+                    BooleanBuffer::new_unset(column.stored.len())
+                } else if (low, high) == (frame.min.into(), frame.max.into()) {
+                    BooleanBuffer::new_set(column.stored.len())
+                } else {
+                    with_offsets!(column.stored, |offsets: &[T]| {
+                        let (first, width) = ((low - i128::from(frame.base)) as T, (high - low) as T);
+                        mask_where(offsets, |offset| offset.wrapping_sub(first) <= width)
+                    })
+                };
+                (passed, false)
+            }
+            (_, Some(values)) => {
+                // It may fail on a value that none of these rows has.
+                let verdicts = self.evaluate(vec![Arc::clone(values)], values.len()).ok()?;
+                let null = nulls.map(|_| self.evaluate(vec![new_null_array(values.data_type(), 1)], 1));
+                (codes_among(column, &verdicts), null.transpose().ok()?.is_some_and(|verdict| verdict.value(0)))
+            }
+            _ => return None,
+        };
+        Some(match nulls {
+            None => passed,
+            Some(nulls) if passes_null => &passed | &!nulls.inner(),
+            Some(nulls) => &passed & nulls.inner(),
+        })
+    }
+
     fn evaluate(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<BooleanBuffer> {
-        let verdicts = self.expression.evaluate(&batch(&self.schema, columns, rows)?)?.into_array(rows)?;
+        let verdicts = self.expression.evaluate(&batch_of(&self.schema, columns, rows)?)?.into_array(rows)?;
         let Some(verdicts) = verdicts.as_boolean_opt() else { return Ok(BooleanBuffer::new_unset(rows)) };
         Ok(verdicts.nulls().map_or_else(|| verdicts.values().clone(), |known| verdicts.values() & known.inner()))
     }
 }
 
-impl Selection {
-    pub fn of(mask: BooleanBuffer) -> Self {
-        const SPARSE_BELOW_ONE_IN: usize = 5;
-        match mask.count_set_bits() {
-            count if count == mask.len() => Self::All(count),
-            count if count * SPARSE_BELOW_ONE_IN < mask.len() => Self::listing(&mask),
-            _ => Self::Mask(mask),
-        }
-    }
-
-    fn listing(mask: &BooleanBuffer) -> Self {
-        Self::Rows(mask.set_indices_u32().collect::<Vec<_>>().into())
-    }
-
-    pub fn count(&self) -> usize {
-        match self {
-            Self::All(rows) => *rows,
-            Self::Mask(mask) => mask.count_set_bits(),
-            Self::Rows(rows) => rows.len(),
-        }
-    }
-
-    pub fn apply(&self, columns: Vec<Packed>) -> Result<Vec<Packed>> {
-        // Below this, taking rows by position beats copying runs of them.
-        const LEAST_MEAN_RUN_ROWS: usize = 32;
-        match self {
-            Self::All(_) => Ok(columns),
-            Self::Rows(rows) => {
-                columns.iter().map(|column| Ok(column.with_stored(take(&column.stored, rows, None)?))).collect()
-            }
-            Self::Mask(mask) if (mask.len() - self.count()) * LEAST_MEAN_RUN_ROWS <= mask.len() => {
-                let runs = FilterBuilder::new(&BooleanArray::from(mask.clone())).optimize().build();
-                columns.iter().map(|column| Ok(column.with_stored(runs.filter(&column.stored)?))).collect()
-            }
-            Self::Mask(mask) => Self::listing(mask).apply(columns),
-        }
+/// For each row of a coded column, the verdict on its code.
+pub(super) fn codes_among(column: &Packed, verdicts: &BooleanBuffer) -> BooleanBuffer {
+    let mut bits = [0u32; 8];
+    verdicts.set_indices().for_each(|code| bits[code / 32] |= 1 << (code % 32));
+    let codes = column.stored.as_primitive::<UInt8Type>().values();
+    match verdicts.len() {
+        ..=32 => mask_where(codes, |code| bits[0] >> (code % 32) & 1 == 1),
+        _ => mask_where(codes, |code| bits[usize::from(code / 32)] >> (code % 32) & 1 == 1),
     }
 }
 
-pub(super) fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
+fn range_of(expression: &Arc<dyn PhysicalExpr>, schema: &Schema) -> Option<(i128, i128)> {
+    let comparison = expression.downcast_ref::<BinaryExpr>()?;
+    let (column, constant) =
+        (comparison.left().downcast_ref::<Column>()?, comparison.right().downcast_ref::<Literal>()?);
+    let is_alike = *schema.field(column.index()).data_type() == constant.value().data_type();
+    let Datum::Int(value) = Datum::from_scalar(constant.value()).filter(|_| is_alike)? else { return None };
+    match comparison.op() {
+        Operator::Eq => Some((value, value)),
+        Operator::Lt => Some((i128::MIN, value.checked_sub(1)?)),
+        Operator::LtEq => Some((i128::MIN, value)),
+        Operator::Gt => Some((value.checked_add(1)?, i128::MAX)),
+        Operator::GtEq => Some((value, i128::MAX)),
+        _ => None,
+    }
 }
 
 pub(super) fn repeated(value: &Datum, field: &Field, rows: usize) -> Result<ArrayRef> {

@@ -4,15 +4,18 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringViewArray, UInt8Array};
+use datafusion::arrow::array::*;
+use datafusion::arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Int32Type, Int64Type, UInt8Type, UInt16Type, UInt32Type,
-};
+use datafusion::arrow::datatypes::*;
 use hydrofoil_conf::Result;
+use hydrofoil_functions::vectorised;
+
+use crate::loops::mapped;
+use crate::operators::batch_of;
 
 #[derive(Clone)]
-pub(super) struct Packed {
+pub(crate) struct Packed {
     pub stored: ArrayRef,
     encoding: Encoding,
 }
@@ -20,14 +23,53 @@ pub(super) struct Packed {
 #[derive(Clone)]
 enum Encoding {
     Plain,
-    /// Each value less `base`, in the narrowest unsigned type that holds them all.
-    Offsets {
-        base: i64,
-        data_type: DataType,
-    },
+    /// In the narrowest unsigned type that holds them all.
+    Offsets(Frame),
     /// A one-byte position in these values.
     Codes(ArrayRef),
 }
+
+/// A value is `base` plus its offset, wrapping. All lie from `min` to `max`, those under NULLs too.
+#[derive(Clone)]
+pub(super) struct Frame {
+    pub base: i64,
+    pub min: i64,
+    pub max: i64,
+    data_type: DataType,
+}
+
+/// Integers, days, microseconds or unscaled decimals, with bounds that also hold under NULLs.
+pub(crate) struct Numbers {
+    pub values: ScalarBuffer<i64>,
+    pub nulls: Option<NullBuffer>,
+    pub min: i64,
+    pub max: i64,
+}
+
+/// A batch whose columns may still be packed.
+pub(crate) struct PackedRows {
+    pub columns: Vec<Packed>,
+    pub count: usize,
+}
+
+/// Evaluates `$body` with `$values` as the slice of stored offsets or codes, and `$width` as their type.
+macro_rules! with_offsets {
+    ($stored:expr, |$values:ident: &[$width:ident]| $body:expr) => {
+        with_offsets!($stored, $values, $width, $body, UInt8 UInt8Type u8, UInt16 UInt16Type u16, UInt32 UInt32Type u32, UInt64 UInt64Type u64)
+    };
+    ($stored:expr, $values:ident, $width:ident, $body:expr, $($variant:ident $arrow:ident $native:ty),*) => {
+        match $stored.data_type() {
+            $(datafusion::arrow::datatypes::DataType::$variant => {
+                type $width = $native;
+                let array = datafusion::arrow::array::AsArray::as_primitive::<datafusion::arrow::datatypes::$arrow>(&$stored);
+                let $values: &[$width] = array.values();
+                $body
+            })*
+            _ => unreachable!("offsets and codes are unsigned"),
+        }
+    };
+}
+pub(super) use with_offsets;
 
 impl Packed {
     pub fn plain(stored: ArrayRef) -> Self {
@@ -39,18 +81,31 @@ impl Packed {
         Self { stored: codes, encoding: Encoding::Codes(values) }
     }
 
+    /// `value` has one row.
+    pub fn constant(value: ArrayRef, rows: usize) -> Self {
+        let nulls = value.is_null(0).then(|| NullBuffer::new_null(rows));
+        Self::coded(Arc::new(UInt8Array::new(vec![0; rows].into(), nulls)), value)
+    }
+
     pub fn new(array: ArrayRef) -> Self {
+        fn numbers<T: ArrowPrimitiveType>(array: &ArrayRef, number: impl Fn(T::Native) -> i64) -> Option<Packed> {
+            let mut values = mapped(array.as_primitive::<T>().values(), number);
+            if let Some(nulls) = array.nulls() {
+                let filler = nulls.valid_indices().next().map_or(0, |row| values[row]);
+                (!nulls.inner()).set_indices().for_each(|row| values[row] = filler);
+            }
+            Some(Packed::narrowed(&values, array.nulls().cloned(), array.data_type().clone()))
+        }
         let packed = match array.data_type() {
-            DataType::Int32 => offsets(array.as_primitive::<Int32Type>(), i64::from),
-            DataType::Date32 => offsets(array.as_primitive::<Date32Type>(), i64::from),
-            DataType::Int64 => offsets(array.as_primitive::<Int64Type>(), |value| value),
+            DataType::Int16 => numbers::<Int16Type>(&array, i64::from),
+            DataType::Int32 => numbers::<Int32Type>(&array, i64::from),
+            DataType::Date32 => numbers::<Date32Type>(&array, i64::from),
+            DataType::Int64 => numbers::<Int64Type>(&array, |value| value),
+            DataType::Timestamp(TimeUnit::Microsecond, _) => numbers::<TimestampMicrosecondType>(&array, |value| value),
             DataType::Decimal128(..) => {
-                let decimals = array.as_primitive::<Decimal128Type>();
-                let excess = decimals
-                    .values()
-                    .iter()
-                    .fold(0, |excess, &value| excess | ((value >> 64) as i64 ^ (value as i64 >> 63)));
-                (excess == 0).then(|| offsets(decimals, |value| value as i64)).flatten()
+                let decimals = array.as_primitive::<Decimal128Type>().values().iter();
+                let excess = decimals.fold(0, |excess, &value| excess | ((value >> 64) as i64 ^ (value as i64 >> 63)));
+                (excess == 0).then(|| numbers::<Decimal128Type>(&array, |value| value as i64)).flatten()
             }
             DataType::Utf8View => codes(array.as_string_view()),
             _ => None,
@@ -58,9 +113,32 @@ impl Packed {
         packed.unwrap_or_else(|| Self::plain(array))
     }
 
+    /// Whatever lies under a NULL counts for the bounds.
+    pub fn narrowed(values: &[i64], nulls: Option<NullBuffer>, data_type: DataType) -> Self {
+        let widen = |(min, max): (i64, i64), &value: &i64| (min.min(value), max.max(value));
+        let first = values.first().copied().unwrap_or(0);
+        let (min, max) = vectorised!(values.iter().fold((first, first), widen));
+        let stored: ArrayRef = match max.abs_diff(min) {
+            ..=0xFF => Arc::new(UInt8Array::new(mapped(values, |value| (value - min) as u8).into(), nulls)),
+            ..=0xFFFF => Arc::new(UInt16Array::new(mapped(values, |value| (value - min) as u16).into(), nulls)),
+            ..=0xFFFF_FFFF => Arc::new(UInt32Array::new(mapped(values, |value| (value - min) as u32).into(), nulls)),
+            _ => return Self::of_numbers(Numbers { values: values.to_vec().into(), nulls, min, max }, data_type),
+        };
+        Self { stored, encoding: Encoding::Offsets(Frame { base: min, min, max, data_type }) }
+    }
+
+    pub fn of_numbers(Numbers { values, nulls, min, max }: Numbers, data_type: DataType) -> Self {
+        let stored = Arc::new(UInt64Array::new(values.into_inner().into(), nulls));
+        Self { stored, encoding: Encoding::Offsets(Frame { base: 0, min, max, data_type }) }
+    }
+
     /// The same encoding, of other rows.
     pub fn with_stored(&self, stored: ArrayRef) -> Self {
         Self { stored, encoding: self.encoding.clone() }
+    }
+
+    pub fn take(&self, rows: &UInt32Array) -> Result<Self> {
+        Ok(self.with_stored(take(&self.stored, rows, None)?))
     }
 
     /// The distinct values that the stored codes refer to.
@@ -68,51 +146,82 @@ impl Packed {
         if let Encoding::Codes(values) = &self.encoding { Some(values) } else { None }
     }
 
+    pub(super) fn frame(&self) -> Option<&Frame> {
+        if let Encoding::Offsets(frame) = &self.encoding { Some(frame) } else { None }
+    }
+
+    pub fn numbers(&self) -> Option<Numbers> {
+        let &Frame { min, max, .. } = self.frame()?;
+        Some(Numbers { values: self.widened(|number| number).into(), nulls: self.stored.nulls().cloned(), min, max })
+    }
+
+    /// How many different [`Self::codes`] there can be.
+    pub fn code_count(&self) -> Option<usize> {
+        let values = match &self.encoding {
+            Encoding::Plain => return None,
+            Encoding::Offsets(frame) => usize::from(u16::try_from(frame.max.abs_diff(frame.min)).ok()?) + 1,
+            Encoding::Codes(values) => values.len(),
+        };
+        Some(values + usize::from(self.stored.null_count() > 0))
+    }
+
+    /// Rows with the same code have the same value.
+    pub fn codes(&self) -> Vec<u16> {
+        let least = self.frame().map_or(0, |frame| frame.min.wrapping_sub(frame.base) as u16);
+        let mut codes =
+            with_offsets!(self.stored, |all: &[T]| mapped(all, |code| (wide(code) as u16).wrapping_sub(least)));
+        if let Some((nulls, count)) = self.stored.nulls().zip(self.code_count()) {
+            (!nulls.inner()).set_indices().for_each(|row| codes[row] = (count - 1) as u16);
+        }
+        codes
+    }
+
     pub fn unpack(self) -> Result<ArrayRef> {
-        let stored = self.stored.as_ref();
-        Ok(match self.encoding {
+        fn array<T: ArrowPrimitiveType>(packed: &Packed, frame: &Frame, value: impl Fn(i64) -> T::Native) -> ArrayRef {
+            let array = PrimitiveArray::<T>::new(packed.widened(value).into(), packed.stored.nulls().cloned());
+            Arc::new(array.with_data_type(frame.data_type.clone()))
+        }
+        Ok(match &self.encoding {
             Encoding::Plain => self.stored,
-            Encoding::Codes(values) => take(&values, stored, None)?,
-            Encoding::Offsets { base, data_type } => match data_type {
-                DataType::Int32 => {
-                    widened::<Int32Type>(stored, data_type, |offset| (base as i32).wrapping_add(offset as i32))
-                }
-                DataType::Date32 => {
-                    widened::<Date32Type>(stored, data_type, |offset| (base as i32).wrapping_add(offset as i32))
-                }
-                DataType::Int64 => widened::<Int64Type>(stored, data_type, |offset| base.wrapping_add(offset.into())),
-                _ => widened::<Decimal128Type>(stored, data_type, |offset| base.wrapping_add(offset.into()).into()),
+            Encoding::Codes(values) => take(values, &self.stored, None)?,
+            Encoding::Offsets(frame) => match frame.data_type {
+                DataType::Int16 => array::<Int16Type>(&self, frame, |number| number as i16),
+                DataType::Int32 => array::<Int32Type>(&self, frame, |number| number as i32),
+                DataType::Date32 => array::<Date32Type>(&self, frame, |number| number as i32),
+                DataType::Int64 => array::<Int64Type>(&self, frame, |number| number),
+                DataType::Timestamp(..) => array::<TimestampMicrosecondType>(&self, frame, |number| number),
+                _ => array::<Decimal128Type>(&self, frame, i128::from),
             },
         })
     }
-}
 
-fn offsets<T: ArrowPrimitiveType>(array: &PrimitiveArray<T>, number: impl Fn(T::Native) -> i64) -> Option<Packed> {
-    let extremes = |(min, max): (i64, i64), &value: &T::Native| (min.min(number(value)), max.max(number(value)));
-    let (base, max) = array.values().iter().fold((i64::MAX, i64::MIN), extremes);
-    let offset = |value| number(value).wrapping_sub(base);
-    let stored: ArrayRef = match max.checked_sub(base)? {
-        0..=0xFF => Arc::new(array.unary::<_, UInt8Type>(|value| offset(value) as u8)),
-        0x100..=0xFFFF => Arc::new(array.unary::<_, UInt16Type>(|value| offset(value) as u16)),
-        0x1_0000..=0xFFFF_FFFF if size_of::<T::Native>() > 4 => {
-            Arc::new(array.unary::<_, UInt32Type>(|value| offset(value) as u32))
+    fn widened<V: ArrowNativeType>(&self, value: impl Fn(i64) -> V) -> Buffer {
+        if let Some(words) = self.stored.as_primitive_opt::<UInt64Type>().filter(|_| size_of::<V>() == size_of::<u64>())
+        {
+            return words.values().inner().clone();
         }
-        _ => return None,
-    };
-    Some(Packed { stored, encoding: Encoding::Offsets { base, data_type: array.data_type().clone() } })
+        let base = self.frame().map_or(0, |frame| frame.base);
+        Buffer::from_vec(with_offsets!(self.stored, |all: &[T]| mapped(all, |offset| value(
+            base.wrapping_add(wide(offset))
+        ))))
+    }
 }
 
-fn widened<T: ArrowPrimitiveType>(
-    stored: &dyn Array,
-    data_type: DataType,
-    value: impl Fn(u32) -> T::Native,
-) -> ArrayRef {
-    let array: PrimitiveArray<T> = match stored.data_type() {
-        DataType::UInt8 => stored.as_primitive::<UInt8Type>().unary(|offset| value(offset.into())),
-        DataType::UInt16 => stored.as_primitive::<UInt16Type>().unary(|offset| value(offset.into())),
-        _ => stored.as_primitive::<UInt32Type>().unary(value),
-    };
-    Arc::new(array.with_data_type(data_type))
+impl PackedRows {
+    pub fn unpack(self, schema: &SchemaRef) -> Result<RecordBatch> {
+        Ok(batch_of(schema, self.columns.into_iter().map(Packed::unpack).collect::<Result<_>>()?, self.count)?)
+    }
+}
+
+impl From<RecordBatch> for PackedRows {
+    fn from(batch: RecordBatch) -> Self {
+        Self { count: batch.num_rows(), columns: batch.columns().iter().cloned().map(Packed::plain).collect() }
+    }
+}
+
+#[inline(always)]
+pub(super) fn wide(offset: impl Into<u64>) -> i64 {
+    offset.into() as i64
 }
 
 /// Compares views, not text: short strings lie in their view, and equal long ones from a Parquet dictionary share one.
@@ -143,8 +252,6 @@ fn codes(array: &StringViewArray) -> Option<Packed> {
 
 #[cfg(test)]
 mod tests {
-    use datafusion::arrow::array::{Date32Array, Decimal128Array, Int32Array, Int64Array};
-
     use super::*;
 
     /// Returns the stored type.
@@ -159,9 +266,9 @@ mod tests {
     fn numbers_take_the_narrowest_width_that_holds_their_range() {
         assert_eq!(round_trip(Int32Array::from(vec![Some(-200), None, Some(55)])), DataType::UInt8);
         assert_eq!(round_trip(Date32Array::from(vec![i32::MAX - 256, i32::MAX])), DataType::UInt16);
-        assert_eq!(round_trip(Int32Array::from(vec![i32::MIN, i32::MAX])), DataType::Int32);
+        assert_eq!(round_trip(Int32Array::from(vec![i32::MIN, i32::MAX])), DataType::UInt32);
         assert_eq!(round_trip(Int64Array::from(vec![i64::MIN, i64::MIN + 0xFFFF_FFFF])), DataType::UInt32);
-        assert_eq!(round_trip(Int64Array::from(vec![i64::MIN, i64::MAX])), DataType::Int64);
+        assert_eq!(round_trip(Int64Array::from(vec![i64::MIN, i64::MAX])), DataType::UInt64);
         assert_eq!(
             round_trip(Decimal128Array::from(vec![-5, 70_000]).with_precision_and_scale(9, 2).unwrap()),
             DataType::UInt32

@@ -22,9 +22,10 @@ use parquet::file::metadata::{FileMetaData, FooterTail, ParquetMetaData, Parquet
 use super::conform::conform;
 use super::legacy_time::{correct_bounds, corrected_parquet};
 use super::packed::Packed;
+use super::parquet_pages::{decode_flat, is_stored_as};
 
 /// Cached columns are cut into arrays of this many rows.
-pub(super) const BATCH_ROWS: usize = 8192;
+pub(crate) const BATCH_ROWS: usize = 8192;
 
 pub(super) type Chunk = Arc<Vec<Packed>>;
 
@@ -155,6 +156,14 @@ impl ParquetFile {
         {
             return Err(damaged_segment(file));
         }
+        let (stored, rows) = (self.footer.metadata.schema().field(position), self.row_groups()[group].rows.len());
+        if let [(_, bytes)] = parts.as_slice()
+            && is_stored_as(stored.data_type(), field.data_type(), &self.footer.clock)
+            && let chunk = self.footer.metadata.metadata().row_group(group).column(self.footer.leaves[position].start)
+            && let Some(arrays) = decode_flat(chunk, bytes, rows, field.data_type())
+        {
+            return Ok(arrays);
+        }
         let failed = |cause| damaged(file, cause);
         let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(self.footer.metadata.clone())
             .with_row_groups(vec![group])
@@ -172,7 +181,6 @@ impl ParquetFile {
                 .and_then(|array| conform(&array, field, &self.split.binding));
             arrays.push(Packed::new(array.map_err(|error| error.context(format_args!("file {file}")))?));
         }
-        let rows = self.row_groups()[group].rows.len();
         let expected_lengths = (0..rows).step_by(BATCH_ROWS).map(|start| BATCH_ROWS.min(rows - start));
         if !arrays.iter().map(|array| array.stored.len()).eq(expected_lengths) {
             return Err(damaged(

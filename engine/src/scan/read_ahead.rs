@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -10,6 +9,7 @@ use hydrofoil_conf::{Error, Result};
 use tokio::sync::Semaphore;
 
 use super::description::Morsel;
+use super::packed::PackedRows;
 use super::reader::{Reader, RowGroupTask, Tasks};
 
 /// For each partition of a scan.
@@ -20,7 +20,7 @@ const BYTES_OPENED_AHEAD: u64 = 48 << 20;
 pub(super) fn read_locally(
     reader: Arc<Reader>,
     morsels: impl Iterator<Item = Morsel> + Send + 'static,
-) -> BoxStream<'static, Result<RecordBatch>> {
+) -> BoxStream<'static, Result<PackedRows>> {
     let opener = Arc::clone(&reader);
     let tasks = row_groups(stream::iter(morsels).then(move |morsel| open(Arc::clone(&opener), morsel)));
     let read = move |task| {
@@ -35,7 +35,7 @@ pub(super) fn read_ahead(
     reader: Arc<Reader>,
     morsels: impl Iterator<Item = Morsel> + Send + 'static,
     opened_ahead: usize,
-) -> BoxStream<'static, Result<RecordBatch>> {
+) -> BoxStream<'static, Result<PackedRows>> {
     let opener = Arc::clone(&reader);
     let opened = stream::iter(morsels).map(move |morsel| in_background(open(Arc::clone(&opener), morsel)));
     let (room, columns) = (Arc::new(Semaphore::new(MOST_BYTES_AHEAD)), reader.scan().columns_read());

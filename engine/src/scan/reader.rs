@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
@@ -20,15 +20,19 @@ use super::Scan;
 use super::conform::absent;
 use super::deletes::{DeleteReader, surviving};
 use super::description::Morsel;
-use super::filter::{Filter, Selection, batch, repeated};
+use super::filter::{Filter, repeated};
+use super::join_filters::JoinFilters;
 use super::open_file::{OpenFile, RowGroups};
-use super::packed::Packed;
+use super::packed::{Packed, PackedRows};
 use super::parquet_file::{BATCH_ROWS, Chunk};
 use super::row_number::{is_row_number, row_numbers};
+use super::selection::Selection;
+use crate::operators::batch_of;
 
 pub(super) struct Reader {
     scan: Scan,
-    /// From joins and top-N above. They only save work, so one that rejects little is skipped.
+    join_filters: JoinFilters,
+    /// From a top-N above. They only save work, so one that rejects little is skipped.
     runtime_filters: Vec<RuntimeFilter>,
     deletes: DeleteReader,
     counters: Counters,
@@ -85,9 +89,14 @@ impl Reader {
         Self {
             deletes: DeleteReader::new(&scan.files, &scan.cache),
             scan,
+            join_filters: JoinFilters::default(),
             runtime_filters: runtime_filters.into_iter().map(runtime_filter).collect(),
             counters: counters.clone(),
         }
+    }
+
+    pub fn with_join_filters(self, join_filters: JoinFilters) -> Self {
+        Self { join_filters, ..self }
     }
 
     pub fn scan(&self) -> &Scan {
@@ -99,7 +108,8 @@ impl Reader {
         let description = &self.scan.description;
         let runtime = self.runtime_filters.iter().map(|filter| self.current(filter)).collect::<Result<Vec<_>>>()?;
         let runtime = Predicate::And(runtime.iter().flatten().map(Filter::predicate).collect());
-        if !morsel.split.may_match(&runtime) {
+        let joined = self.join_filters.predicate();
+        if !morsel.split.may_match(&runtime) || !morsel.split.may_match(joined) {
             return Ok(Tasks::default());
         }
         let file = OpenFile::open(&self.scan, &morsel).await?;
@@ -119,7 +129,8 @@ impl Reader {
                 Some(_) => morsel.split.column_bounds(column),
                 None => file.bounds(group, description.table_schema.field(column)),
             };
-            if !rows.is_empty() && description.predicate.may_match(&bounds) && runtime.may_match(&bounds) {
+            if !rows.is_empty() && [&description.predicate, &runtime, joined].iter().all(|each| each.may_match(&bounds))
+            {
                 tasks.push(RowGroupTask { file: file.clone(), group, rows });
             }
         }
@@ -128,7 +139,7 @@ impl Reader {
     }
 
     /// Rows are unpacked as the batches are asked for, so that they are still in the processor's cache when used.
-    pub async fn read(&self, task: RowGroupTask) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+    pub async fn read(&self, task: RowGroupTask) -> Result<impl Iterator<Item = Result<PackedRows>> + use<>> {
         self.counters.row_groups_read.add(1);
         self.counters.rows_read.add(task.rows.iter().map(Range::len).sum());
         let mut loaded = HashMap::new();
@@ -143,17 +154,18 @@ impl Reader {
         let (request, mut pieces) = (Arc::clone(&self.scan.request), pieces.into_iter());
         let mut next_batch = move || {
             let (mut small, mut rows) = (Vec::new(), 0);
-            while rows < BATCH_ROWS / 2
+            while rows < BATCH_ROWS / 16
                 && let Some(piece) = pieces.next()
             {
-                small.push(batch(
-                    &request.output_schema,
-                    piece.unpack(&loaded, &request.projection)?,
-                    piece.selection.count(),
-                )?);
+                let columns = piece.selection.apply(piece.columns(&loaded, &request.projection))?;
+                small.push(PackedRows { columns, count: piece.selection.count() });
                 rows += piece.selection.count();
             }
-            Ok(if small.len() < 2 { small.pop() } else { Some(concat_batches(&request.output_schema, &small)?) })
+            if small.len() < 2 {
+                return Ok(small.pop());
+            }
+            let batches = small.into_iter().map(|rows| rows.unpack(&request.output_schema));
+            Ok(Some(concat_batches(&request.output_schema, &batches.collect::<Result<Vec<_>>>()?)?.into()))
         };
         Ok(std::iter::from_fn(move || next_batch().transpose()))
     }
@@ -178,7 +190,7 @@ impl Reader {
         for rows in cut_at_batches(&own) {
             let picked: Vec<u32> = (0..rows.len() as u32).step_by(own.len().div_ceil(SPREAD_ROWS)).collect();
             let piece = Piece { rows, selection: Selection::Rows(picked.into()) };
-            spread.push(batch(schema, piece.unpack(&loaded, projection)?, piece.selection.count())?);
+            spread.push(batch_of(schema, piece.unpack(&loaded, projection)?, piece.selection.count())?);
         }
         task.rows[0].end = own.end.min(own.start + BATCH_ROWS / 2);
         let passed = selected_rows(&self.select(&task, &mut loaded).await?);
@@ -200,11 +212,36 @@ impl Reader {
             |rows: Range<usize>| Piece { selection: surviving(&deleted, first_row + rows.start, rows.len()), rows };
         let pieces: Vec<Piece> = task.rows.iter().flat_map(cut_at_batches).map(piece).collect();
 
-        let filters: Vec<_> =
-            self.scan.filters.iter().filter(|filter| !filter.is_decided_by(task.file.split())).collect();
+        let filters = self.scan.filters.iter().filter(|filter| !filter.is_decided_by(task.file.split()));
+        let (dear, cheap): (Vec<_>, Vec<_>) = filters.partition(|filter| filter.is_dear);
+        let mut pieces = self.apply(&cheap, task, loaded, pieces).await?;
+        for filter in self.join_filters.worth_applying() {
+            let before = selected_rows(&pieces);
+            if before > 0 {
+                self.load(task, &[filter.column], loaded).await?;
+                pieces = narrow(pieces, |piece| {
+                    let column = piece.columns(loaded, &[filter.column]).swap_remove(0);
+                    filter.refine(piece.selection, column)
+                })?;
+                filter.note(before, selected_rows(&pieces));
+            }
+        }
+        self.apply(&dear, task, loaded, pieces).await
+    }
+
+    async fn apply(
+        &self,
+        filters: &[&Filter],
+        task: &RowGroupTask,
+        loaded: &mut HashMap<usize, Loaded>,
+        pieces: Vec<Piece>,
+    ) -> Result<Vec<Piece>> {
+        if filters.is_empty() || pieces.is_empty() {
+            return Ok(pieces);
+        }
         let columns: Vec<usize> = filters.iter().flat_map(|filter| filter.columns.iter().copied()).collect();
         self.load(task, &columns, loaded).await?;
-        filters.into_iter().try_fold(pieces, |pieces, filter| refine(pieces, filter, loaded))
+        filters.iter().try_fold(pieces, |pieces, filter| refine(pieces, filter, loaded))
     }
 
     async fn apply_runtime_filter(
@@ -223,7 +260,6 @@ impl Reader {
             return Ok(());
         }
         let before = selected_rows(pieces);
-        // The last conjunct is the most exact: a join's bounds come before its test of membership.
         if let Some(conjunct) = self.current(filter)?.pop().filter(|conjunct| !conjunct.reads_floats()) {
             self.load(task, &conjunct.columns, loaded).await?;
             *pieces = refine(std::mem::take(pieces), &conjunct, loaded)?;
@@ -252,7 +288,7 @@ impl Reader {
             }
             let field = &self.scan.description.table_schema.fields()[column];
             if let Some(value) = task.file.split().constant(column) {
-                loaded.insert(column, Loaded::Repeated(Packed::plain(repeated(value, field, longest_piece)?)));
+                loaded.insert(column, Loaded::Repeated(Packed::new(repeated(value, field, longest_piece)?)));
             } else if is_row_number(field) {
                 loaded.insert(column, Loaded::Stored(row_numbers(&task.file.row_groups()[task.group].rows)));
             } else if let Some(position) = task.file.position_of(column, field)? {
@@ -317,12 +353,19 @@ fn cut_at_batches(rows: &Range<usize>) -> impl Iterator<Item = Range<usize>> + u
 }
 
 fn refine(pieces: Vec<Piece>, filter: &Filter, loaded: &HashMap<usize, Loaded>) -> Result<Vec<Piece>> {
+    narrow(pieces, |piece| {
+        let columns = piece.columns(loaded, &filter.columns);
+        filter.refine(piece.selection, columns)
+    })
+}
+
+/// Drops the pieces that are left with no rows.
+fn narrow(pieces: Vec<Piece>, mut select: impl FnMut(Piece) -> Result<Selection>) -> Result<Vec<Piece>> {
     let mut left = Vec::with_capacity(pieces.len());
     for piece in pieces {
-        let columns = piece.columns(loaded, &filter.columns);
-        let selection = filter.refine(piece.selection, columns)?;
+        let (rows, selection) = (piece.rows.clone(), select(piece)?);
         if selection.count() > 0 {
-            left.push(Piece { rows: piece.rows, selection });
+            left.push(Piece { rows, selection });
         }
     }
     Ok(left)

@@ -20,8 +20,8 @@ use roaring::RoaringBitmap;
 
 use self::equality::DeletedKeys;
 use self::positions::DeletedPositions;
-use super::filter::Selection;
 use super::open_file::OpenFile;
+use super::selection::Selection;
 
 const CONCURRENT_FILES: usize = 8;
 const HELD_ENTRIES: usize = 8;

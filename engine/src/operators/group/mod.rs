@@ -1,0 +1,179 @@
+//! Grouping and aggregation, in one operator.
+//!
+//! Each thread groups its input in a table of its own. Groups that outgrow the processor's cache or the budget are
+//! evicted to buckets, and each bucket is then merged on its own, by the same means.
+
+mod codes;
+mod exec;
+mod formula;
+mod index;
+mod table;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, new_null_array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::GroupsAccumulator;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy, evaluate_group_by};
+use datafusion::physical_plan::projection::ProjectionExec;
+use hydrofoil_conf::{Optimization, Optimizations};
+use hydrofoil_functions::aggregate::{count, sum};
+
+use super::key::Key;
+use crate::scan::{Packed, ScanExec};
+pub(crate) use exec::GroupExec;
+use formula::Formula;
+
+/// What an aggregation does, apart from its input.
+#[derive(Debug)]
+pub(super) struct Grouping {
+    /// Each is computed once for a batch. The other fields refer to them by position.
+    pub formulas: Vec<Formula>,
+    /// The keys of each grouping set.
+    pub sets: Vec<Vec<KeyPart>>,
+    key_types: Vec<DataType>,
+    aggregates: Vec<Aggregate>,
+    uses_codes: bool,
+    schema: SchemaRef,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum KeyPart {
+    Formula(usize),
+    /// The NULL of a key that the set leaves out, or the set's number.
+    Constant(ScalarValue),
+}
+
+#[derive(Debug)]
+struct Aggregate {
+    function: Arc<AggregateFunctionExpr>,
+    arguments: Vec<usize>,
+    filter: Option<usize>,
+    state_width: usize,
+    shortcut: Option<Shortcut>,
+}
+
+/// Aggregates that can be totalled by code.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Shortcut {
+    Count,
+    Sum,
+}
+
+impl Grouping {
+    /// With its input. It stands for both halves of a stock aggregation, of which `last` is the upper, if it can.
+    pub fn of(last: &AggregateExec, enabled: Optimizations) -> Result<Option<(Self, Arc<dyn ExecutionPlan>)>> {
+        let Some(first) = last.input().downcast_ref::<AggregateExec>() else { return Ok(None) };
+        let (by, schema) = (first.group_expr(), last.schema());
+        let key_types: Vec<_> =
+            schema.fields()[..by.num_group_exprs()].iter().map(|key| key.data_type().clone()).collect();
+        if *first.mode() != AggregateMode::Partial
+            || last.limit_options().is_some()
+            || !key_types.iter().all(Key::supports)
+            || first.aggr_expr().iter().any(|function| !function.order_bys().is_empty())
+        {
+            return Ok(None);
+        }
+
+        let (input, inlined) = past_projection(first.input());
+        let mut formulas: Vec<Formula> = Vec::new();
+        let mut formula = |expression: &PhysicalExprRef| -> Result<usize> {
+            let expression = inlined.map_or_else(|| Ok(Arc::clone(expression)), |below| inline(expression, below))?;
+            let is_known = |known: &Formula| known.expression.eq(&expression) && !is_volatile(&expression);
+            if let Some(position) = formulas.iter().position(is_known) {
+                return Ok(position);
+            }
+            formulas.push(Formula::new(expression, &input.schema(), enabled.has(Optimization::NarrowArithmetic))?);
+            Ok(formulas.len() - 1)
+        };
+        let keys = by.expr().iter().map(|(key, _)| formula(key)).collect::<Result<Vec<_>>>()?;
+        let mut aggregates = Vec::new();
+        for (function, filter) in first.aggr_expr().iter().zip(first.filter_expr()) {
+            let arguments = function.expressions().iter().map(&mut formula).collect::<Result<Vec<_>>>()?;
+            let shortcuts = [(count(), Shortcut::Count), (sum(), Shortcut::Sum)];
+            let shortcut = shortcuts.into_iter().find(|(known, _)| **known == *function.fun()).map(|(_, found)| found);
+            aggregates.push(Aggregate {
+                function: Arc::clone(function),
+                filter: filter.as_ref().map(&mut formula).transpose()?,
+                state_width: function.state_fields()?.len(),
+                shortcut: shortcut.filter(|_| !function.is_distinct() && arguments.len() == 1),
+                arguments,
+            });
+        }
+        // Without keys, the stock operator is as fast, unless the scan's packed columns can be totalled.
+        let is_totalled = input.is::<ScanExec>() && aggregates.iter().all(|aggregate| aggregate.shortcut.is_some());
+        if key_types.is_empty() && (!is_totalled || aggregates.is_empty()) {
+            return Ok(None);
+        }
+        let (sets, uses_codes) = (grouping_sets(by, &keys, &key_types)?, enabled.has(Optimization::GroupingOnCodes));
+        Ok(Some((Self { formulas, sets, key_types, aggregates, uses_codes, schema }, Arc::clone(input))))
+    }
+
+    fn accumulators(&self) -> Result<Vec<Box<dyn GroupsAccumulator>>> {
+        let create = |Aggregate { function, .. }: &Aggregate| {
+            if function.groups_accumulator_supported() {
+                return function.create_groups_accumulator();
+            }
+            let function = Arc::clone(function);
+            Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())) as _)
+        };
+        self.aggregates.iter().map(create).collect()
+    }
+
+    /// `values` are those of the formulas.
+    fn keys_of(&self, set: usize, values: &[Packed], rows: usize) -> Result<Vec<Packed>> {
+        let key = |part: &KeyPart| match part {
+            KeyPart::Formula(formula) => Ok(values[*formula].clone()),
+            KeyPart::Constant(value) => Ok(Packed::constant(value.to_array()?, rows)),
+        };
+        self.sets[set].iter().map(key).collect()
+    }
+}
+
+/// A projection of a scan that only does cheap arithmetic is taken over, so that the columns arrive packed.
+fn past_projection(input: &Arc<dyn ExecutionPlan>) -> (&Arc<dyn ExecutionPlan>, Option<&ProjectionExec>) {
+    let is_cheap = |projection: &&ProjectionExec| {
+        let below = projection.input();
+        below.is::<ScanExec>() && projection.expr().iter().all(|each| Formula::is_cheap(&each.expr, &below.schema()))
+    };
+    input.downcast_ref::<ProjectionExec>().filter(is_cheap).map_or((input, None), |found| (found.input(), Some(found)))
+}
+
+fn inline(expression: &PhysicalExprRef, projection: &ProjectionExec) -> Result<PhysicalExprRef> {
+    let inlined = Arc::clone(expression).transform_up(|node| {
+        Ok(match node.downcast_ref::<Column>() {
+            Some(column) => Transformed::yes(Arc::clone(&projection.expr()[column.index()].expr)),
+            None => Transformed::no(node),
+        })
+    })?;
+    Ok(inlined.data)
+}
+
+fn grouping_sets(by: &PhysicalGroupBy, keys: &[usize], types: &[DataType]) -> Result<Vec<Vec<KeyPart>>> {
+    if !by.has_grouping_set() {
+        return Ok(vec![keys.iter().copied().map(KeyPart::Formula).collect()]);
+    }
+    // DataFusion numbers the sets, for `grouping()` to read.
+    let null: PhysicalExprRef = Arc::new(Literal::new(ScalarValue::Null));
+    let nulls = vec![(null, String::new()); keys.len()];
+    let schema = Arc::new(Schema::new(vec![Field::new("", DataType::Null, true)]));
+    let one_row = RecordBatch::try_new(schema, vec![new_null_array(&DataType::Null, 1)])?;
+    let numbered =
+        evaluate_group_by(&PhysicalGroupBy::new(nulls.clone(), nulls, by.groups().to_vec(), true), &one_row)?;
+    let set = |(left_out, evaluated): (&Vec<bool>, Vec<_>)| {
+        let part = |position: usize| match left_out.get(position) {
+            Some(false) => Ok(KeyPart::Formula(keys[position])),
+            Some(true) => ScalarValue::try_new_null(&types[position]).map(KeyPart::Constant),
+            None => ScalarValue::try_from_array(&evaluated[position], 0).map(KeyPart::Constant),
+        };
+        (0..types.len()).map(part).collect()
+    };
+    by.groups().iter().zip(numbered).map(set).collect()
+}

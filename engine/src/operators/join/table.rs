@@ -1,0 +1,156 @@
+//! A join's build side, indexed by its keys.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::buffer::NullBuffer;
+use hydrofoil_functions::vectorised;
+
+use super::Join;
+use crate::operators::budget::Budget;
+use crate::operators::columns::{Columns, bytes_of, sliced};
+use crate::operators::key::{Key, is_ordered_word};
+use crate::operators::key_filter::Bitmap;
+use crate::operators::key_table::{ABSENT, KeyTable};
+use crate::operators::{BATCH_ROWS, mapped, rows_where, sorted_by_id};
+
+pub(super) struct Table {
+    pub columns: Columns,
+    index: Index,
+    pub rows: KeyRows,
+    /// By row, for the join types that ask.
+    pub is_matched: Vec<AtomicBool>,
+    /// How many partitions have yet to end. The last gives the rows that depend on them all.
+    pub probing: AtomicUsize,
+    _budget: Budget,
+}
+
+enum Index {
+    /// A key's number is that of the keys below it. `before` counts those for each word of the bitmap.
+    Dense {
+        bitmap: Arc<Bitmap>,
+        before: Vec<u32>,
+    },
+    Hashed(KeyTable),
+}
+
+/// The rows of each key, by its number.
+pub(super) enum KeyRows {
+    /// The number is the row, or no row is asked for.
+    Same,
+    One(Vec<u32>),
+    Many {
+        starts: Vec<u32>,
+        rows: Vec<u32>,
+    },
+}
+
+/// The rows whose key the table has, in order, and the numbers of those keys.
+pub(super) struct Found {
+    pub rows: Vec<u32>,
+    pub ids: Vec<u32>,
+}
+
+impl Table {
+    pub fn new(join: &Join, columns: Columns, probing: usize, budget: Budget) -> Self {
+        let (keys, count) = (&columns[..join.keys], columns[0].len());
+        let (index, distinct, found) = match Index::dense(keys, join.null_matches) {
+            Some((index, distinct)) => {
+                let found = join.needs_build_rows().then(|| index.find(keys, join.null_matches));
+                (index, distinct, found)
+            }
+            None => {
+                let mut table = KeyTable::new(keys.len());
+                table.reserve(count);
+                let mut ids = Vec::with_capacity(count);
+                for start in (0..count).step_by(BATCH_ROWS) {
+                    let rows = BATCH_ROWS.min(count - start);
+                    ids.extend(table.intern(&Key::all(&sliced(keys, start, rows)), rows));
+                }
+                let (distinct, found) = (table.len(), Found { rows: (0..count as u32).collect(), ids });
+                (Index::Hashed(table), distinct, Some(found).filter(|_| join.needs_build_rows()))
+            }
+        };
+        let rows = found.map_or(KeyRows::Same, |found| KeyRows::new(found, distinct));
+        let is_matched = (0..if join.marks_build_rows() { count } else { 0 }).map(|_| AtomicBool::new(false)).collect();
+        budget.hold(bytes_of(&columns) + index.bytes() + count * 2 * size_of::<u32>());
+        Self { columns, index, rows, is_matched, probing: probing.into(), _budget: budget }
+    }
+
+    pub fn len(&self) -> usize {
+        self.columns[0].len()
+    }
+
+    pub fn bitmap(&self) -> Option<Arc<Bitmap>> {
+        if let Index::Dense { bitmap, .. } = &self.index { Some(Arc::clone(bitmap)) } else { None }
+    }
+
+    pub fn find(&self, keys: &[ArrayRef], null_matches: bool) -> Found {
+        self.index.find(keys, null_matches)
+    }
+}
+
+impl Index {
+    /// With the count of distinct keys.
+    fn dense(keys: &[ArrayRef], null_matches: bool) -> Option<(Self, usize)> {
+        let [array] = keys else { return None };
+        if !is_ordered_word(array.data_type()) || null_matches && array.null_count() > 0 {
+            return None;
+        }
+        let key = Key::of(array);
+        let bitmap = Bitmap::new(&key, key.extremes()?)?;
+        let (mut before, mut count) = (vec![0; bitmap.bits.len()], 0);
+        vectorised!(for (before, bits) in before.iter_mut().zip(&bitmap.bits) {
+            *before = count;
+            count += bits.count_ones();
+        });
+        Some((Self::Dense { bitmap: Arc::new(bitmap), before }, count as usize))
+    }
+
+    fn find(&self, arrays: &[ArrayRef], null_matches: bool) -> Found {
+        let (keys, count) = (Key::all(arrays), arrays[0].len());
+        let mut ids = match (self, keys[0].words()) {
+            (Self::Dense { bitmap, before }, Some(words)) => mapped(words, |word| {
+                let position = bitmap.position_of(word);
+                // The key's own bit becomes the highest, and those after it are lost.
+                let bits = bitmap.bits[position / 64] << (63 - position % 64);
+                let id = (before[position / 64] + bits.count_ones()).wrapping_sub(1);
+                std::hint::select_unpredictable(bits >> 63 == 1, id, ABSENT)
+            }),
+            (Self::Hashed(table), _) => table.find(&keys, count),
+            (Self::Dense { .. }, None) => unreachable!("both sides have keys of one type"),
+        };
+        let nulls = keys.iter().fold(None, |nulls, key| NullBuffer::union(nulls.as_ref(), key.nulls.as_ref()));
+        if let Some(nulls) = nulls.filter(|_| !null_matches || matches!(self, Self::Dense { .. })) {
+            (!nulls.inner()).set_indices().for_each(|row| ids[row] = ABSENT);
+        }
+        if !vectorised!(ids.iter().fold(false, |any, &id| any | (id == ABSENT))) {
+            return Found { rows: (0..count as u32).collect(), ids };
+        }
+        let rows = rows_where(0..count as u32, |row| ids[row] != ABSENT);
+        Found { ids: mapped(&rows, |row| ids[row as usize]), rows }
+    }
+
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Dense { before, .. } => before.len() * (size_of::<u64>() + size_of::<u32>()),
+            Self::Hashed(table) => table.bytes(),
+        }
+    }
+}
+
+impl KeyRows {
+    fn new(Found { rows, ids }: Found, distinct: usize) -> Self {
+        if rows == ids {
+            Self::Same
+        } else if rows.len() == distinct {
+            let mut by_id = vec![0; distinct];
+            rows.iter().zip(&ids).for_each(|(&row, &id)| by_id[id as usize] = row);
+            Self::One(by_id)
+        } else {
+            let (starts, rows) = sorted_by_id(&ids, distinct, rows.into_iter());
+            Self::Many { starts, rows }
+        }
+    }
+}

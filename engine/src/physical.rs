@@ -1,0 +1,66 @@
+//! The physical rules, in order: a few of DataFusion's, our operators, and then the rest of DataFusion's.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_optimizer::limited_distinct_aggregation::LimitedDistinctAggregation;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_optimizer::output_requirements::OutputRequirements;
+use datafusion::physical_plan::ExecutionPlan;
+use hydrofoil_conf::{Optimization, Optimizations};
+
+use crate::joins::{FenceAmbiguousNames, with_safeguards};
+use crate::operators::{with_key_filters, with_own_operators};
+
+type Rules = Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>;
+
+/// Those that must see DataFusion's own operators.
+pub(crate) fn first_rules() -> Rules {
+    vec![
+        Arc::new(OutputRequirements::new_add_mode()),
+        Arc::new(AggregateStatistics::new()),
+        Arc::new(LimitedDistinctAggregation::new()),
+    ]
+}
+
+pub(crate) fn finish_plan(
+    plan: Arc<dyn ExecutionPlan>,
+    logical: &LogicalPlan,
+    config: &ConfigOptions,
+    enabled: Optimizations,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    static LATER_RULES: LazyLock<Rules> = LazyLock::new(|| {
+        let mut rules = PhysicalOptimizer::new().rules;
+        // Ordinary filters have sunk already.
+        let mut left_out = first_rules();
+        left_out.push(Arc::new(FilterPushdown::new()));
+        for rule in left_out {
+            rules.iter().position(|known| known.name() == rule.name()).map(|position| rules.remove(position));
+        }
+        let pushdown = rules.iter().position(|rule| rule.name() == FilterPushdown::new_post_optimization().name());
+        rules.insert(pushdown.unwrap_or(0), Arc::new(FenceAmbiguousNames));
+        rules
+    });
+    let enabled = if has_filtered_window(logical)? { enabled.without(Optimization::Windows) } else { enabled };
+    let plan =
+        LATER_RULES.iter().try_fold(with_own_operators(plan, enabled)?, |plan, rule| rule.optimize(plan, config))?;
+    let plan = with_safeguards(plan)?;
+    let has_filters = config.optimizer.enable_dynamic_filter_pushdown && enabled.has(Optimization::RuntimeFilters);
+    if has_filters { with_key_filters(plan) } else { Ok(plan) }
+}
+
+/// A physical window function does not show its `FILTER`.
+fn has_filtered_window(plan: &LogicalPlan) -> Result<bool> {
+    let is_filtered = |call: &Expr| matches!(call.clone().unalias_nested().data, Expr::WindowFunction(call) if call.params.filter.is_some());
+    let walk = plan.apply_with_subqueries(|node| {
+        let is_found = matches!(node, LogicalPlan::Window(window) if window.window_expr.iter().any(is_filtered));
+        Ok(if is_found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    })?;
+    Ok(walk == TreeNodeRecursion::Stop)
+}
