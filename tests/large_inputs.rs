@@ -65,17 +65,21 @@ fn run_time_filters_drop_no_row_that_is_needed() {
 }
 
 #[test]
-fn a_join_that_outgrows_memory_fails_and_the_next_query_runs() {
+fn what_outgrows_memory_spills_or_fails_and_the_next_query_runs() {
     block_on(async {
         let mut config = Config::default();
         config.query_memory.0 = 1 << 20;
         let mut harness = with_big_table(config).await;
-        for condition in ["a.word < b.word", "a.word = b.word"] {
-            let failure = run(&mut harness.session, &format!("SELECT count(*) FROM big a JOIN big b ON {condition}"))
-                .await
-                .unwrap_err();
-            assert_eq!(failure.kind, ErrorKind::ResourceLimit, "{failure}");
+        for (query, expected) in [
+            ("SELECT count(*) FROM big a JOIN big b ON a.word = b.word", "120000"),
+            ("SELECT count(b.word) FROM big a LEFT JOIN big b ON a.id = b.id + 20000", "100000"),
+            ("SELECT count(*) FROM (SELECT word FROM big GROUP BY word HAVING count(late) = 1) words", "40000"),
+            ("SELECT sum(n) FROM (SELECT rank() OVER (PARTITION BY id DIV 3 ORDER BY word) AS n FROM big) r", "240000"),
+        ] {
+            assert_eq!(harness.rows(query).await, [[expected]], "{query}");
         }
+        let unequal = run(&mut harness.session, "SELECT count(*) FROM big a JOIN big b ON a.word < b.word").await;
+        assert_eq!(unequal.unwrap_err().kind, ErrorKind::ResourceLimit);
         assert_eq!(harness.rows("SELECT count(late) FROM big").await, [["40000"]]);
     });
 }
