@@ -3,35 +3,46 @@
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer};
 use hydrofoil_functions::vectorised;
 
+// `collect` is not always inlined, and so vectorised, and zeroing the results first costs as much as most loops.
+#[allow(unsafe_code)]
 #[inline(always)]
-pub(crate) fn mapped<A: Copy, B: Copy + Default>(values: &[A], map: impl Fn(A) -> B) -> Vec<B> {
-    let mut results = vec![B::default(); values.len()];
-    vectorised!(for (result, &value) in results.iter_mut().zip(values) {
-        *result = map(value);
+pub(crate) fn mapped<A: Copy, B>(values: &[A], map: impl Fn(A) -> B) -> Vec<B> {
+    let mut results = Vec::with_capacity(values.len());
+    let room = &mut results.spare_capacity_mut()[..values.len()];
+    vectorised!(for (result, &value) in room.iter_mut().zip(values) {
+        result.write(map(value));
     });
+    // SAFETY: the loop has written one result for each value.
+    unsafe { results.set_len(values.len()) };
     results
 }
 
 /// It has no branch to mispredict.
 #[inline(always)]
 pub(crate) fn rows_where(rows: impl ExactSizeIterator<Item = u32>, passes: impl Fn(usize) -> bool) -> Vec<u32> {
-    let (mut passed, mut count) = (vec![0; rows.len()], 0);
-    vectorised!(for row in rows {
-        passed[count] = row;
-        count += usize::from(passes(row as usize));
+    let mut passed = vec![0; rows.len()];
+    let room = passed.as_mut_slice();
+    let count = vectorised!({
+        let mut count = 0;
+        for row in rows {
+            room[count] = row;
+            count += usize::from(passes(row as usize));
+        }
+        count
     });
     passed.truncate(count);
     passed
 }
 
 #[inline(always)]
-pub(crate) fn mask_where<A: Copy>(values: &[A], passes: impl Fn(A) -> bool) -> BooleanBuffer {
+pub(crate) fn mask_where<A: Copy>(values: &[A], passes: impl Fn(A) -> bool + Copy) -> BooleanBuffer {
     let mut words = vec![0u64; values.len().div_ceil(64)];
     let (whole, rest) = values.as_chunks::<64>();
-    vectorised!(for (word, values) in words.iter_mut().zip(whole) {
+    let (room, test) = (words.as_mut_slice(), passes);
+    vectorised!(for (word, values) in room.iter_mut().zip(whole) {
         let mut bits = 0;
         for (bit, &value) in values.iter().enumerate() {
-            bits |= u64::from(passes(value)) << bit;
+            bits |= u64::from(test(value)) << bit;
         }
         *word = bits;
     });

@@ -1,12 +1,14 @@
 //! Runs a loop with the widest vector instructions that the processor has, chosen at run time.
 
 /// Compiles its body once for each instruction set. Only what is inlined into the body gains.
+///
+/// The body takes what it uses by value, so that its loop can keep that in registers.
 #[macro_export]
 macro_rules! vectorised {
     ($body:expr) => {
         $crate::simd::dispatch(
             #[inline(always)]
-            || $body,
+            move || $body,
         )
     };
 }

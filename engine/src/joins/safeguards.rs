@@ -69,6 +69,8 @@ fn has_ambiguous_names(node: &Arc<dyn ExecutionPlan>) -> bool {
     let has_repeats = |names: &[String]| names.iter().collect::<HashSet<_>>().len() < names.len();
     let (own, inputs): (_, Vec<_>) = (names(node), node.children().into_iter().map(names).collect());
     match node.downcast_ref::<HashJoinExec>() {
+        // It lets no such filter through.
+        _ if node.name() == "JoinExec" => false,
         _ if has_repeats(&own) || inputs.iter().any(|input| has_repeats(input)) => true,
         // Only an inner join is sure to send a filter to just the side that its columns come from.
         Some(join) => *join.join_type() != JoinType::Inner && has_repeats(&inputs.concat()),

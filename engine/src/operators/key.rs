@@ -147,7 +147,7 @@ pub(super) fn hashes(keys: &[Key], rows: usize) -> Vec<u64> {
 
 /// The hash of a key of one word is `mix(0, word)`.
 #[inline(always)]
-pub(super) fn mix(hash: u64, word: u64) -> u64 {
+pub(crate) fn mix(hash: u64, word: u64) -> u64 {
     let product = u128::from(hash.rotate_left(27) ^ word ^ 0x243F_6A88_85A3_08D3) * 0x9E37_79B9_7F4A_7C15;
     product as u64 ^ (product >> 64) as u64
 }

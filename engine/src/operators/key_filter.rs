@@ -5,8 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use hydrofoil_catalog::{Datum, Predicate};
+use hydrofoil_functions::vectorised;
 
-use super::key::{Key, hashes, is_ordered_word, mix};
+use super::key::{Key, hashes, is_ordered_word};
 
 /// Set when the build side is complete, which is before the probe side starts. A join that spills leaves it empty.
 pub(crate) type KeyFilterSlot = Arc<OnceLock<Arc<KeyFilter>>>;
@@ -34,6 +35,8 @@ pub(crate) struct Bitmap {
     min: i64,
     end: u64,
     pub(super) bits: Vec<u64>,
+    pub(super) count: usize,
+    pub is_full: bool,
 }
 
 /// Each key sets three bits of one word.
@@ -90,9 +93,7 @@ impl KeyFilter {
         let key = Key::of(values);
         match (&self.members, key.words()) {
             (Members::Exact(bitmap), Some(words)) => words.iter().copied().map(bitmap.test()).collect(),
-            (Members::Likely(bloom), _) => {
-                hashes(&[key], values.len()).into_iter().map(|hash| bloom.may_have_hash(hash)).collect()
-            }
+            (Members::Likely(bloom), _) => hashes(&[key], values.len()).into_iter().map(bloom.test()).collect(),
             _ => vec![true; values.len()],
         }
     }
@@ -115,20 +116,24 @@ impl Bitmap {
             None => words.iter().for_each(|&word| set(word)),
             Some(nulls) => nulls.valid_indices().for_each(|row| set(words[row])),
         }
-        Some(Self { min, end, bits })
+        let all = bits.as_slice();
+        let count = vectorised!(all.iter().map(|bits| bits.count_ones() as usize).sum());
+        Some(Self { min, end, bits, count, is_full: count as u64 == end })
     }
 
+    /// Of a word's bit.
     #[inline(always)]
-    pub(super) fn position_of(&self, word: i64) -> usize {
-        (word.wrapping_sub(self.min) as u64).min(self.end) as usize
+    pub(super) fn position(&self) -> impl Fn(i64) -> usize {
+        let (min, end) = (self.min, self.end);
+        move |word| (word.wrapping_sub(min) as u64).min(end) as usize
     }
 
     /// It holds its own copy of the fields, so that a loop keeps them in registers.
     #[inline(always)]
     pub fn test(&self) -> impl Fn(i64) -> bool {
-        let (min, end, bits) = (self.min, self.end, self.bits.as_slice());
+        let (position, bits) = (self.position(), self.bits.as_slice());
         move |word| {
-            let position = (word.wrapping_sub(min) as u64).min(end) as usize;
+            let position = position(word);
             bits[position / 64] >> (position % 64) & 1 == 1
         }
     }
@@ -137,28 +142,27 @@ impl Bitmap {
 impl Bloom {
     fn new(hashes: &[u64]) -> Self {
         const KEYS_FOR_A_WORD: usize = 4;
-        let mut bloom = Self(vec![0; (hashes.len() / KEYS_FOR_A_WORD).next_power_of_two().max(512)]);
+        let mut words = vec![0; (hashes.len() / KEYS_FOR_A_WORD).next_power_of_two().max(512)];
         for &hash in hashes {
-            let (position, mask) = bloom.place(hash);
-            bloom.0[position] |= mask;
+            let (position, mask) = Self::place(&words, hash);
+            words[position] |= mask;
         }
-        bloom
+        Self(words)
+    }
+
+    /// Of a key's hash.
+    #[inline(always)]
+    pub fn test(&self) -> impl Fn(u64) -> bool {
+        let words = self.0.as_slice();
+        move |hash| {
+            let (position, mask) = Self::place(words, hash);
+            words[position] & mask == mask
+        }
     }
 
     #[inline(always)]
-    pub fn may_have(&self, word: i64) -> bool {
-        self.may_have_hash(mix(0, word as u64))
-    }
-
-    #[inline(always)]
-    fn may_have_hash(&self, hash: u64) -> bool {
-        let (position, mask) = self.place(hash);
-        self.0[position] & mask == mask
-    }
-
-    #[inline(always)]
-    fn place(&self, hash: u64) -> (usize, u64) {
+    fn place(words: &[u64], hash: u64) -> (usize, u64) {
         let bit = |shift: u32| 1u64 << ((hash >> shift) % 64);
-        ((hash >> (64 - self.0.len().trailing_zeros())) as usize, bit(0) | bit(12) | bit(24))
+        ((hash >> (64 - words.len().trailing_zeros())) as usize, bit(0) | bit(12) | bit(24))
     }
 }

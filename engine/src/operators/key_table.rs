@@ -51,8 +51,12 @@ impl KeyTable {
         if 2 * keys <= self.slots.len() {
             return;
         }
-        let old = std::mem::replace(&mut self.slots, vec![0; (2 * keys).next_power_of_two()]);
-        for slot in old.into_iter().filter(|slot| *slot != 0) {
+        // While it is small, skipping a size saves more than the room costs.
+        const SMALL_SLOTS: usize = 1 << 18;
+        let slots = (2 * keys).next_power_of_two().max((4 * self.slots.len()).min(SMALL_SLOTS));
+        let old = std::mem::replace(&mut self.slots, vec![0; slots]);
+        for position in rows_where(0..old.len() as u32, |position| old[position] != 0) {
+            let slot = old[position as usize];
             let position = self.position_of(slot);
             self.slots[position] = slot;
         }
@@ -90,7 +94,7 @@ impl KeyTable {
     pub fn find(&self, keys: &[Key], rows: usize) -> Vec<u32> {
         let mut hashes = hashes(keys, rows);
         let mut ids = self.first_guesses(&hashes);
-        let is_crowded = |row: usize| (ids[row] == ABSENT) & (self.slots[self.home_of(hashes[row])] != 0);
+        let is_crowded = |row: usize| (ids[row] == ABSENT) & (self.slots[home_of(&self.slots, hashes[row])] != 0);
         let mut unsettled = rows_where(0..rows as u32, is_crowded);
         let mut unchecked: Vec<u32> = (0..rows as u32).collect();
         while !unchecked.is_empty() {
@@ -106,8 +110,9 @@ impl KeyTable {
 
     /// It has no branch, so the processor fetches many slots at once, and later passes find them in its cache.
     fn first_guesses(&self, hashes: &[u64]) -> Vec<u32> {
-        mapped(hashes, |hash| {
-            let slot = self.slots[self.home_of(hash)];
+        let slots = self.slots.as_slice();
+        mapped(hashes, move |hash| {
+            let slot = slots[home_of(slots, hash)];
             std::hint::select_unpredictable((slot ^ hash) >> 32 == 0, (slot as u32).wrapping_sub(1), ABSENT)
         })
     }
@@ -127,20 +132,20 @@ impl KeyTable {
         self.slots[position] = hash >> 32 << 32 | self.len as u64;
     }
 
-    #[inline(always)]
-    fn home_of(&self, hash: u64) -> usize {
-        (hash >> (64 - self.slots.len().trailing_zeros())) as usize
-    }
-
     /// Of the slot that has these 32 bits, or else of the empty one that would.
     #[inline(always)]
     fn position_of(&self, hash: u64) -> usize {
-        let mut position = self.home_of(hash);
+        let mut position = home_of(&self.slots, hash);
         while self.slots[position] != 0 && (self.slots[position] ^ hash) >> 32 != 0 {
             position = (position + 1) & (self.slots.len() - 1);
         }
         position
     }
+}
+
+#[inline(always)]
+fn home_of(slots: &[u64], hash: u64) -> usize {
+    (hash >> (64 - slots.len().trailing_zeros())) as usize
 }
 
 #[cfg(test)]

@@ -45,7 +45,11 @@ impl StoredKey {
     pub fn compare(&self, key: &Key, rows: &[u32], ids: &[u32], differing: &mut Vec<u32>) {
         #[inline(always)]
         fn check(rows: &[u32], ids: &[u32], differing: &mut Vec<u32>, is_same: impl Fn(usize, usize) -> bool) {
-            differing.extend(rows.iter().filter(|&&row| !is_same(row as usize, ids[row as usize] as usize)));
+            for &row in rows {
+                if !is_same(row as usize, ids[row as usize] as usize) {
+                    differing.push(row);
+                }
+            }
         }
         if key.nulls.is_some() || self.nulls.as_slice().is_some() {
             check(rows, ids, differing, |row, id| key.is_valid(row) == self.nulls.is_valid(id));
@@ -57,7 +61,7 @@ impl StoredKey {
                 ..=LONGEST_INLINE_TEXT => views[row] == self.wide[id],
                 _ => {
                     views[row] as u64 == self.wide[id] as u64
-                        && long_text(views[row], buffers) == long_text(self.wide[id], &self.blocks)
+                        && is_same_text(long_text(views[row], buffers), long_text(self.wide[id], &self.blocks))
                 }
             }),
         }
@@ -87,6 +91,16 @@ impl StoredKey {
             _ => ScalarBuffer::from(wide).into_inner(),
         };
         Ok(make_array(ArrayData::builder(data_type.clone()).len(rows).add_buffer(values).nulls(nulls).build()?))
+    }
+}
+
+/// Of two long texts of one length. A call to `memcmp` costs more than comparing most keys.
+#[inline(always)]
+fn is_same_text(left: &[u8], right: &[u8]) -> bool {
+    match left.len() {
+        ..=16 => (left.first_chunk::<8>() == right.first_chunk()) & (left.last_chunk::<8>() == right.last_chunk()),
+        ..=32 => (left.first_chunk::<16>() == right.first_chunk()) & (left.last_chunk::<16>() == right.last_chunk()),
+        _ => left == right,
     }
 }
 

@@ -13,7 +13,8 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use hydrofoil_catalog::{Datum, Predicate, Split};
 use hydrofoil_conf::{Error, Result};
 
-use super::packed::{Packed, with_offsets};
+use super::like::Like;
+use super::packed::{Frame, Packed, with_offsets};
 use super::pruning::Weakening;
 use super::selection::Selection;
 use crate::loops::mask_where;
@@ -27,6 +28,7 @@ pub(super) struct Filter {
     schema: SchemaRef,
     /// The least and the greatest number that pass, if it only compares a column with a constant.
     range: Option<(i128, i128)>,
+    like: Option<Arc<Like>>,
     /// It calls functions, so the filters of joins go before it.
     pub is_dear: bool,
 }
@@ -34,7 +36,8 @@ pub(super) struct Filter {
 impl Filter {
     pub fn new(expression: Arc<dyn PhysicalExpr>, columns: Arc<[usize]>, schema: SchemaRef) -> Self {
         let is_dear = expression.exists(|node| Ok(node.is::<ScalarFunctionExpr>() || node.is::<LikeExpr>()));
-        Self { range: range_of(&expression, &schema), is_dear: is_dear.unwrap_or(true), expression, columns, schema }
+        let (range, like) = (range_of(&expression, &schema), Like::of(&expression).map(Arc::new));
+        Self { range, like, is_dear: is_dear.unwrap_or(true), expression, columns, schema }
     }
 
     /// From an expression over a scan's output, whose fields are the table's columns `projection`.
@@ -105,20 +108,7 @@ impl Filter {
         let [column] = columns else { return None };
         let nulls = column.stored.nulls().filter(|nulls| nulls.null_count() > 0);
         let (passed, passes_null) = match (self.range.zip(column.frame()), column.dictionary()) {
-            (Some(((low, high), frame)), _) => {
-                let (low, high) = (low.max(frame.min.into()), high.min(frame.max.into()));
-                let passed = if low > high {
-                    BooleanBuffer::new_unset(column.stored.len())
-                } else if (low, high) == (frame.min.into(), frame.max.into()) {
-                    BooleanBuffer::new_set(column.stored.len())
-                } else {
-                    with_offsets!(column.stored, |offsets: &[T]| {
-                        let (first, width) = ((low - i128::from(frame.base)) as T, (high - low) as T);
-                        mask_where(offsets, |offset| offset.wrapping_sub(first) <= width)
-                    })
-                };
-                (passed, false)
-            }
+            (Some((range, frame)), _) => (offsets_between(column, frame, range), false),
             (_, Some(values)) => {
                 // It may fail on a value that none of these rows has.
                 let verdicts = self.evaluate(vec![Arc::clone(values)], values.len()).ok()?;
@@ -135,10 +125,29 @@ impl Filter {
     }
 
     fn evaluate(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<BooleanBuffer> {
+        if let Some((like, texts)) = self.like.as_ref().and_then(|like| Some((like, columns[0].as_string_view_opt()?)))
+        {
+            return Ok(like.test(texts));
+        }
         let verdicts = self.expression.evaluate(&batch_of(&self.schema, columns, rows)?)?.into_array(rows)?;
         let Some(verdicts) = verdicts.as_boolean_opt() else { return Ok(BooleanBuffer::new_unset(rows)) };
         Ok(verdicts.nulls().map_or_else(|| verdicts.values().clone(), |known| verdicts.values() & known.inner()))
     }
+}
+
+/// For each row, whether its number lies in a range, ends included.
+pub(super) fn offsets_between(column: &Packed, frame: &Frame, (low, high): (i128, i128)) -> BooleanBuffer {
+    let (low, high) = (low.max(frame.min.into()), high.min(frame.max.into()));
+    if low > high {
+        return BooleanBuffer::new_unset(column.stored.len());
+    }
+    if (low, high) == (frame.min.into(), frame.max.into()) {
+        return BooleanBuffer::new_set(column.stored.len());
+    }
+    with_offsets!(column.stored, |offsets: &[T]| {
+        let (first, width) = ((low - i128::from(frame.base)) as T, (high - low) as T);
+        mask_where(offsets, move |offset| offset.wrapping_sub(first) <= width)
+    })
 }
 
 /// For each row of a coded column, the verdict on its code.
@@ -147,8 +156,8 @@ pub(super) fn codes_among(column: &Packed, verdicts: &BooleanBuffer) -> BooleanB
     verdicts.set_indices().for_each(|code| bits[code / 32] |= 1 << (code % 32));
     let codes = column.stored.as_primitive::<UInt8Type>().values();
     match verdicts.len() {
-        ..=32 => mask_where(codes, |code| bits[0] >> (code % 32) & 1 == 1),
-        _ => mask_where(codes, |code| bits[usize::from(code / 32)] >> (code % 32) & 1 == 1),
+        ..=32 => mask_where(codes, move |code| bits[0] >> (code % 32) & 1 == 1),
+        _ => mask_where(codes, move |code| bits[usize::from(code / 32)] >> (code % 32) & 1 == 1),
     }
 }
 

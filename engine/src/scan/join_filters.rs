@@ -9,10 +9,10 @@ use hydrofoil_catalog::Predicate;
 use hydrofoil_conf::Result;
 
 use super::ScanRequest;
-use super::filter::codes_among;
+use super::filter::{codes_among, offsets_between};
 use super::packed::{Packed, wide, with_offsets};
 use super::selection::Selection;
-use crate::operators::{KeyFilter, KeyFilterSlot, Members};
+use crate::operators::{KeyFilter, KeyFilterSlot, Members, mix};
 
 pub(super) struct JoinFilters {
     filters: Vec<JoinFilter>,
@@ -76,19 +76,29 @@ impl JoinFilter {
         if let Some(values) = column.dictionary() {
             return Ok(selection.and(&codes_among(&column, &self.keys.test(values).into())));
         }
-        let Some(frame) = column.frame().filter(|_| self.keys.extremes.is_some()) else {
+        let Some((frame, (min, max))) = column.frame().zip(self.keys.extremes) else {
             let verdicts = self.keys.test(&column.unpack()?);
             return Ok(selection.retain(|row| verdicts[row]));
         };
+        if !self.keys.may_meet(frame.min, frame.max) {
+            return Ok(Selection::All(0));
+        }
+        // A range is tested several times faster than membership, and is all there is to test if it has no gaps.
+        let is_range = matches!(&self.keys.members, Members::Exact(bitmap) if bitmap.is_full);
+        let overlap = max.min(frame.max).abs_diff(min.max(frame.min));
+        if is_range || overlap < frame.max.abs_diff(frame.min) / 2 && !matches!(selection, Selection::Rows(_)) {
+            selection = selection.and(&offsets_between(&column, frame, (min.into(), max.into())));
+        }
         let base = frame.base;
         Ok(match &self.keys.members {
-            _ if !self.keys.may_meet(frame.min, frame.max) => Selection::All(0),
+            _ if is_range => selection,
             Members::Exact(bitmap) => with_offsets!(column.stored, |offsets: &[T]| {
                 let contains = bitmap.test();
                 selection.retain(move |row| contains(base.wrapping_add(wide(offsets[row]))))
             }),
             Members::Likely(bloom) => with_offsets!(column.stored, |offsets: &[T]| {
-                selection.retain(|row| bloom.may_have(base.wrapping_add(wide(offsets[row]))))
+                let may_have = bloom.test();
+                selection.retain(move |row| may_have(mix(0, base.wrapping_add(wide(offsets[row])) as u64)))
             }),
             Members::Unknown => selection,
         })

@@ -14,6 +14,7 @@ mod hudi;
 mod join_filters;
 mod leaves;
 mod legacy_time;
+mod like;
 mod open_file;
 mod orc;
 mod packed;

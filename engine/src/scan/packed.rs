@@ -119,9 +119,11 @@ impl Packed {
         let first = values.first().copied().unwrap_or(0);
         let (min, max) = vectorised!(values.iter().fold((first, first), widen));
         let stored: ArrayRef = match max.abs_diff(min) {
-            ..=0xFF => Arc::new(UInt8Array::new(mapped(values, |value| (value - min) as u8).into(), nulls)),
-            ..=0xFFFF => Arc::new(UInt16Array::new(mapped(values, |value| (value - min) as u16).into(), nulls)),
-            ..=0xFFFF_FFFF => Arc::new(UInt32Array::new(mapped(values, |value| (value - min) as u32).into(), nulls)),
+            ..=0xFF => Arc::new(UInt8Array::new(mapped(values, move |value| (value - min) as u8).into(), nulls)),
+            ..=0xFFFF => Arc::new(UInt16Array::new(mapped(values, move |value| (value - min) as u16).into(), nulls)),
+            ..=0xFFFF_FFFF => {
+                Arc::new(UInt32Array::new(mapped(values, move |value| (value - min) as u32).into(), nulls))
+            }
             _ => return Self::of_numbers(Numbers { values: values.to_vec().into(), nulls, min, max }, data_type),
         };
         Self { stored, encoding: Encoding::Offsets(Frame { base: min, min, max, data_type }) }
@@ -169,7 +171,7 @@ impl Packed {
     pub fn codes(&self) -> Vec<u16> {
         let least = self.frame().map_or(0, |frame| frame.min.wrapping_sub(frame.base) as u16);
         let mut codes =
-            with_offsets!(self.stored, |all: &[T]| mapped(all, |code| (wide(code) as u16).wrapping_sub(least)));
+            with_offsets!(self.stored, |all: &[T]| mapped(all, move |code| (wide(code) as u16).wrapping_sub(least)));
         if let Some((nulls, count)) = self.stored.nulls().zip(self.code_count()) {
             (!nulls.inner()).set_indices().for_each(|row| codes[row] = (count - 1) as u16);
         }
@@ -201,7 +203,7 @@ impl Packed {
             return words.values().inner().clone();
         }
         let base = self.frame().map_or(0, |frame| frame.base);
-        Buffer::from_vec(with_offsets!(self.stored, |all: &[T]| mapped(all, |offset| value(
+        Buffer::from_vec(with_offsets!(self.stored, |all: &[T]| mapped(all, move |offset| value(
             base.wrapping_add(wide(offset))
         ))))
     }

@@ -124,8 +124,17 @@ fn in_range(moment: Option<i64>) -> Result<Option<i64>> {
 
 fn date_part(args: &Arguments, part: impl Fn(NaiveDate) -> i32) -> Result<ArrayRef> {
     let dates = cast_array(&args.arrays[0], &Date32)?;
+    let dates = dates.as_primitive::<Date32Type>();
     let part = |days| NaiveDate::from_epoch_days(days).map(&part);
-    Ok(Arc::new(dates.as_primitive::<Date32Type>().unary_opt::<_, Int32Type>(part)))
+    // Most batches span fewer days than they have rows.
+    if let Some((first, last)) = arrow::compute::min(dates).zip(arrow::compute::max(dates))
+        && (last.abs_diff(first) as usize) < dates.len() / 2
+        && let Some(parts) = (first..=last).map(part).collect::<Option<Vec<_>>>()
+    {
+        let found = |days: i32| parts.get(days.wrapping_sub(first) as usize).copied().unwrap_or_default();
+        return Ok(Arc::new(dates.unary::<_, Int32Type>(found)));
+    }
+    Ok(Arc::new(dates.unary_opt::<_, Int32Type>(part)))
 }
 
 fn time_part(args: &Arguments, part: impl Fn(chrono::NaiveTime) -> u32) -> Result<ArrayRef> {

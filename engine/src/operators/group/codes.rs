@@ -31,11 +31,13 @@ impl Codes {
             return None;
         }
         let mut slots: Vec<u16> = vec![0; rows];
-        vectorised!(slots.iter_mut().enumerate().for_each(|(row, slot)| *slot = (row % LANES) as u16));
+        let all = slots.iter_mut();
+        vectorised!(all.enumerate().for_each(|(row, slot)| *slot = (row % LANES) as u16));
         let mut stride = LANES as u16;
         for (key, size) in keys.iter().zip(sizes) {
             let codes = key.codes();
-            vectorised!(slots.iter_mut().zip(&codes).for_each(|(slot, code)| *slot += code * stride));
+            let pairs = slots.iter_mut().zip(&codes);
+            vectorised!(pairs.for_each(|(slot, code)| *slot += code * stride));
             stride *= size as u16;
         }
 

@@ -15,9 +15,10 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Exe
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use super::evicted::Evicted;
 use super::table::GroupTable;
 use super::{Grouping, KeyPart};
-use crate::operators::buckets::{Buckets, Piece};
+use crate::operators::buckets::Piece;
 use crate::operators::budget::{Budget, Resources};
 use crate::operators::columns::{Columns, bytes_of, sliced};
 use crate::operators::shared::{Once, in_parallel};
@@ -181,8 +182,8 @@ fn conclude(grouping: &Grouping, mut table: GroupTable, level: u32, resources: &
     batches(&results).map(give).collect()
 }
 
-fn merges(buckets: impl IntoIterator<Item = Buckets>, level: u32) -> Result<VecDeque<Work>> {
-    let filled = Buckets::merge(buckets)?.into_iter().filter(|pieces| !pieces.is_empty());
+fn merges(evicted: impl IntoIterator<Item = Evicted>, level: u32) -> Result<VecDeque<Work>> {
+    let filled = Evicted::merge(evicted.into_iter().collect())?.into_iter().filter(|pieces| !pieces.is_empty());
     Ok(filled.map(|pieces| Work::Merge { level: level + 1, pieces }).collect())
 }
 
@@ -208,7 +209,7 @@ impl Merger {
 
     fn merge_one(&mut self, mut table: GroupTable, level: u32, mut pieces: Vec<Piece>) -> Result<()> {
         if let Some(piece) = pieces.pop() {
-            table.merge(&piece.read()?)?;
+            batches(&piece.read()?).try_for_each(|states| table.merge(&states))?;
             self.merging = Some((table, level, pieces));
         } else {
             conclude(&self.grouping, table, level, &self.resources)?

@@ -137,14 +137,15 @@ impl Operand {
         let (values, nulls) = match (self, other) {
             (Self::Constant(_), Self::Constant(_)) => return Some(Self::Constant(min)),
             (Self::Constant(left), Self::Numbers(right)) => {
-                (mapped(&right.values, |right| each(left, right)), right.nulls)
+                (mapped(&right.values, move |right| each(left, right)), right.nulls)
             }
             (Self::Numbers(left), Self::Constant(right)) => {
-                (mapped(&left.values, |left| each(left, right)), left.nulls)
+                (mapped(&left.values, move |left| each(left, right)), left.nulls)
             }
             (Self::Numbers(left), Self::Numbers(right)) => {
                 let mut values = left.values.to_vec();
-                vectorised!(values.iter_mut().zip(&right.values).for_each(|(left, &right)| *left = each(*left, right)));
+                let pairs = values.iter_mut().zip(&right.values);
+                vectorised!(pairs.for_each(|(left, &right)| *left = each(*left, right)));
                 (values, NullBuffer::union(left.nulls.as_ref(), right.nulls.as_ref()))
             }
         };

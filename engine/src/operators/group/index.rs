@@ -4,11 +4,12 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
+use super::evicted::ascending_runs;
 use crate::operators::columns::Columns;
 use crate::operators::key::{Key, KeyValues, is_ordered_word};
 use crate::operators::key_table::KeyTable;
-use crate::operators::mapped;
 use crate::operators::stored_key::StoredKey;
+use crate::operators::{mapped, rows_where};
 
 pub(super) enum GroupIndex {
     Direct(Direct),
@@ -44,6 +45,11 @@ impl GroupIndex {
             Self::Direct(direct) => direct.stored.words.len(),
             Self::Hashed(table) => table.len(),
         }
+    }
+
+    /// Whether the keys came in order, but for a few jumps.
+    pub fn is_ascending(&self) -> bool {
+        matches!(self, Self::Direct(direct) if ascending_runs(&direct.stored.words).is_some())
     }
 
     pub fn bytes(&self) -> usize {
@@ -96,22 +102,28 @@ impl Direct {
         self.cover(extremes);
         self.rows_seen += words.len();
         let min = self.min;
-        let mut ids = mapped(words, |word| (word.wrapping_sub(min) as u32).wrapping_add(1));
+        let mut positions = mapped(words, move |word| (word.wrapping_sub(min) as u32).wrapping_add(1));
         if let Some(nulls) = &key.nulls {
-            (!nulls.inner()).set_indices().for_each(|row| ids[row] = 0);
+            (!nulls.inner()).set_indices().for_each(|row| positions[row] = 0);
         }
-        let (known, mut count) = (self.stored.words.len() as u32, self.stored.words.len() as u32);
-        // Without branches, as whether a key is new is hard to predict.
-        let mut new_rows = vec![0; ids.len() + 1];
-        for (row, id) in ids.iter_mut().enumerate() {
-            let slot = &mut self.slots[*id as usize];
-            new_rows[(count - known) as usize] = row as u32;
-            count += u32::from(*slot == 0);
-            *slot = std::hint::select_unpredictable(*slot == 0, count, *slot);
-            *id = *slot - 1;
-        }
-        self.stored.append(key, &new_rows[..(count - known) as usize]);
-        ids
+        // Passes without branches, in which no row waits for the one before.
+        let (slots, positions) = (self.slots.as_mut_slice(), positions.as_slice());
+        let is_first = |row: usize| row == 0 || positions[row] != positions[row - 1];
+        let mut new_rows =
+            rows_where(0..positions.len() as u32, |row| is_first(row) & (slots[positions[row] as usize] == 0));
+        let mut count = self.stored.words.len() as u32;
+        new_rows.retain(|&row| {
+            let slot = &mut slots[positions[row as usize] as usize];
+            let is_new = *slot == 0;
+            if is_new {
+                count += 1;
+                *slot = count;
+            }
+            is_new
+        });
+        self.stored.append(key, &new_rows);
+        let slots = &*slots;
+        mapped(positions, move |position| slots[position as usize] - 1)
     }
 
     fn cover(&mut self, (min, max): (i64, i64)) {

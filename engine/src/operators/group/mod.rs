@@ -4,6 +4,7 @@
 //! evicted to buckets, and each bucket is then merged on its own, by the same means.
 
 mod codes;
+mod evicted;
 mod exec;
 mod formula;
 mod index;

@@ -12,9 +12,9 @@ use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use hydrofoil_functions::vectorised;
 
 use super::codes::Codes;
+use super::evicted::Evicted;
 use super::index::GroupIndex;
 use super::{Aggregate, Grouping, Shortcut};
-use crate::operators::buckets::Buckets;
 use crate::operators::budget::{Budget, Resources};
 use crate::operators::columns::Columns;
 use crate::operators::key::Key;
@@ -35,7 +35,7 @@ pub(super) struct GroupTable {
     /// 0 for a table of input rows, and one more than a bucket's for a table that merges it.
     level: u32,
     /// The keys and states of groups that had to leave.
-    pub evicted: Option<Buckets>,
+    pub evicted: Option<Evicted>,
     budget: Budget,
     resources: Resources,
 }
@@ -116,8 +116,8 @@ impl GroupTable {
         }
         let states = self.take_states()?;
         self.budget.hold(0);
-        let buckets = self.evicted.get_or_insert_with(|| Buckets::new(self.level, &self.resources));
-        buckets.add(&states, self.grouping.key_types.len())
+        let keys = self.grouping.key_types.len();
+        self.evicted.get_or_insert_with(|| Evicted::new(keys, self.level, &self.resources)).add(&states)
     }
 
     fn take(&mut self) -> Result<(Columns, Vec<Box<dyn GroupsAccumulator>>)> {
@@ -161,8 +161,8 @@ impl GroupTable {
             self.evict()?;
         }
         let ids = self.index.intern(&keys, rows);
-        self.lookups +=
-            1 + vectorised!(ids.iter().zip(&ids[1..]).map(|(a, b)| u32::from(a != b)).sum::<u32>()) as usize;
+        let pairs = ids.iter().zip(&ids[1..]);
+        self.lookups += 1 + vectorised!(pairs.map(|(a, b)| u32::from(a != b)).sum::<u32>()) as usize;
         Ok(mapped(&ids, |id| id as usize))
     }
 
@@ -170,7 +170,9 @@ impl GroupTable {
     fn stay_in_bounds(&mut self) -> Result<()> {
         const MOST_INPUT_GROUPS: usize = 1 << 22;
         let groups = self.len();
-        let is_futile = groups >= CACHED_GROUPS && !self.is_direct() && self.lookups < groups + groups / 50;
+        let is_futile = groups >= CACHED_GROUPS
+            && self.lookups < groups + groups / 50
+            && (!self.is_direct() || self.index.is_ascending());
         let is_full = if self.level == 0 { is_futile || groups > MOST_INPUT_GROUPS } else { groups > MOST_KEYS / 2 };
         let bytes = self.index.bytes() + self.accumulators.iter().map(|each| each.size()).sum::<usize>();
         if !is_full && self.budget.try_hold(bytes) {

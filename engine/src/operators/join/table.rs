@@ -100,24 +100,32 @@ impl Index {
         }
         let key = Key::of(array);
         let bitmap = Bitmap::new(&key, key.extremes()?)?;
-        let (mut before, mut count) = (vec![0; bitmap.bits.len()], 0);
-        vectorised!(for (before, bits) in before.iter_mut().zip(&bitmap.bits) {
+        let (mut before, count) = (vec![0; if bitmap.is_full { 0 } else { bitmap.bits.len() }], bitmap.count);
+        let words = before.iter_mut().zip(&bitmap.bits);
+        vectorised!(words.fold(0, |count, (before, bits)| {
             *before = count;
-            count += bits.count_ones();
-        });
-        Some((Self::Dense { bitmap: Arc::new(bitmap), before }, count as usize))
+            count + bits.count_ones()
+        }));
+        Some((Self::Dense { bitmap: Arc::new(bitmap), before }, count))
     }
 
     fn find(&self, arrays: &[ArrayRef], null_matches: bool) -> Found {
         let (keys, count) = (Key::all(arrays), arrays[0].len());
         let mut ids = match (self, keys[0].words()) {
-            (Self::Dense { bitmap, before }, Some(words)) => mapped(words, |word| {
-                let position = bitmap.position_of(word);
-                // The key's own bit becomes the highest, and those after it are lost.
-                let bits = bitmap.bits[position / 64] << (63 - position % 64);
-                let id = (before[position / 64] + bits.count_ones()).wrapping_sub(1);
-                std::hint::select_unpredictable(bits >> 63 == 1, id, ABSENT)
-            }),
+            (Self::Dense { bitmap, .. }, Some(words)) if bitmap.is_full => {
+                let (position, count) = (bitmap.position(), bitmap.count);
+                mapped(words, move |word| if position(word) < count { position(word) as u32 } else { ABSENT })
+            }
+            (Self::Dense { bitmap, before }, Some(words)) => {
+                let (position, bits, before) = (bitmap.position(), bitmap.bits.as_slice(), before.as_slice());
+                mapped(words, move |word| {
+                    let position = position(word);
+                    // The key's own bit becomes the highest, and those after it are lost.
+                    let bits = bits[position / 64] << (63 - position % 64);
+                    let id = (before[position / 64] + bits.count_ones()).wrapping_sub(1);
+                    std::hint::select_unpredictable(bits >> 63 == 1, id, ABSENT)
+                })
+            }
             (Self::Hashed(table), _) => table.find(&keys, count),
             (Self::Dense { .. }, None) => unreachable!("both sides have keys of one type"),
         };
@@ -125,16 +133,17 @@ impl Index {
         if let Some(nulls) = nulls.filter(|_| !null_matches || matches!(self, Self::Dense { .. })) {
             (!nulls.inner()).set_indices().for_each(|row| ids[row] = ABSENT);
         }
-        if !vectorised!(ids.iter().fold(false, |any, &id| any | (id == ABSENT))) {
+        let all = ids.as_slice();
+        if !vectorised!(all.iter().fold(false, |any, &id| any | (id == ABSENT))) {
             return Found { rows: (0..count as u32).collect(), ids };
         }
-        let rows = rows_where(0..count as u32, |row| ids[row] != ABSENT);
-        Found { ids: mapped(&rows, |row| ids[row as usize]), rows }
+        let rows = rows_where(0..count as u32, move |row| all[row] != ABSENT);
+        Found { ids: mapped(&rows, move |row| all[row as usize]), rows }
     }
 
     fn bytes(&self) -> usize {
         match self {
-            Self::Dense { before, .. } => before.len() * (size_of::<u64>() + size_of::<u32>()),
+            Self::Dense { bitmap, before } => size_of_val(&bitmap.bits[..]) + size_of_val(&before[..]),
             Self::Hashed(table) => table.bytes(),
         }
     }

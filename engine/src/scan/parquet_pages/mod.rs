@@ -155,39 +155,46 @@ impl Decoder<'_> {
 
     fn read_positions(&mut self, bytes: &[u8], count: usize) -> Option<()> {
         let (&width, bytes) = bytes.split_first().filter(|(width, _)| **width <= 32)?;
-        let (dictionary, last) = (self.dictionary.as_slice(), self.dictionary.len().checked_sub(1)?);
-        let (mut filled, mut greatest) = (self.pending.len(), 0);
+        let (dictionary, start) = (self.dictionary.as_slice(), self.pending.len());
+        let (mut filled, mut is_sound) = (start, true);
         // A packed run is read in whole eights.
         self.pending.resize(filled + count + 8, 0);
         let values = self.pending.as_mut_slice();
-        vectorised!(for_each_run(
-            bytes,
-            width.into(),
-            count,
-            #[inline(always)]
-            |run, length| {
-                match run {
-                    Run::Repeated(position) => {
-                        greatest = greatest.max(position as usize);
-                        values[filled..filled + length].fill(dictionary[last.min(position as usize)]);
-                    }
-                    Run::Packed(bits) => {
-                        let eights = values[filled..].as_chunks_mut::<8>().0.iter_mut().take(length.div_ceil(8));
-                        for (number, eight) in eights.enumerate() {
-                            let mut positions = unpack_eight(&bits[number * usize::from(width)..], width.into());
-                            if 8 * number + 8 > length {
-                                positions[length % 8..].fill(0);
+        vectorised!(
+            for_each_run(
+                bytes,
+                width.into(),
+                count,
+                #[inline(always)]
+                |run, length| {
+                    match run {
+                        Run::Repeated(position) => match dictionary.get(position as usize) {
+                            Some(found) => values[filled..filled + length].fill(*found),
+                            None => is_sound = false,
+                        },
+                        Run::Packed(bits) => {
+                            let eights = values[filled..].as_chunks_mut::<8>().0.iter_mut().take(length.div_ceil(8));
+                            for (number, eight) in eights.enumerate() {
+                                let mut positions = unpack_eight(&bits[number * usize::from(width)..], width.into());
+                                if 8 * number + 8 > length {
+                                    positions[length % 8..].fill(0);
+                                }
+                                for (value, position) in eight.iter_mut().zip(positions) {
+                                    match dictionary.get(position) {
+                                        Some(found) => *value = *found,
+                                        None => is_sound = false,
+                                    }
+                                }
                             }
-                            greatest = positions.iter().fold(greatest, |greatest, &position| greatest.max(position));
-                            *eight = positions.map(|position| dictionary[last.min(position)]);
                         }
                     }
+                    filled += length;
                 }
-                filled += length;
-            }
-        ))?;
-        self.pending.truncate(filled);
-        (greatest <= last).then_some(())
+            )
+            .filter(|()| is_sound)
+        )?;
+        self.pending.truncate(start + count);
+        Some(())
     }
 
     /// Makes as many arrays as the pending rows fill, and at the end one of the rest.
@@ -282,20 +289,23 @@ fn for_each_run(mut bytes: &[u8], width: usize, mut count: usize, mut visit: imp
 #[inline(always)]
 fn unpack_eight(bytes: &[u8], width: usize) -> [usize; 8] {
     let (bytes, mask) = (window::<40>(bytes), (1u64 << width) - 1);
-    std::array::from_fn(|index| {
+    let mut positions = [0; 8];
+    for (index, position) in positions.iter_mut().enumerate() {
         let bit = index * width;
-        (u64::from_le_bytes(window(&bytes[bit / 8 % 32..])) >> (bit % 8) & mask) as usize
-    })
+        *position = (u64::from_le_bytes(window(&bytes[bit / 8 % 32..])) >> (bit % 8) & mask) as usize;
+    }
+    positions
 }
 
 /// Filled up with zeros.
 #[inline(always)]
 fn window<const N: usize>(bytes: &[u8]) -> [u8; N] {
-    bytes.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; N];
-        padded[..bytes.len()].copy_from_slice(bytes);
-        padded
-    })
+    if let Some(whole) = bytes.first_chunk() {
+        return *whole;
+    }
+    let mut padded = [0; N];
+    padded[..bytes.len()].copy_from_slice(bytes);
+    padded
 }
 
 /// A column chunk at its place in the file.
