@@ -39,6 +39,7 @@ pub(super) struct Frame {
 }
 
 /// Integers, days, microseconds or unscaled decimals, with bounds that also hold under NULLs.
+#[derive(Clone)]
 pub(crate) struct Numbers {
     pub values: ScalarBuffer<i64>,
     pub nulls: Option<NullBuffer>,
@@ -88,36 +89,22 @@ impl Packed {
     }
 
     pub fn new(array: ArrayRef) -> Self {
-        fn numbers<T: ArrowPrimitiveType>(array: &ArrayRef, number: impl Fn(T::Native) -> i64) -> Option<Packed> {
-            let mut values = mapped(array.as_primitive::<T>().values(), number);
-            if let Some(nulls) = array.nulls() {
-                let filler = nulls.valid_indices().next().map_or(0, |row| values[row]);
-                (!nulls.inner()).set_indices().for_each(|row| values[row] = filler);
-            }
-            Some(Packed::narrowed(&values, array.nulls().cloned(), array.data_type().clone()))
-        }
-        let packed = match array.data_type() {
-            DataType::Int16 => numbers::<Int16Type>(&array, i64::from),
-            DataType::Int32 => numbers::<Int32Type>(&array, i64::from),
-            DataType::Date32 => numbers::<Date32Type>(&array, i64::from),
-            DataType::Int64 => numbers::<Int64Type>(&array, |value| value),
-            DataType::Timestamp(TimeUnit::Microsecond, _) => numbers::<TimestampMicrosecondType>(&array, |value| value),
-            DataType::Decimal128(..) => {
-                let decimals = array.as_primitive::<Decimal128Type>().values().iter();
-                let excess = decimals.fold(0, |excess, &value| excess | ((value >> 64) as i64 ^ (value as i64 >> 63)));
-                (excess == 0).then(|| numbers::<Decimal128Type>(&array, |value| value as i64)).flatten()
-            }
-            DataType::Utf8View => codes(array.as_string_view()),
-            _ => None,
+        let packed = match array.as_string_view_opt() {
+            Some(strings) => codes(strings),
+            None => words(&array).map(|mut values| {
+                if let Some(nulls) = array.nulls() {
+                    let filler = nulls.valid_indices().next().map_or(0, |row| values[row]);
+                    (!nulls.inner()).set_indices().for_each(|row| values[row] = filler);
+                }
+                Self::narrowed(&values, array.nulls().cloned(), array.data_type().clone())
+            }),
         };
         packed.unwrap_or_else(|| Self::plain(array))
     }
 
     /// Whatever lies under a NULL counts for the bounds.
     pub fn narrowed(values: &[i64], nulls: Option<NullBuffer>, data_type: DataType) -> Self {
-        let widen = |(min, max): (i64, i64), &value: &i64| (min.min(value), max.max(value));
-        let first = values.first().copied().unwrap_or(0);
-        let (min, max) = vectorised!(values.iter().fold((first, first), widen));
+        let (min, max) = extremes(values);
         let stored: ArrayRef = match max.abs_diff(min) {
             ..=0xFF => Arc::new(UInt8Array::new(mapped(values, move |value| (value - min) as u8).into(), nulls)),
             ..=0xFFFF => Arc::new(UInt16Array::new(mapped(values, move |value| (value - min) as u16).into(), nulls)),
@@ -153,8 +140,17 @@ impl Packed {
     }
 
     pub fn numbers(&self) -> Option<Numbers> {
-        let &Frame { min, max, .. } = self.frame()?;
-        Some(Numbers { values: self.widened(|number| number).into(), nulls: self.stored.nulls().cloned(), min, max })
+        let nulls = self.stored.nulls().cloned();
+        let (values, (min, max)) = match &self.encoding {
+            Encoding::Offsets(frame) => (self.widened(|number| number).into(), (frame.min, frame.max)),
+            Encoding::Codes(_) => return None,
+            Encoding::Plain => {
+                let values = words(&self.stored)?;
+                let extremes = extremes(&values);
+                (values.into(), extremes)
+            }
+        };
+        Some(Numbers { values, nulls, min, max })
     }
 
     /// How many different [`Self::codes`] there can be.
@@ -187,6 +183,7 @@ impl Packed {
             Encoding::Plain => self.stored,
             Encoding::Codes(values) => take(values, &self.stored, None)?,
             Encoding::Offsets(frame) => match frame.data_type {
+                DataType::Int8 => array::<Int8Type>(&self, frame, |number| number as i8),
                 DataType::Int16 => array::<Int16Type>(&self, frame, |number| number as i16),
                 DataType::Int32 => array::<Int32Type>(&self, frame, |number| number as i32),
                 DataType::Date32 => array::<Date32Type>(&self, frame, |number| number as i32),
@@ -224,6 +221,35 @@ impl From<RecordBatch> for PackedRows {
 #[inline(always)]
 pub(super) fn wide(offset: impl Into<u64>) -> i64 {
     offset.into() as i64
+}
+
+/// `None` for other types, and for decimals beyond 64 bits.
+fn words(array: &ArrayRef) -> Option<Vec<i64>> {
+    fn of<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &ArrayRef) -> Option<Vec<i64>> {
+        Some(mapped(array.as_primitive::<T>().values(), Into::into))
+    }
+    match array.data_type() {
+        DataType::Int8 => of::<Int8Type>(array),
+        DataType::Int16 => of::<Int16Type>(array),
+        DataType::Int32 => of::<Int32Type>(array),
+        DataType::Date32 => of::<Date32Type>(array),
+        DataType::Int64 => of::<Int64Type>(array),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => of::<TimestampMicrosecondType>(array),
+        DataType::Decimal128(..) => {
+            let decimals: &[i128] = array.as_primitive::<Decimal128Type>().values();
+            let halves: &[i64] = array.as_primitive::<Decimal128Type>().values().inner().typed_data();
+            let excess = |excess, &[low, high]: &[i64; 2]| excess | (high ^ (low >> 63));
+            (vectorised!(halves.as_chunks().0.iter().fold(0, excess)) == 0)
+                .then(|| mapped(decimals, |value| value as i64))
+        }
+        _ => None,
+    }
+}
+
+fn extremes(values: &[i64]) -> (i64, i64) {
+    let widen = |(min, max): (i64, i64), &value: &i64| (min.min(value), max.max(value));
+    let first = values.first().copied().unwrap_or(0);
+    vectorised!(values.iter().fold((first, first), widen))
 }
 
 /// Compares views, not text: short strings lie in their view, and equal long ones from a Parquet dictionary share one.

@@ -1,6 +1,7 @@
 //! Groups one batch without hashing, when its packed keys have few combinations.
 
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::datatypes::DataType;
 use hydrofoil_functions::vectorised;
 
 use crate::operators::mapped;
@@ -9,6 +10,7 @@ use crate::scan::{Numbers, Packed};
 /// Each code has this many totals, which rows take in turn, so that an addition need not wait for the one before.
 const LANES: usize = 4;
 const SLOTS: usize = 4096;
+pub(super) const MOST_CODES: usize = SLOTS / LANES - 1;
 /// Where rows that do not count are added.
 const DISCARD: u16 = (SLOTS - 1) as u16;
 
@@ -27,7 +29,7 @@ impl Codes {
         const LEAST_ROWS_FOR_A_CODE: usize = 4;
         let sizes = keys.iter().map(Packed::code_count).collect::<Option<Vec<_>>>()?;
         let size = sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size))?;
-        if !keys.is_empty() && size > (SLOTS / LANES - 1).min(rows / LEAST_ROWS_FOR_A_CODE) {
+        if !keys.is_empty() && size > MOST_CODES.min(rows / LEAST_ROWS_FOR_A_CODE) {
             return None;
         }
         let mut slots: Vec<u16> = vec![0; rows];
@@ -57,6 +59,15 @@ impl Codes {
         }
         codes.examples = mapped(&codes.present, |code| examples[usize::from(code)]);
         Some(codes)
+    }
+
+    /// Of rows whose groups are known, and are few.
+    pub fn of_groups(groups: &[usize], count: usize) -> Option<(Self, Vec<usize>)> {
+        let numbers =
+            Numbers { values: mapped(groups, |group| group as i64).into(), nulls: None, min: 0, max: count as i64 - 1 };
+        let codes = Self::of(&[Packed::of_numbers(numbers, DataType::Int64)], groups.len())?;
+        let present = mapped(&codes.present, usize::from);
+        Some((codes, present))
     }
 
     /// From one value for each code that occurs to one for each row.

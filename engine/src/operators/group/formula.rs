@@ -1,20 +1,17 @@
-//! Expressions over packed columns. Sums and products of integers and decimals take 64 bits where bounds prove it safe.
+//! Expressions over packed columns.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, NullArray, RecordBatch};
-use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::array::{ArrayRef, NullArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::{Result, ScalarValue};
-use datafusion::physical_expr::expressions::{CastExpr, Column, Literal};
+use datafusion::common::Result;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
-use hydrofoil_catalog::Datum;
-use hydrofoil_functions::scalar::Arithmetic;
-use hydrofoil_functions::types::{decimal_shape, is_lossless};
-use hydrofoil_functions::vectorised;
 
-use crate::operators::{batch_of, mapped};
+use super::narrow::Term;
+use crate::operators::batch_of;
 use crate::scan::{Numbers, Packed, PackedRows};
 
 #[derive(Debug, Clone)]
@@ -26,29 +23,22 @@ pub(in crate::operators) struct Formula {
     schema: SchemaRef,
 }
 
-/// On unscaled numbers.
-#[derive(Debug, Clone)]
-enum Term {
-    Column(usize),
-    Constant(i64),
-    Apply(Arithmetic, Box<Term>, Box<Term>),
-}
-
-enum Operand {
-    Constant(i64),
-    Numbers(Numbers),
+/// A batch, each column of which is converted at most once to each form.
+pub(super) struct Inputs<'a> {
+    pub rows: &'a PackedRows,
+    numbers: Vec<OnceCell<Option<Numbers>>>,
+    arrays: Vec<OnceCell<ArrayRef>>,
 }
 
 impl Formula {
     pub fn new(expression: PhysicalExprRef, input: &Schema, may_narrow: bool) -> Result<Self> {
-        let used = collect_columns(&expression);
-        let field = |(index, field): (usize, &Arc<Field>)| match used.iter().any(|column| column.index() == index) {
-            true => Arc::clone(field),
-            false => Arc::new(Field::new("", DataType::Null, true)),
+        let (used, unused) = (collect_columns(&expression), Arc::new(Field::new("", DataType::Null, true)));
+        let field = |(index, field)| {
+            Arc::clone(if used.iter().any(|column| column.index() == index) { field } else { &unused })
         };
         Ok(Self {
             data_type: expression.data_type(input)?,
-            narrow: Term::of(&expression, input).filter(|_| may_narrow).map(|(term, _)| term),
+            narrow: Term::of(&expression, input).filter(|_| may_narrow),
             schema: Arc::new(Schema::new(input.fields().iter().enumerate().map(field).collect::<Vec<_>>())),
             expression,
         })
@@ -56,110 +46,40 @@ impl Formula {
 
     /// Whether computing it twice costs little.
     pub fn is_cheap(expression: &PhysicalExprRef, input: &Schema) -> bool {
-        expression.is::<Column>() || Term::of(expression, input).is_some()
+        expression.is::<Column>() || Term::of(expression, input).is_some_and(|term| term.is_arithmetic())
     }
 
-    pub fn evaluate(&self, rows: &PackedRows) -> Result<Packed> {
+    pub(super) fn evaluate(&self, inputs: &Inputs) -> Result<Packed> {
         if let Some(column) = self.expression.downcast_ref::<Column>() {
-            return Ok(rows.columns[column.index()].clone());
+            return Ok(inputs.rows.columns[column.index()].clone());
         }
-        if let Some(Operand::Numbers(numbers)) = self.narrow.as_ref().and_then(|term| term.evaluate(rows)) {
+        if let Some(numbers) = self.narrow.as_ref().and_then(|term| term.numbers(inputs)) {
             return Ok(Packed::of_numbers(numbers, self.data_type.clone()));
         }
-        Ok(Packed::plain(self.expression.evaluate(&self.batch(rows)?)?.into_array(rows.count)?))
-    }
-
-    fn batch(&self, rows: &PackedRows) -> Result<RecordBatch> {
-        let unused: ArrayRef = Arc::new(NullArray::new(rows.count));
-        let column = |(packed, field): (&Packed, &Arc<Field>)| match field.data_type() {
+        let rows = inputs.rows.count;
+        let unused: ArrayRef = Arc::new(NullArray::new(rows));
+        let column = |(index, field): (usize, &Arc<Field>)| match field.data_type() {
             DataType::Null => Ok(Arc::clone(&unused)),
-            _ => packed.clone().unpack(),
+            _ => inputs.array(index),
         };
-        let columns = rows.columns.iter().zip(self.schema.fields()).map(column);
-        batch_of(&self.schema, columns.collect::<hydrofoil_conf::Result<_>>()?, rows.count)
+        let columns = self.schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
+        Ok(Packed::plain(self.expression.evaluate(&batch_of(&self.schema, columns, rows)?)?.into_array(rows)?))
     }
 }
 
-impl Term {
-    /// With its scale. The type of each result has room for any that fits 64 bits.
-    fn of(expression: &PhysicalExprRef, input: &Schema) -> Option<(Self, u8)> {
-        let (_, scale) = decimal_shape(&expression.data_type(input).ok()?)?;
-        let rescaled = |(term, from): (Self, u8)| {
-            let factor = 10i64.checked_pow(scale.checked_sub(from)?.into())?;
-            Some(if factor == 1 {
-                term
-            } else {
-                Self::Apply(Arithmetic::Multiply, term.into(), Self::Constant(factor).into())
-            })
-        };
-        let term = if let Some(column) = expression.downcast_ref::<Column>() {
-            Self::Column(column.index())
-        } else if let Some(literal) = expression.downcast_ref::<Literal>() {
-            Self::Constant(unscaled(literal.value())?)
-        } else if let Some(cast) = expression.downcast_ref::<CastExpr>() {
-            is_lossless(&cast.expr().data_type(input).ok()?, cast.cast_type()).then_some(())?;
-            rescaled(Self::of(cast.expr(), input)?)?
-        } else {
-            let call = expression.downcast_ref::<ScalarFunctionExpr>()?;
-            let operations = [Arithmetic::Add, Arithmetic::Subtract, Arithmetic::Multiply];
-            let operation = operations.into_iter().find(|operation| *operation.function() == *call.fun())?;
-            let (left, right) = (Self::of(&call.args()[0], input)?, Self::of(&call.args()[1], input)?);
-            match operation {
-                Arithmetic::Multiply => Self::Apply(operation, left.0.into(), right.0.into()),
-                _ => Self::Apply(operation, rescaled(left)?.into(), rescaled(right)?.into()),
-            }
-        };
-        Some((term, scale))
+impl<'a> Inputs<'a> {
+    pub fn new(rows: &'a PackedRows) -> Self {
+        let columns = rows.columns.len();
+        Self { rows, numbers: vec![OnceCell::new(); columns], arrays: vec![OnceCell::new(); columns] }
     }
 
-    /// `None` if a column has no bounds, or they allow a result beyond 64 bits.
-    fn evaluate(&self, rows: &PackedRows) -> Option<Operand> {
-        match self {
-            Self::Column(index) => rows.columns[*index].numbers().map(Operand::Numbers),
-            Self::Constant(value) => Some(Operand::Constant(*value)),
-            Self::Apply(operation, left, right) => {
-                let (left, right) = (left.evaluate(rows)?, right.evaluate(rows)?);
-                match operation {
-                    Arithmetic::Add => left.apply(right, i64::checked_add, i64::wrapping_add),
-                    Arithmetic::Subtract => left.apply(right, i64::checked_sub, i64::wrapping_sub),
-                    _ => left.apply(right, i64::checked_mul, i64::wrapping_mul),
-                }
-            }
-        }
-    }
-}
-
-impl Operand {
-    fn apply(self, other: Self, checked: fn(i64, i64) -> Option<i64>, each: impl Fn(i64, i64) -> i64) -> Option<Self> {
-        let ((a, b), (c, d)) = (self.extremes(), other.extremes());
-        let corners = [checked(a, c)?, checked(a, d)?, checked(b, c)?, checked(b, d)?];
-        let (min, max) = (corners.into_iter().min()?, corners.into_iter().max()?);
-        let (values, nulls) = match (self, other) {
-            (Self::Constant(_), Self::Constant(_)) => return Some(Self::Constant(min)),
-            (Self::Constant(left), Self::Numbers(right)) => {
-                (mapped(&right.values, move |right| each(left, right)), right.nulls)
-            }
-            (Self::Numbers(left), Self::Constant(right)) => {
-                (mapped(&left.values, move |left| each(left, right)), left.nulls)
-            }
-            (Self::Numbers(left), Self::Numbers(right)) => {
-                let mut values = left.values.to_vec();
-                let pairs = values.iter_mut().zip(&right.values);
-                vectorised!(pairs.for_each(|(left, &right)| *left = each(*left, right)));
-                (values, NullBuffer::union(left.nulls.as_ref(), right.nulls.as_ref()))
-            }
-        };
-        Some(Self::Numbers(Numbers { values: values.into(), nulls, min, max }))
+    pub fn numbers(&self, column: usize) -> Option<Numbers> {
+        self.numbers[column].get_or_init(|| self.rows.columns[column].numbers()).clone()
     }
 
-    fn extremes(&self) -> (i64, i64) {
-        match self {
-            Self::Constant(value) => (*value, *value),
-            Self::Numbers(numbers) => (numbers.min, numbers.max),
-        }
+    pub fn array(&self, column: usize) -> Result<ArrayRef> {
+        let array =
+            self.arrays[column].get().cloned().map_or_else(|| self.rows.columns[column].clone().unpack(), Ok)?;
+        Ok(Arc::clone(self.arrays[column].get_or_init(|| array)))
     }
-}
-
-fn unscaled(value: &ScalarValue) -> Option<i64> {
-    if let Datum::Int(value) = Datum::from_scalar(value)? { value.try_into().ok() } else { None }
 }

@@ -8,6 +8,7 @@ mod evicted;
 mod exec;
 mod formula;
 mod index;
+mod narrow;
 mod table;
 
 use std::sync::Arc;
@@ -108,8 +109,8 @@ impl Grouping {
                 arguments,
             });
         }
-        // Without keys, the stock operator is as fast, unless the scan's packed columns can be totalled.
-        let is_totalled = input.is::<ScanExec>() && aggregates.iter().all(|aggregate| aggregate.shortcut.is_some());
+        // Without keys, the stock operator is as fast, unless the values can be totalled in 64 bits.
+        let is_totalled = aggregates.iter().all(|aggregate| aggregate.shortcut.is_some());
         if key_types.is_empty() && (!is_totalled || aggregates.is_empty()) {
             return Ok(None);
         }

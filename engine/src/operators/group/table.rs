@@ -11,8 +11,9 @@ use datafusion::common::{Result, resources_err};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use hydrofoil_functions::vectorised;
 
-use super::codes::Codes;
+use super::codes::{Codes, MOST_CODES};
 use super::evicted::Evicted;
+use super::formula::Inputs;
 use super::index::GroupIndex;
 use super::{Aggregate, Grouping, Shortcut};
 use crate::operators::budget::{Budget, Resources};
@@ -64,7 +65,8 @@ impl GroupTable {
 
     pub fn add_rows(&mut self, rows: &PackedRows) -> Result<()> {
         let grouping = Arc::clone(&self.grouping);
-        let values = grouping.formulas.iter().map(|formula| formula.evaluate(rows)).collect::<Result<Vec<_>>>()?;
+        let inputs = Inputs::new(rows);
+        let values = grouping.formulas.iter().map(|formula| formula.evaluate(&inputs)).collect::<Result<Vec<_>>>()?;
         for set in 0..grouping.sets.len() {
             self.add(&grouping.keys_of(set, &values, rows.count)?, &values, rows.count)?;
             self.stay_in_bounds()?;
@@ -134,6 +136,13 @@ impl GroupTable {
             |key: &Packed| examples.as_ref().map_or_else(|| Ok(key.clone()), |rows| key.take(rows))?.unpack();
         let keys = keys.iter().map(distinct).collect::<hydrofoil_conf::Result<Columns>>()?;
         let groups = self.groups_of(&keys, examples.as_ref().map_or(rows, Array::len))?;
+        // Counting rows by code takes a pass, which several totals repay.
+        let totals = self.grouping.aggregates.iter().filter(|aggregate| aggregate.shortcut.is_some()).count();
+        let recodes = self.grouping.uses_codes && codes.is_none() && totals > 1 && self.len() <= MOST_CODES;
+        let (codes, groups) = match recodes.then(|| Codes::of_groups(&groups, self.len())).flatten() {
+            Some((codes, groups)) => (Some(codes), groups),
+            None => (codes, groups),
+        };
 
         let (mut spread, mut unpacked) = (None, vec![None; values.len()]);
         let mut unpack = |formula: usize| -> Result<ArrayRef> {
