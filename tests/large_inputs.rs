@@ -65,6 +65,40 @@ fn run_time_filters_drop_no_row_that_is_needed() {
 }
 
 #[test]
+fn totals_by_code_and_in_64_bits_are_exact() {
+    block_on(async {
+        let mut harness = with_big_table(Config::default()).await;
+        for (query, expected) in [
+            (
+                "SELECT sum(id), count(late), sum(late), count(*) FROM big",
+                vec!["7199940000", "40000", "19980000", "120000"],
+            ),
+            ("SELECT sum(CASE WHEN late < 2 THEN late + 0.5 WHEN id < 3 THEN id END) FROM big", vec!["83.0"]),
+            (
+                "SELECT sum(CASE WHEN id < 0 THEN id END), count(CASE WHEN id < 9 THEN 1 END) FROM big",
+                vec!["NULL", "9"],
+            ),
+            // The products fit 64 bits in the first batches only, and their sums in none.
+            ("SELECT sum(id * 100000000000000.0) FROM big", vec!["719994000000000000000000.0"]),
+            ("SELECT sum(id * 10000000000000.0) FROM big", vec!["71999400000000000000000.0"]),
+            (
+                "SELECT sum(late), count(*), sum(id) FROM big GROUP BY late ORDER BY 2 DESC LIMIT 1",
+                vec!["NULL", "80000", "3199960000"],
+            ),
+            (
+                "SELECT sum(late), sum(id) FILTER (WHERE id < 81000) FROM big GROUP BY late HAVING late = 7",
+                vec!["280", "80007"],
+            ),
+            ("SELECT count(*), sum(late) FROM big WHERE id < 0 GROUP BY ROLLUP (word)", vec!["0", "NULL"]),
+        ] {
+            assert_eq!(harness.rows(query).await, [expected], "{query}");
+        }
+        let failure = run(&mut harness.session, "SELECT sum(id * 100000000000000) FROM big").await.unwrap_err();
+        assert!(failure.to_string().contains("overflows"), "{failure}");
+    });
+}
+
+#[test]
 fn what_outgrows_memory_spills_or_fails_and_the_next_query_runs() {
     block_on(async {
         let mut config = Config::default();

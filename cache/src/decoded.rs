@@ -3,7 +3,7 @@
 use std::any::{Any, TypeId};
 use std::hash::Hash;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
@@ -17,6 +17,7 @@ pub struct DecodedCache {
     /// The kind of entry that `usage` counts.
     metered: Option<TypeId>,
     usage: CacheUsage,
+    keeps_all: AtomicBool,
 }
 
 struct Shared {
@@ -76,12 +77,17 @@ impl DecodedCache {
             .expect("both capacities are set");
         let entries = Cache::with_options(options, ByBytes, DefaultHashBuilder::default(), DefaultLifecycle::default());
         let shared = Arc::new(Shared { entries, is_off: capacity_bytes == 0, hits: 0.into(), misses: 0.into() });
-        Self { shared, metered: None, usage: CacheUsage::default() }
+        Self { shared, metered: None, usage: CacheUsage::default(), keeps_all: false.into() }
     }
 
     /// The same cache, with a [`usage`](Self::usage) of its own that counts the entries of type `T`.
     pub fn metering<T: Any>(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), metered: Some(TypeId::of::<T>()), usage: CacheUsage::default() }
+        Self {
+            shared: Arc::clone(&self.shared),
+            metered: Some(TypeId::of::<T>()),
+            usage: CacheUsage::default(),
+            keeps_all: false.into(),
+        }
     }
 
     pub fn usage(&self) -> &CacheUsage {
@@ -116,6 +122,27 @@ impl DecodedCache {
         value
     }
 
+    /// Like [`insert`](Self::insert), but once a large scan has had its allowance, only for what was offered before.
+    /// So a scan that runs once is spared the cost of new memory, and pushes nothing out.
+    pub fn offer<T: Any + Send + Sync>(&self, key: DecodedKey, value: T, bytes: usize) -> Arc<T> {
+        const ALLOWANCE_BYTES: u64 = 128 << 20;
+        struct Offered;
+        if self.usage.miss_bytes() < ALLOWANCE_BYTES
+            || self.keeps_all.load(Ordering::Relaxed)
+            || self.shared.entries.remove(&(TypeId::of::<Offered>(), key)).is_some()
+        {
+            return self.insert(key, value, bytes);
+        }
+        self.usage.note_miss(bytes as u64);
+        self.insert(key, Offered, 0);
+        Arc::new(value)
+    }
+
+    /// From now on it takes all that is offered.
+    pub fn keep_all(&self) {
+        self.keeps_all.store(true, Ordering::Relaxed);
+    }
+
     /// `load` gives the value and its bytes. Callers that want one key wait for one load, so it must be driven on.
     pub async fn get_or_load<T: Any + Send + Sync, E>(
         &self,
@@ -140,5 +167,28 @@ impl DecodedCache {
 impl std::fmt::Debug for DecodedCache {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.statistics().fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_its_allowance_a_scan_leaves_only_what_was_read_before() {
+        let cache = DecodedCache::new(1 << 40);
+        let scan = |keeps_all: bool, keys: [u8; 2]| {
+            let scan = cache.metering::<u8>();
+            if keeps_all {
+                scan.keep_all();
+            }
+            keys.map(|key| {
+                scan.offer(DecodedKey::new(key), key, 200 << 20);
+                cache.get::<u8>(DecodedKey::new(key)).is_some()
+            })
+        };
+        assert_eq!(scan(false, [1, 2]), [true, false]);
+        assert_eq!(scan(false, [3, 2]), [true, true]);
+        assert_eq!(scan(true, [4, 5]), [true, true]);
     }
 }

@@ -143,11 +143,7 @@ impl Engine {
 impl Plan {
     /// About how many rows its scans read, after pruning.
     pub fn rows_to_read(&self) -> u64 {
-        fn below(node: &Arc<dyn ExecutionPlan>) -> u64 {
-            let own = node.downcast_ref::<ScanExec>().map_or(0, |leaf| leaf.scan().rows_to_read());
-            own + node.children().into_iter().map(below).sum::<u64>()
-        }
-        below(&self.root)
+        self.scans().map(Scan::rows_to_read).sum()
     }
 
     /// Dropping the stream stops the work. The caller holds the pins for as long as the stream.
@@ -163,12 +159,18 @@ impl Plan {
 
     /// One for each scan.
     pub fn cache_reports(&self) -> Vec<CacheReport> {
-        let (mut reports, mut nodes) = (Vec::new(), vec![&self.root]);
-        while let Some(node) = nodes.pop() {
-            reports.extend(node.downcast_ref::<ScanExec>().map(|leaf| leaf.scan().cache_report()));
-            nodes.extend(node.children());
-        }
-        reports
+        self.scans().map(Scan::cache_report).collect()
+    }
+
+    /// Makes its scans cache all that they read, however large they are.
+    pub fn cache_all(&self) {
+        self.scans().for_each(Scan::cache_all);
+    }
+
+    fn scans(&self) -> impl Iterator<Item = &Scan> {
+        let mut nodes = vec![&self.root];
+        let walk = std::iter::from_fn(move || nodes.pop().inspect(|node| nodes.extend(node.children())));
+        walk.filter_map(|node| Some(node.downcast_ref::<ScanExec>()?.scan()))
     }
 
     /// Present if the plan is small and can run again with other arguments.

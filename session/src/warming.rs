@@ -24,6 +24,7 @@ impl Session {
             }
             let bound = bind(query, &self.context(&variables, false), &resolved)?;
             let plan = self.instance.engine.plan(&bound.plan, &resolved.pins, &[]).await?;
+            plan.cache_all();
             plan.execute()?.try_for_each(|_| async { Ok(()) }).await?;
             Ok(plan.cache_reports())
         };

@@ -9,6 +9,8 @@ use datafusion::arrow::datatypes::*;
 use hydrofoil_functions::vectorised;
 
 pub(super) const LONGEST_INLINE_TEXT: u32 = 12;
+/// As a view it is empty text with bytes that real empty text lacks.
+const FILLER: u128 = 0xA5C3_9E17 << 32;
 
 /// Under each NULL lies one unlikely value, so that NULLs hash and compare alike.
 pub(crate) struct Key {
@@ -74,6 +76,16 @@ impl Key {
         self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
     }
 
+    /// Whether a row that is not NULL has the value that lies under NULLs.
+    pub fn has_filler(&self) -> bool {
+        let fillers = match &self.values {
+            KeyValues::Words(words) => vectorised!(words.iter().filter(|word| **word == FILLER as i64).count()),
+            KeyValues::Wide(values) => values.iter().filter(|value| **value == FILLER).count(),
+            KeyValues::Text { .. } => return false,
+        };
+        fillers > self.nulls.as_ref().map_or(0, NullBuffer::null_count)
+    }
+
     /// The least and the greatest word. The first is the greater if there is none.
     pub fn extremes(&self) -> Option<(i64, i64)> {
         let words = self.words()?;
@@ -87,8 +99,6 @@ impl Key {
 
 impl KeyValues {
     fn with_fillers(self, nulls: &NullBuffer) -> Self {
-        // As a view it is empty text with bytes that real empty text lacks.
-        const FILLER: u128 = 0xA5C3_9E17 << 32;
         fn filled<T: ArrowNativeType>(values: &[T], nulls: &NullBuffer, filler: T) -> ScalarBuffer<T> {
             let mut values = values.to_vec();
             (!nulls.inner()).set_indices().for_each(|row| values[row] = filler);

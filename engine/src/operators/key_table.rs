@@ -158,6 +158,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn null_differs_from_the_value_that_lies_under_it() {
+        let keys = |words: Vec<Option<i64>>| [Key::of(&(Arc::new(Int64Array::from(words)) as ArrayRef))];
+        let filler = Some(keys(vec![None])[0].words().unwrap()[0]);
+        for (first, second) in [(None, filler), (filler, None)] {
+            let mut table = KeyTable::new(1);
+            table.intern(&keys(vec![first]), 1);
+            assert_eq!(table.find(&keys(vec![second]), 1), [ABSENT]);
+            assert_eq!(table.intern(&keys(vec![second, first]), 2), [1, 0]);
+        }
+    }
+
+    #[test]
     fn keys_whose_hashes_share_a_slot_get_their_own_numbers() {
         let mut seen = HashMap::new();
         let scattered = (1..).map(|number| mix(number, 7) as i64);

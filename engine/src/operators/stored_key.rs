@@ -15,14 +15,22 @@ pub(super) struct StoredKey {
     wide: Vec<u128>,
     blocks: Vec<Vec<u8>>,
     nulls: NullBufferBuilder,
+    may_have_filler: bool,
 }
 
 impl StoredKey {
     pub fn new() -> Self {
-        Self { words: Vec::new(), wide: Vec::new(), blocks: Vec::new(), nulls: NullBufferBuilder::new(0) }
+        Self {
+            words: Vec::new(),
+            wide: Vec::new(),
+            blocks: Vec::new(),
+            nulls: NullBufferBuilder::new(0),
+            may_have_filler: false,
+        }
     }
 
     pub fn append(&mut self, key: &Key, rows: &[u32]) {
+        self.may_have_filler |= !rows.is_empty() && key.has_filler();
         let rows = rows.iter().map(|&row| row as usize);
         match &key.nulls {
             None => self.nulls.append_n_non_nulls(rows.len()),
@@ -51,7 +59,7 @@ impl StoredKey {
                 }
             }
         }
-        if key.nulls.is_some() || self.nulls.as_slice().is_some() {
+        if (key.nulls.is_some() || self.nulls.as_slice().is_some()) && (self.may_have_filler || key.has_filler()) {
             check(rows, ids, differing, |row, id| key.is_valid(row) == self.nulls.is_valid(id));
         }
         match &key.values {
@@ -73,7 +81,7 @@ impl StoredKey {
     }
 
     pub fn finish(self, data_type: &DataType) -> Result<ArrayRef> {
-        let Self { words, mut wide, blocks, mut nulls } = self;
+        let Self { words, mut wide, blocks, mut nulls, .. } = self;
         let nulls = nulls.finish();
         if let Some(nulls) = nulls.as_ref().filter(|_| !wide.is_empty()) {
             (!nulls.inner()).set_indices().for_each(|id| wide[id] = 0);

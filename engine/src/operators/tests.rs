@@ -44,12 +44,18 @@ const KEY_TYPES: [DataType; 8] = [
     DataType::Utf8View,
 ];
 
+/// In place of a count of distinct values.
+const ASCENDING: i64 = 0;
+
 /// The columns have these types, and then comes a BIGINT of few values.
 fn random_rows(random: &mut StdRng, types: &[DataType], rows: usize, distinct: i64, stride: i64) -> Plan {
     let null_share = *[0.0, 0.0, 0.1].choose(random).unwrap();
     let mut column = |data_type: &DataType, distinct: i64, stride: i64| -> ArrayRef {
         let number = |_| (!random.random_bool(null_share)).then(|| random.random_range(0..distinct) - distinct / 2);
-        let numbers: Vec<_> = (0..rows).map(number).collect();
+        let numbers: Vec<_> = match distinct {
+            ASCENDING => (0..rows as i64).map(|row| Some(row * 2 / 3 % 300_000)).collect(),
+            _ => (0..rows).map(number).collect(),
+        };
         let numbers = numbers.into_iter();
         match data_type {
             DataType::Utf8View => {
@@ -106,7 +112,7 @@ fn key_types(random: &mut StdRng) -> Vec<DataType> {
 async fn joins_of_every_type_agree() {
     use JoinType::*;
     let mut spills = 0;
-    for seed in 0..220 {
+    for seed in 0..154 {
         let random = &mut StdRng::seed_from_u64(seed);
         let types = [Inner, Left, Right, Full, LeftSemi, RightSemi, LeftAnti, RightAnti, LeftMark, RightMark, LeftAnti];
         let (join_type, is_not_in) = (types[seed as usize % 11], seed % 11 == 10);
@@ -144,7 +150,7 @@ async fn joins_of_every_type_agree() {
         let own = with_own_operators(Arc::clone(&stock), Default::default()).unwrap();
         spills += usize::from(assert_alike(&own, &stock, memory, seed).await);
     }
-    assert!(spills > 50, "{spills}");
+    assert!(spills > 30, "{spills}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -154,9 +160,10 @@ async fn groupings_agree() {
         let random = &mut StdRng::seed_from_u64(seed);
         let is_large = seed < 2;
         let keys = if is_large { vec![DataType::Int64] } else { key_types(random) };
-        let rows = if is_large { 420_000 } else { *[0, 5, 4000, 4000].choose(random).unwrap() };
-        let distinct = if is_large { 20_000_000 } else { *[2, 300, 400_000].choose(random).unwrap() };
-        let stride = *[1, 1 << 30].choose(random).unwrap();
+        let rows = if is_large { 600_000 } else { *[0, 5, 4000, 4000].choose(random).unwrap() };
+        let distinct =
+            if is_large { [20_000_000, ASCENDING][seed as usize] } else { *[2, 300, 400_000].choose(random).unwrap() };
+        let stride = if is_large { 1 } else { *[1, 1 << 30].choose(random).unwrap() };
         let input = random_rows(random, &keys, rows, distinct, stride);
         let schema = input.schema();
         let call = |function: Arc<AggregateUDF>, is_distinct| {

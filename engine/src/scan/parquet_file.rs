@@ -125,7 +125,7 @@ impl ParquetFile {
                 let parts = fetched.by_ref().take(self.footer.leaves[position].len()).collect();
                 let arrays = self.decode(group, position, field, parts)?;
                 let bytes = memory_bytes(&arrays);
-                chunks[index] = Some(self.cache.insert(key(&wanted[index]), arrays, bytes));
+                chunks[index] = Some(self.cache.offer(key(&wanted[index]), arrays, bytes));
             }
         }
         Ok(chunks.into_iter().flatten().collect())

@@ -99,6 +99,10 @@ impl Scan {
         columns.map(|&column| Arc::clone(&self.description.table_schema.fields()[column])).collect()
     }
 
+    pub fn cache_all(&self) {
+        self.cache.keep_all();
+    }
+
     /// Since planning began.
     pub fn cache_report(&self) -> CacheReport {
         CacheReport::new(self.cache.usage(), &self.meter.usage)

@@ -340,7 +340,8 @@ impl Piece {
                 Loaded::Stored(arrays) => (&arrays[self.rows.start / BATCH_ROWS], self.rows.start % BATCH_ROWS),
                 Loaded::Repeated(array) => (array, 0),
             };
-            array.with_stored(array.stored.slice(offset, self.rows.len()))
+            let is_whole = array.stored.len() == self.rows.len();
+            if is_whole { array.clone() } else { array.with_stored(array.stored.slice(offset, self.rows.len())) }
         };
         columns.iter().map(slice).collect()
     }

@@ -173,7 +173,7 @@ impl RowGroups for OrcFile {
                 let arrays =
                     arrays.map_err(|error| self.blame(error.context(format_args!("column `{}`", field.name()))))?;
                 let bytes = memory_bytes(&arrays);
-                chunks[index] = Some(self.cache.insert(key(&wanted[index]), arrays, bytes));
+                chunks[index] = Some(self.cache.offer(key(&wanted[index]), arrays, bytes));
             }
         }
         Ok(chunks.into_iter().flatten().collect())
