@@ -1,15 +1,27 @@
-"""The time to plan a query beside 1,000 views on its table, each with its own filter, against the time with none."""
+"""The time to plan a query beside 1,000 views on its table, each with its own filter or keys, and with none."""
 
 import statistics
+from itertools import combinations
 
 from common import new_server, option_parser, prepare_lake, print_conditions, print_table, timed
 from harness.server import Client, directory_catalog
 
-VIEW = "SELECT l_shipmode, sum(l_quantity) AS quantity FROM lineitem WHERE l_partkey = {} GROUP BY 1"
+KEYS = "l_shipmode l_shipinstruct l_returnflag l_linestatus l_linenumber l_discount l_tax l_shipdate l_suppkey"
+GROUPINGS = [", ".join(keys) for size in range(1, 10) for keys in combinations(KEYS.split(), size)]
+# They take turns.
+VIEWS = [
+    "SELECT l_shipmode, sum(l_quantity) AS quantity FROM lineitem WHERE l_partkey = {number} GROUP BY 1",
+    "SELECT l_shipmode, sum(l_quantity) AS quantity FROM lineitem WHERE l_orderkey % 1000 = {number} GROUP BY 1",
+    "SELECT {keys}, sum(l_extendedprice) AS price FROM lineitem GROUP BY {keys}",
+]
+# Each with whether a view answers it.
 QUERIES = {
-    "One view answers": "SELECT sum(l_quantity) FROM lineitem WHERE l_partkey = 7",
-    "None has its columns": "SELECT max(l_tax) FROM lineitem WHERE l_suppkey = 7",
-    "None has its table": "SELECT max(o_totalprice) FROM orders WHERE o_custkey = 7",
+    "One view has its range": ("SELECT sum(l_quantity) FROM lineitem WHERE l_partkey = 7", True),
+    "One view has its filter": ("SELECT sum(l_quantity) FROM lineitem WHERE l_orderkey % 1000 = 7", True),
+    "Many views have its keys": ("SELECT l_shipmode, sum(l_extendedprice) FROM lineitem GROUP BY 1", True),
+    "None has its aggregate": ("SELECT l_shipmode, max(l_extendedprice) FROM lineitem GROUP BY 1", False),
+    "None has its columns": ("SELECT max(l_comment) FROM lineitem WHERE l_suppkey = 7", False),
+    "None has its table": ("SELECT max(o_totalprice) FROM orders WHERE o_custkey = 7", False),
 }
 
 
@@ -26,11 +38,14 @@ def main() -> None:
         sql("USE lake.tpch")
         before = planning_milliseconds(sql)
         for number in range(options.views):
-            name = f"default_catalog.marts.part_{number}"
-            sql(f"CREATE MATERIALIZED VIEW {name} REFRESH DEFERRED MANUAL AS {VIEW.format(number)}")
+            name = f"default_catalog.marts.view_{number}"
+            turn, kind = divmod(number, len(VIEWS))
+            view = VIEWS[kind].format(number=turn, keys=GROUPINGS[turn % len(GROUPINGS)])
+            sql(f"CREATE MATERIALIZED VIEW {name} REFRESH DEFERRED MANUAL AS {view}")
             sql(f"REFRESH MATERIALIZED VIEW {name} WITH SYNC MODE")
-        if [sql.uses_view(query) for query in QUERIES.values()] != [True, False, False]:
-            raise AssertionError("the views do not answer just the first query")
+        for query, is_answered in QUERIES.values():
+            if sql.uses_view(query) != is_answered:
+                raise AssertionError(f"a view should {'' if is_answered else 'not '}answer {query}")
         after = planning_milliseconds(sql)
     print_conditions(lake.scale, ["Medians of 200 calls of EXPLAIN, which no cached plan serves"])
     rows = ([case, f"{before[case]:.2f}", f"{after[case]:.2f}"] for case in QUERIES)
@@ -38,7 +53,7 @@ def main() -> None:
 
 
 def planning_milliseconds(sql: Client) -> dict[str, float]:
-    calls = {case: [timed(sql, f"EXPLAIN {query}")[0] for _ in range(200)] for case, query in QUERIES.items()}
+    calls = {case: [timed(sql, f"EXPLAIN {query}")[0] for _ in range(200)] for case, (query, _) in QUERIES.items()}
     return {case: 1000 * statistics.median(seconds) for case, seconds in calls.items()}
 
 

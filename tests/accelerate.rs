@@ -127,6 +127,29 @@ fn an_accelerated_query_uses_its_view_with_other_literals() {
 }
 
 #[test]
+fn a_parameter_may_stand_in_an_aggregate_a_key_or_any_filter() {
+    block_on(async {
+        let mut harness = Harness::with_own_lake().await;
+        write_shop(&harness, &mut StdRng::seed_from_u64(0));
+        for query in [
+            "SELECT sum(CASE WHEN qty = ? THEN price END), avg(if(item > ?, price, NULL)) FROM sales",
+            "SELECT sum(? * price), max(price) FILTER (WHERE qty > ?), count_if(item < ?) FROM sales",
+            "SELECT qty > ?, sum(price) FROM sales GROUP BY 1",
+            "SELECT sum(price) FROM sales WHERE ? BETWEEN qty AND item",
+            "SELECT region, percentile_cont(price, 0.5) FROM sales WHERE qty >= ? GROUP BY 1",
+            "SELECT count(*) FROM sales, items i WHERE EXISTS (SELECT 1 FROM items j WHERE j.id = qty) \
+             AND i.id = item AND i.weight < ?",
+        ] {
+            let view = harness.rows(&format!("ACCELERATE {query}")).await.remove(0).remove(0);
+            for value in ["0", "2", "3"] {
+                assert_served(&mut harness, &query.replace('?', value)).await;
+            }
+            harness.rows(&format!("DROP MATERIALIZED VIEW {view}")).await;
+        }
+    });
+}
+
+#[test]
 fn the_explained_statements_keep_names_and_literals_in_every_mode() {
     block_on(async {
         let mut harness = Harness::with_own_lake().await;

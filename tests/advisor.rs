@@ -68,6 +68,25 @@ fn recommendations_share_views_and_show_no_filter_values() {
 }
 
 #[test]
+fn a_literal_that_varies_inside_an_aggregate_is_lifted() {
+    block_on(async {
+        let mut harness = Harness::with_own_lake().await;
+        write_sales(&harness, 0);
+        let query = |shop: u32| format!("SELECT item, sum(if(shop = {shop}, id, 0)) FROM sales GROUP BY 1");
+        for shop in 0..2 {
+            harness.rows(&query(shop)).await;
+        }
+        let advice = harness.rows("SHOW MATERIALIZED VIEW RECOMMENDATIONS").await;
+        for row in &advice {
+            harness.rows(&row[6]).await;
+        }
+        harness.rows(&format!("REFRESH MATERIALIZED VIEW {} WITH SYNC MODE", advice[1][0])).await;
+        assert!(harness.uses_a_view(&query(7)).await, "{advice:?}");
+        assert_eq!(harness.answer(&query(7)).await, harness.answer_without_views(&query(7)).await);
+    });
+}
+
+#[test]
 fn the_server_makes_views_within_its_budget_and_retires_only_its_own() {
     block_on(async {
         let mut config = Config::default();

@@ -12,7 +12,8 @@ use hydrofoil_functions::text;
 use hydrofoil_sql::outline::{outline, write_literal};
 use hydrofoil_sql::{Literal, ObjectName, Query, Scope, StoredQuery, bind};
 
-use super::proposals::{Demand, Proposal, select_list};
+use super::needs::{Demand, select_list};
+use super::proposals::Proposal;
 use super::provisional::Provisional;
 use super::{DATABASE, query_like, view_name};
 use crate::definition::in_context_of;
@@ -52,8 +53,14 @@ impl Views {
         }
 
         let example = self.example(query, scope, variables).await?;
-        let demand =
-            |allows_months| [Demand { examples: vec![example.clone()], runs: 1, time: Duration::ZERO, allows_months }];
+        let text = query.with_literals(|_, literal| match literal {
+            Literal::Null => "?".to_owned(),
+            _ => write_literal(literal, variables),
+        });
+        let demand = |allows_months| {
+            let (template, examples) = (StoredQuery { text: text.clone(), ..example.clone() }, vec![example.clone()]);
+            [Demand { template, examples, runs: 1, time: Duration::ZERO, allows_months }]
+        };
         let mut proposals = self.propose(&demand(false), written_for, (database, "")).await;
         if proposals.views.is_empty() {
             proposals.views = self.propose(&demand(true), written_for, (database, "")).await.views;

@@ -22,8 +22,8 @@ struct Manager {
     variables: Variables,
     /// When each view last failed to build or to fit.
     rejected: HashMap<TableName, Instant>,
-    /// The runs without a view, and the bytes in use, when it last looked for new views.
-    last_weighed: (u64, u64),
+    /// How often the runs without a view had doubled, and the bytes in use, when it last looked for new views.
+    last_weighed: (u32, u64),
 }
 
 impl Views {
@@ -61,8 +61,9 @@ impl Manager {
     async fn round(&mut self) -> Result<()> {
         let mut used = self.retire().await?;
         let demands = self.views.advisor.history.demands(self.retire_after);
-        let runs = demands.iter().map(|demand| demand.runs).sum();
-        if self.last_weighed == (runs, used) {
+        // Weighing reads the tables, and would go on for ever for a query that no view can help.
+        let doublings = demands.iter().map(|demand| demand.runs.ilog2() + 1).sum();
+        if self.last_weighed == (doublings, used) {
             return Ok(());
         }
         self.rejected.retain(|_, when| when.elapsed() < self.retire_after);
@@ -87,7 +88,7 @@ impl Manager {
                 }
             }
         }
-        self.last_weighed = (runs, used);
+        self.last_weighed = (doublings, used);
         Ok(())
     }
 

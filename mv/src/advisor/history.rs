@@ -14,7 +14,7 @@ use hydrofoil_sql::outline::{outline, write_literal};
 use hydrofoil_sql::{Literal, Query, StoredQuery};
 use parking_lot::Mutex;
 
-use super::proposals::Demand;
+use super::needs::Demand;
 use crate::Resolved;
 
 const MAX_SHAPES: usize = 1000;
@@ -57,13 +57,17 @@ impl History {
 
     /// The shapes that ran without a view and were seen within `age`, those that took longest first.
     pub fn demands(&self, age: Duration) -> Vec<Demand> {
-        let demand = |shape: &Arc<Shape>| {
+        let tally = |shape: &Arc<Shape>| {
             let tally = shape.0.lock();
             let ((runs, time), examples) = (tally.unserved, tally.examples.clone());
-            let is_wanted = runs > 0 && !examples.is_empty() && tally.last_seen.elapsed() < age;
-            is_wanted.then_some(Demand { allows_months: examples.len() >= EXAMPLES_FOR_MONTHS, examples, runs, time })
+            (runs > 0 && tally.last_seen.elapsed() < age).then_some((examples, runs, time))
         };
-        let mut demands: Vec<_> = self.0.lock().values().filter_map(demand).collect();
+        let tallies = Vec::from_iter(self.0.lock().values().filter_map(tally));
+        let demand = |(examples, runs, time): (Vec<StoredQuery>, _, _)| {
+            let allows_months = examples.len() >= EXAMPLES_FOR_MONTHS;
+            Some(Demand { template: template(&examples)?, allows_months, examples, runs, time })
+        };
+        let mut demands = Vec::from_iter(tallies.into_iter().filter_map(demand));
         demands.sort_by_key(|demand| std::cmp::Reverse(demand.time));
         demands
     }
@@ -106,6 +110,25 @@ impl Shape {
         let (runs, time) = tally.baseline;
         (runs > 0).then(|| time.div_f64(runs as f64))
     }
+}
+
+/// The newest example, with `?` for each literal that another has differently.
+fn template(examples: &[StoredQuery]) -> Option<StoredQuery> {
+    let (newest, others) = examples.split_last()?;
+    let literals = |example: &StoredQuery| {
+        let mut literals = HashMap::new();
+        example.parse().ok()?.with_literals(|index, literal| {
+            literals.insert(index, literal.clone());
+            String::new()
+        });
+        Some(literals)
+    };
+    let (others, variables) = (Vec::from_iter(others.iter().filter_map(literals)), newest.variables().ok()?);
+    let text = newest.parse().ok()?.with_literals(|index, literal| {
+        let is_fixed = others.iter().all(|other| other.get(&index) == Some(literal));
+        if is_fixed { write_literal(literal, &variables) } else { "?".to_owned() }
+    });
+    Some(StoredQuery { text, ..newest.clone() })
 }
 
 /// A value of the same kind that tells nothing. Those of one query differ, so that its filters do not fold together.

@@ -9,6 +9,7 @@ mod check;
 mod comparison;
 mod design;
 mod history;
+mod needs;
 mod proposals;
 mod provisional;
 mod recommend;

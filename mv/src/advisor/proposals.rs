@@ -9,17 +9,15 @@ use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::logical_expr::LogicalPlan;
 use hydrofoil_catalog::Predicate;
 use hydrofoil_conf::{Error, Result, TableName, Variables};
-use hydrofoil_rewrite::normalize;
-use hydrofoil_sql::outline::{Part, Source, outline};
-use hydrofoil_sql::{StoredQuery, bind};
+use hydrofoil_sql::StoredQuery;
 use hydrofoil_storage::ColumnType;
 
-use super::design::{Design, Variant, create_statement, quoted_name, truncated};
+use super::design::{Design, create_statement, quoted_name, truncated};
+use super::needs::{Demand, Need, needs, select};
 use super::sample::Sample;
 use super::trial::try_view;
 use super::{query_like, view_name};
-use crate::definition::in_context_of;
-use crate::{Resolved, Views, bind_stored};
+use crate::{Resolved, Views};
 
 /// Of the largest table's rows. A view with more saves too little.
 const MAX_ROW_SHARE: f64 = 0.5;
@@ -33,15 +31,6 @@ const MAX_MERGED_COLUMNS: usize = 64;
 const MAX_MERGES_TRIED: usize = 16;
 /// Each costs a pass over its tables.
 const MAX_SAMPLED_JOINS: usize = 32;
-
-/// Queries that differ only in their literals.
-pub(super) struct Demand {
-    pub examples: Vec<StoredQuery>,
-    pub runs: u64,
-    pub time: Duration,
-    /// Whether its time ranges may be taken to stay on whole months, if those of the examples do.
-    pub allows_months: bool,
-}
 
 #[derive(Debug, Clone)]
 pub struct Proposal {
@@ -60,17 +49,6 @@ pub(super) struct Proposals {
     pub views: Vec<Proposal>,
     /// For the parts that got no view.
     pub refusals: Vec<Error>,
-}
-
-/// A design, and what it is for.
-struct Need {
-    design: Design,
-    /// Normalized.
-    queries: Vec<Arc<LogicalPlan>>,
-    /// The runs of each demand, by its place.
-    runs: BTreeMap<usize, u64>,
-    time: Duration,
-    rows: f64,
 }
 
 /// The needs over one source, in one time zone.
@@ -147,7 +125,7 @@ impl Views {
             rows <= MAX_ROW_SHARE * table_rows || design.is_looked_up() && bytes <= MAX_LOOKUP_BYTE_SHARE * table_bytes
         };
         let try_for = |design: &Design, queries: &[Arc<LogicalPlan>]| {
-            try_view(write(design.query(None)), &Vec::from_iter(queries.iter().map(Arc::as_ref)), &resolved)
+            try_view(write(design.query(None)), queries, false, &resolved)
         };
         for need in &mut needs {
             need.rows = rows_of(&need.design);
@@ -229,86 +207,6 @@ impl Views {
         let (rows, largest) = counts.into_iter().max().ok_or_else(|| Error::internal("a part has no table"))?;
         Ok((largest.clone(), rows as f64, bytes as f64))
     }
-}
-
-/// For each part of the demand's queries, the first design that the matcher accepts for all of them.
-fn needs(demand: &Demand, place: usize, variables: &Variables, resolved: &Resolved) -> Result<Vec<Result<Need>>> {
-    if !resolved.system_tables.is_empty() {
-        return Err(Error::unsupported("no view can read information_schema; query it directly"));
-    }
-    let mut examples = Vec::new();
-    for example in &demand.examples {
-        let query = example.parse()?;
-        let plan = Arc::new(normalize(in_context_of(example, |context| bind(&query, context, resolved))?.plan)?);
-        examples.push((plan, outline(&query, &example.scope, &example.variables()?, variables, resolved)?));
-    }
-    let first = &examples[0].1;
-    let write = |text| query_like(&demand.examples[0], variables, text);
-    let need = |(position, part): (usize, &Part)| {
-        // The literals inside aggregates may differ between examples.
-        let (mut part, mut queries) = (part.clone(), Vec::new());
-        for (plan, outline) in &examples {
-            if let Some(other) = outline.parts.get(position).filter(|other| other.source == part.source) {
-                part.aggregates.extend(other.aggregates.iter().cloned());
-                queries.push(Arc::clone(plan));
-            }
-        }
-        let times = times(&part, &write, resolved)?;
-        let (mut tried, mut refusal) = (Vec::new(), Error::internal("no design was tried"));
-        for variant in variants(demand.allows_months) {
-            let design = Design::new(&part, variant, &times, demand.runs);
-            if tried.contains(&design) {
-                continue;
-            }
-            match try_view(write(design.query(None)), &Vec::from_iter(queries.iter().map(Arc::as_ref)), resolved) {
-                Ok(_) => {
-                    let time = demand.time / first.parts.len() as u32;
-                    return Ok(Need { design, queries, runs: [(place, demand.runs)].into(), time, rows: 0.0 });
-                }
-                Err(reason) => refusal = reason,
-            }
-            tried.push(design);
-        }
-        Err(Error {
-            message: format!("{}; simplify the query, or write the view yourself", refusal.message),
-            ..refusal
-        })
-    };
-    let obstacle = |reason| Err(Error::unsupported(format!("no view can help, because {reason}; run it as it is")));
-    Ok(first.parts.iter().enumerate().map(need).chain(first.obstacles.iter().map(obstacle)).collect())
-}
-
-/// Those with the fewest rows come first.
-fn variants(allows_months: bool) -> Vec<Variant<'static>> {
-    let units = &[Some("month"), Some("day"), Some("hour"), Some("minute"), None][usize::from(!allows_months)..];
-    let forms = [(false, false), (true, false), (false, true), (true, true)];
-    let variants = forms.into_iter().flat_map(|(has_distinct_keys, has_plain_keys)| {
-        units.iter().map(move |&unit| Variant { unit, has_distinct_keys, has_plain_keys })
-    });
-    variants.collect()
-}
-
-/// The filtered terms that are dates or times, and whether each is a date.
-fn times(part: &Part, write: &impl Fn(String) -> StoredQuery, resolved: &Resolved) -> Result<BTreeMap<String, bool>> {
-    let terms = part.filters.iter().flat_map(|(term, _)| term.columns.iter().chain([term]));
-    let texts = Vec::from_iter(terms.map(|term| term.text.clone()).collect::<BTreeSet<_>>());
-    let plan = bind_stored(&write(select(&texts, &part.source)), resolved)?.plan;
-    let typed = texts.into_iter().zip(plan.schema().fields()).filter_map(|(text, field)| match field.data_type() {
-        DataType::Date32 => Some((text, true)),
-        DataType::Timestamp(..) => Some((text, false)),
-        _ => None,
-    });
-    Ok(typed.collect())
-}
-
-/// A last column makes it a query even if there are no `texts`.
-pub(super) fn select_list(texts: &[String]) -> String {
-    let items: String = texts.iter().enumerate().map(|(place, text)| format!("{text} AS c{place}, ")).collect();
-    format!("SELECT {items}TRUE AS present")
-}
-
-fn select(texts: &[String], source: &Source) -> String {
-    format!("{} {}", select_list(texts), source.clauses(&[]))
 }
 
 fn too_large(need: &Need, sample: &Sample, largest: &TableName, table_rows: f64) -> Error {

@@ -11,7 +11,8 @@ use hydrofoil_storage::Snapshot;
 
 use super::DATABASE;
 use super::design::quoted_name;
-use super::proposals::{Demand, Proposal};
+use super::needs::Demand;
+use super::proposals::Proposal;
 use crate::definition::in_context_of;
 use crate::{Database, MaterializedView, Object, Views};
 

@@ -16,8 +16,13 @@ use crate::Resolved;
 use crate::definition::Definition;
 
 /// Fails with the reason unless the view answers a part of each of `queries`, which are normalized.
-/// Gives the type of each column that it would store.
-pub(super) fn try_view(query: StoredQuery, queries: &[&LogicalPlan], resolved: &Resolved) -> Result<Vec<ColumnType>> {
+/// Gives the type of each column that it would store. With `trusts_states`, no group is taken to pass a state's limit.
+pub(super) fn try_view(
+    query: StoredQuery,
+    queries: &[Arc<LogicalPlan>],
+    trusts_states: bool,
+    resolved: &Resolved,
+) -> Result<Vec<ColumnType>> {
     let name = view_name(DATABASE, "trial");
     // No view can have this name.
     let view = Arc::new(declared(&view_name(DATABASE, ""), &create_statement(&name, "", &query.text), query, "")?);
@@ -30,11 +35,12 @@ pub(super) fn try_view(query: StoredQuery, queries: &[&LogicalPlan], resolved: &
     let fields = definition.columns.iter().map(|(name, column_type, _)| Field::new(name, column_type.to_arrow(), true));
     let source = ScanSource::materialized_view(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
     let scan = LogicalPlanBuilder::scan(name.to_reference(), source, None)?.build()?;
-    // Nothing is taken on trust about its rows, and the tables may add none to them.
-    let candidates = [Candidate { shape, scan: &scan, rows: 0, sort_key: &[], without_nulls: &[], constraints: &[] }];
+    let without_nulls = &Vec::from_iter((0..definition.columns.len()).filter(|_| trusts_states));
+    // No key is taken on trust, and the tables may add no rows.
+    let candidates = [Candidate { shape, scan: &scan, rows: 0, sort_key: &[], without_nulls, constraints: &[] }];
     let settings = Settings { arguments: &[], allows_union: false, is_forced: true, table_rows: &Default::default() };
-    for &query in queries {
-        rewrite(query.clone(), &candidates, &settings)?.outcomes.remove(0).map_err(refused)?;
+    for query in queries {
+        rewrite(LogicalPlan::clone(query), &candidates, &settings)?.outcomes.remove(0).map_err(refused)?;
     }
     Ok(definition.columns.iter().map(|(_, column_type, _)| column_type.clone()).collect())
 }

@@ -193,7 +193,7 @@ fn call(name: &str, arguments: [Expr; 2]) -> Expr {
     })
 }
 
-fn arguments_mut(call: &mut ast::Function) -> impl Iterator<Item = &mut Expr> {
+pub fn arguments_mut(call: &mut ast::Function) -> impl Iterator<Item = &mut Expr> {
     let list = if let FunctionArguments::List(list) = &mut call.args { list.args.as_mut_slice() } else { &mut [] };
     list.iter_mut().filter_map(|argument| match argument {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => Some(argument),

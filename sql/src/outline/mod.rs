@@ -5,6 +5,7 @@
 
 mod expressions;
 mod joins;
+mod lifting;
 mod selects;
 mod writing;
 

@@ -8,9 +8,10 @@ use hydrofoil_conf::{Error, ErrorKind, Result, TableName, TimeZone, Variables, q
 
 use super::expressions::{
     MAX_DEPTH, Named, Speller, aggregate, aggregates_in, bare, binary, chain, column, column_terms, comparisons,
-    conjuncts, is_open, is_shallow, terms, values,
+    conjuncts, is_shallow, terms, values,
 };
 use super::joins::{Item, Rows};
+use super::lifting::lift;
 use super::{Outline, Part};
 use crate::bind::{Ctes, join_type, unsupported};
 use crate::parser::tokens::byte_range;
@@ -117,13 +118,13 @@ impl<'a> Outliner<'a> {
                 None => terms(&self.spell(written, &visible, place)?),
             });
         }
-        let calls: Vec<Expr> = results.iter().flat_map(aggregates_in).collect();
-        let is_aggregated = !keys.is_empty() || !calls.is_empty();
+        let written_calls: Vec<Expr> = results.iter().flat_map(aggregates_in).collect();
+        let is_aggregated = !keys.is_empty() || !written_calls.is_empty();
         if !is_aggregated {
             keys.extend(results.iter().flat_map(column_terms));
         }
-        let (open, calls): (Vec<_>, Vec<_>) = calls.into_iter().partition(is_open);
-        keys.extend(open.iter().flat_map(column_terms));
+        let mut calls = Vec::new();
+        written_calls.into_iter().for_each(|call| lift(call, &mut keys, &mut calls));
 
         let source = rows.source();
         let mut filters = Vec::new();
@@ -167,7 +168,10 @@ impl<'a> Outliner<'a> {
             rows = rows.join(self.joined(table, place)?, JoinType::Inner, Vec::new());
         }
         let visible = [&rows.columns, outer].concat();
-        for test in select.selection.iter().flat_map(|test| chain(test, &BinaryOperator::And)) {
+        let mut tests = Vec::from_iter(select.selection.iter().flat_map(|test| chain(test, &BinaryOperator::And)));
+        // A subquery is joined to all the tables, so the equalities between those come first.
+        tests.sort_by_key(|test| matches!(test, Expr::Exists { .. } | Expr::InSubquery { .. }));
+        for test in tests {
             let (tested, subquery, kind) = match &test {
                 Expr::Exists { subquery, negated: false } => (None, Some(subquery), JoinType::LeftSemi),
                 Expr::Exists { subquery, negated: true } => (None, Some(subquery), JoinType::LeftAnti),
