@@ -5,13 +5,13 @@ workload, none of whose queries is in the first, then runs once with the views a
 has warmed the caches for the base tables. Each of its answers is checked against DuckDB's.
 """
 
+import pickle
 from collections import Counter, defaultdict
 
 import duckdb
 
 import dashboard
 from common import (
-    duckdb_answers,
     new_server,
     option_parser,
     prepare_lake,
@@ -20,9 +20,9 @@ from common import (
     progress,
     timed,
 )
-from harness.answers import assert_same_rows
+from harness.answers import Rows, assert_same_rows
 from harness.server import Client, directory_catalog
-from harness.tpch import TABLES
+from harness.tpch import TABLES, DemoLake
 
 
 def main() -> None:
@@ -35,8 +35,7 @@ def main() -> None:
     table_bytes = sum(file.stat().st_size for table in TABLES for file in lake.files(table))
     history = [query for _, query in dashboard.workload(1, options.history)]
     unseen = dashboard.workload(2, options.queries, set(history))
-    with lake.open_duckdb() as connection:
-        answers = duckdb_answers(connection, {number: query for number, (_, query) in enumerate(unseen)})
+    answers = kept_answers(lake, [query for _, query in unseen])
 
     seconds: dict[bool, dict[str, float]] = {True: defaultdict(float), False: defaultdict(float)}
     with new_server(options) as server:
@@ -52,9 +51,9 @@ def main() -> None:
         for uses_views in (False, True):
             progress(f"Timing {'with' if uses_views else 'without'} views")
             sql(f"SET enable_materialized_view_rewrite = {uses_views}")
-            for number, (tile, query) in enumerate(unseen):
+            for tile, query in unseen:
                 elapsed, rows = timed(sql, query)
-                assert_same_rows(rows, answers[number], query, ordered=True)
+                assert_same_rows(rows, answers[query], query, ordered=True)
                 seconds[uses_views][tile] += elapsed
         view_bytes = stored_bytes(sql)
 
@@ -70,6 +69,17 @@ def main() -> None:
     lines.append(line("Total", len(unseen), served.total(), sum(seconds[False].values()), sum(seconds[True].values())))
     print_table(["Tile", "Queries", "On views", "Without views, s", "With views, s", "Ratio"], lines)
     print_table(["View", "Queries in the history", "Estimated rows", "Rows", "Estimated bytes", "Bytes"], views)
+
+
+def kept_answers(lake: DemoLake, queries: list[str]) -> dict[str, Rows]:
+    """DuckDB's, which are computed once for each lake."""
+    file = lake.directory / "dashboard-answers.pickle"
+    answers: dict[str, Rows] = pickle.loads(file.read_bytes()) if file.exists() else {}
+    with lake.open_duckdb() as connection:
+        for query in set(queries) - set(answers):
+            answers[query] = connection.execute(query).fetchall()
+    file.write_bytes(pickle.dumps(answers))
+    return answers
 
 
 def follow_advice(sql: Client, budget: float) -> tuple[list[list[str]], float, float]:

@@ -1,8 +1,11 @@
 //! Filters that hold for some known keys, so that a scan for those keys can skip partitions, files and row groups.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::filter;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::utils::conjunction;
@@ -16,7 +19,7 @@ const MAX_LISTED_ROWS: usize = 16 << 10;
 /// True wherever each of `keys` has a value that its column, given by position, has in `batches`.
 pub(super) fn within(keys: &[Expr], batches: &[RecordBatch], columns: &[usize]) -> Result<Option<Expr>> {
     let test = |(key, &column): (&Expr, &usize)| {
-        let arrays: Vec<&ArrayRef> = batches.iter().map(|batch| batch.column(column)).collect();
+        let arrays = batches.iter().map(|batch| thinned(batch.column(column))).collect::<Result<Vec<_>>>()?;
         let values = match listed(&arrays)? {
             Some(values) => (!values.is_empty()).then(|| key.clone().in_list(values, false)),
             None => range(key, &arrays)?,
@@ -27,8 +30,20 @@ pub(super) fn within(keys: &[Expr], batches: &[RecordBatch], columns: &[usize]) 
     Ok(conjunction(keys.iter().zip(columns).map(test).collect::<Result<Vec<_>>>()?))
 }
 
+/// Without most repeats of its strings, which are slow to compare. Equal views of one array are equal strings.
+fn thinned(array: &ArrayRef) -> Result<ArrayRef> {
+    const SLOT_BITS: u32 = 8;
+    let Some(strings) = array.as_string_view_opt() else { return Ok(Arc::clone(array)) };
+    let (mut recent, views) = ([None; 1 << SLOT_BITS], strings.views());
+    let is_new = |row: usize| {
+        let mixed = (views[row] as u64 ^ (views[row] >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        strings.is_null(row) || recent[(mixed >> (64 - SLOT_BITS)) as usize].replace(views[row]) != Some(views[row])
+    };
+    Ok(filter(array, &BooleanBuffer::collect_bool(views.len(), is_new).into())?)
+}
+
 /// Without NULL. `None` if there are too many.
-fn listed(arrays: &[&ArrayRef]) -> Result<Option<Vec<Expr>>> {
+fn listed(arrays: &[ArrayRef]) -> Result<Option<Vec<Expr>>> {
     if arrays.iter().map(|array| array.len()).sum::<usize>() > MAX_LISTED_ROWS {
         return Ok(None);
     }
@@ -45,7 +60,7 @@ fn listed(arrays: &[&ArrayRef]) -> Result<Option<Vec<Expr>>> {
     Ok(Some(values))
 }
 
-fn range(key: &Expr, arrays: &[&ArrayRef]) -> Result<Option<Expr>> {
+fn range(key: &Expr, arrays: &[ArrayRef]) -> Result<Option<Expr>> {
     let Some(data_type) = arrays.first().map(|array| array.data_type()) else { return Ok(None) };
     let (mut least, mut greatest) = (MinAccumulator::try_new(data_type)?, MaxAccumulator::try_new(data_type)?);
     for array in arrays {
