@@ -9,7 +9,6 @@ mod joins;
 mod loops;
 mod netting;
 mod operators;
-mod ordering;
 mod physical;
 mod planner;
 mod reuse;

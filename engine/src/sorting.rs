@@ -1,10 +1,10 @@
-//! Sorts the rows that are to be written: by [`order_of`] if they fit in memory, and else by DataFusion, which spills.
+//! Sorts the rows that are to be written: by [`SortCodes`] if they fit in memory, and else by DataFusion, which spills.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{BatchCoalescer, SortOptions, concat, take_arrays};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::compute::{BatchCoalescer, SortOptions, cast, concat, take_arrays};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hydrofoil_conf::{Error, Result};
 use parking_lot::Mutex;
 
-use crate::ordering::order_of;
+use crate::operators::SortCodes;
 use crate::{BatchStream, Engine, Plan};
 
 const SORTED_BATCH_ROWS: usize = 16 << 10;
@@ -25,7 +25,7 @@ const SORTED_BATCH_ROWS: usize = 16 << 10;
 const MAX_HELD_BYTES: usize = 2 << 30;
 /// Of the budget, since the operators below still need theirs.
 const MEMORY_SHARE: usize = 4;
-/// The words of its key, its place in the order, and the ranks of strings that all differ.
+/// The code of its key, its place in the order, and the ranks of strings that all differ.
 const SORTING_BYTES_PER_ROW: usize = 64;
 
 /// Rows that are being read already.
@@ -61,8 +61,15 @@ fn in_memory(batches: Vec<RecordBatch>, keys: &[usize], memory: MemoryReservatio
     let columns = (0..schema.fields().len()).map(whole).collect::<Result<Vec<ArrayRef>, _>>()?;
     drop(batches);
     let rows = columns[0].len();
-    let keys = Vec::from_iter(keys.iter().map(|&key| Arc::clone(&columns[key])));
-    let order = UInt32Array::from(order_of(&keys, rows as u32)?);
+    let mut codes = SortCodes::equal(rows);
+    for &key in keys {
+        let key = match columns[key].data_type() {
+            DataType::Utf8 | DataType::Binary | DataType::Null => cast(&columns[key], &DataType::BinaryView)?,
+            _ => Arc::clone(&columns[key]),
+        };
+        codes = codes.then_by(&key, SortOptions::default())?;
+    }
+    let order = UInt32Array::from(codes.sorted_rows());
     let batch = move |first: usize| {
         let _held_until_the_end = &memory;
         let taken = take_arrays(&columns, &order.slice(first, SORTED_BATCH_ROWS.min(rows - first)), None)?;

@@ -34,6 +34,7 @@ pub(crate) use crate::scan::BATCH_ROWS;
 pub(crate) use compact::CompactExec;
 pub(crate) use key::mix;
 pub(crate) use key_filter::{KeyFilter, KeyFilterSlot, Members};
+pub(crate) use order::SortCodes;
 pub(crate) use pushdown::with_key_filters;
 pub(crate) use rule::with_own_operators;
 

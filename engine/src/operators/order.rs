@@ -13,7 +13,7 @@ pub(super) const MOST_SORTED_ROWS: usize = 1 << 21;
 
 /// For each row a number, which compares with the others as the rows' keys do.
 #[derive(Clone)]
-pub(super) struct SortCodes {
+pub(crate) struct SortCodes {
     pub codes: Vec<u64>,
     bits: u32,
 }
