@@ -94,11 +94,12 @@ async fn check_seed(seed: u64) -> (u64, u64) {
     let queries: Vec<Select> = (0..QUERIES_PER_VIEW).map(|_| generator.query(&view)).collect();
     let queries: Vec<String> = queries.iter().map(|query| generator.sql(query)).collect();
 
-    let (mut rewritten, mut partial) = (0, 0);
+    let (mut rewritten, mut partial, mut answers) = (0, 0, Vec::new());
     for round in ROUNDS {
         if round == "stale" {
             let file = generator.random.random_range(2..6);
             generator.write_sales(&harness, file);
+            answers.clear();
         } else if round == "refreshed" {
             harness.refresh("v").await;
             let stored = harness.answer("SELECT * FROM default_catalog.db.v").await.1;
@@ -107,11 +108,13 @@ async fn check_seed(seed: u64) -> (u64, u64) {
                 harness.rows("SELECT LAST_EXECUTED_REFRESH_MODE FROM information_schema.materialized_views").await;
             partial += u64::from(mode == [["PCT"]]);
         }
-        for query in &queries {
-            let expected = harness.answer_without_views(query).await;
+        for query in &queries[answers.len()..] {
+            answers.push(harness.answer_without_views(query).await);
+        }
+        for (query, expected) in queries.iter().zip(&answers) {
             assert_eq!(
                 harness.answer(query).await,
-                expected,
+                *expected,
                 "seed {seed}, {round}\nview: {definition}\nquery: {query}"
             );
             rewritten += u64::from(round == "built" && harness.uses_a_view(query).await);

@@ -2,6 +2,7 @@
 
 mod build;
 mod exec;
+mod packing;
 mod probe;
 mod spilled;
 mod table;

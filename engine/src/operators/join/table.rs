@@ -8,6 +8,7 @@ use datafusion::arrow::buffer::NullBuffer;
 use hydrofoil_functions::vectorised;
 
 use super::Join;
+use super::packing::Packing;
 use crate::operators::budget::Budget;
 use crate::operators::columns::{Columns, bytes_of, sliced};
 use crate::operators::key::{Key, is_ordered_word};
@@ -17,6 +18,8 @@ use crate::operators::{BATCH_ROWS, mapped, rows_where, sorted_by_id};
 
 pub(super) struct Table {
     pub columns: Columns,
+    /// If set, the index is of the packed keys.
+    packing: Option<Packing>,
     index: Index,
     pub rows: KeyRows,
     /// By row, for the join types that ask.
@@ -55,9 +58,12 @@ pub(super) struct Found {
 impl Table {
     pub fn new(join: &Join, columns: Columns, probing: usize, budget: Budget) -> Self {
         let (keys, count) = (&columns[..join.keys], columns[0].len());
-        let (index, distinct, found) = match Index::dense(keys, join.null_matches) {
+        let packing = Packing::new(keys);
+        let packed = packing.as_ref().map(|packing| [packing.pack(keys, join.null_matches)]);
+        let (keys, null_matches) = packed.as_ref().map_or((keys, join.null_matches), |packed| (packed, false));
+        let (index, distinct, found) = match Index::dense(keys, null_matches) {
             Some((index, distinct)) => {
-                let found = join.needs_build_rows().then(|| index.find(keys, join.null_matches));
+                let found = join.needs_build_rows().then(|| index.find(keys, null_matches));
                 (index, distinct, found)
             }
             None => {
@@ -75,7 +81,7 @@ impl Table {
         let rows = found.map_or(KeyRows::Same, |found| KeyRows::new(found, distinct));
         let is_matched = (0..if join.marks_build_rows() { count } else { 0 }).map(|_| AtomicBool::new(false)).collect();
         budget.hold(bytes_of(&columns) + index.bytes() + count * 2 * size_of::<u32>());
-        Self { columns, index, rows, is_matched, probing: probing.into(), _budget: budget }
+        Self { columns, packing, index, rows, is_matched, probing: probing.into(), _budget: budget }
     }
 
     pub fn len(&self) -> usize {
@@ -83,11 +89,18 @@ impl Table {
     }
 
     pub fn bitmap(&self) -> Option<Arc<Bitmap>> {
-        if let Index::Dense { bitmap, .. } = &self.index { Some(Arc::clone(bitmap)) } else { None }
+        if let (Index::Dense { bitmap, .. }, None) = (&self.index, &self.packing) {
+            Some(Arc::clone(bitmap))
+        } else {
+            None
+        }
     }
 
     pub fn find(&self, keys: &[ArrayRef], null_matches: bool) -> Found {
-        self.index.find(keys, null_matches)
+        match &self.packing {
+            Some(packing) => self.index.find(&[packing.pack(keys, null_matches)], false),
+            None => self.index.find(keys, null_matches),
+        }
     }
 }
 
