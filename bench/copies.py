@@ -25,7 +25,7 @@ def warehouse(lake: DemoLake) -> Path:
     return lake.directory / "copies"
 
 
-def build_once(folder: Path, build: Callable[[], None]) -> Path:
+def build_once(folder: Path, build: Callable[[], object]) -> Path:
     """Starts again if an earlier run was interrupted."""
     marker = folder.with_name(f".{folder.name}.complete")
     if not marker.exists():
