@@ -8,6 +8,8 @@ mod delta_writer;
 mod harness;
 mod large_inputs;
 mod plan_cache;
+mod random_plans;
+mod random_queries;
 mod random_refresh;
 mod random_rewrites;
 mod random_views;

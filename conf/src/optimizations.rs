@@ -22,6 +22,12 @@ optimizations! {
     Windows = "windows",
     NarrowArithmetic = "narrow_arithmetic",
     JoinOrder = "join_order",
+    ImpliedFilters = "implied_filters",
+    SharedSubplans = "shared_subplans",
+    AggregationBelowJoins = "aggregation_below_joins",
+    RollupFromFinest = "rollup_from_finest",
+    DistinctAsGroups = "distinct_as_groups",
+    SmallPlans = "small_plans",
 }
 
 /// Those that are on, which by default is all.

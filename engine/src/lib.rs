@@ -9,6 +9,7 @@ mod joins;
 mod loops;
 mod netting;
 mod operators;
+mod optimize;
 mod physical;
 mod planner;
 mod reuse;

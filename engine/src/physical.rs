@@ -15,7 +15,7 @@ use datafusion::physical_optimizer::output_requirements::OutputRequirements;
 use datafusion::physical_plan::ExecutionPlan;
 use hydrofoil_conf::{Optimization, Optimizations};
 
-use crate::joins::{FenceAmbiguousNames, with_safeguards};
+use crate::joins::{FenceAmbiguousNames, with_safeguards, without_false_constants};
 use crate::operators::{with_key_filters, with_own_operators};
 
 type Rules = Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>;
@@ -48,8 +48,8 @@ pub(crate) fn finish_plan(
         rules
     });
     let enabled = if has_filtered_window(logical)? { enabled.without(Optimization::Windows) } else { enabled };
-    let plan =
-        LATER_RULES.iter().try_fold(with_own_operators(plan, enabled)?, |plan, rule| rule.optimize(plan, config))?;
+    let plan = without_false_constants(with_own_operators(plan, enabled)?)?;
+    let plan = LATER_RULES.iter().try_fold(plan, |plan, rule| rule.optimize(plan, config))?;
     let plan = with_safeguards(plan)?;
     let has_filters = config.optimizer.enable_dynamic_filter_pushdown && enabled.has(Optimization::RuntimeFilters);
     if has_filters { with_key_filters(plan) } else { Ok(plan) }

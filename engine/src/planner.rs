@@ -1,5 +1,6 @@
 //! From a logical plan to a running one.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,27 +8,23 @@ use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::Session;
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{LogicalPlan, TableScan, UserDefinedLogicalNode};
-use datafusion::optimizer::Optimizer;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
-use futures::future::try_join_all;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use hydrofoil_cache::DecodedCache;
-use hydrofoil_conf::{Config, Error, Optimization, Optimizations, Result};
-use hydrofoil_functions::rules::sound_optimizer;
+use hydrofoil_conf::{Config, Error, Optimizations, Result};
 
-use crate::joins::order_joins;
+use crate::Pins;
+use crate::optimize::{Optimized, Optimizer, WithSharedExec};
 use crate::physical::{finish_plan, first_rules};
 use crate::reuse::{ReusablePlan, fix_parameters_outside_scans};
-use crate::scan::{CacheReport, Scan, ScanExec, ScanRequest, ScanSource, with_remote_scans};
-use crate::{Held, Pins};
+use crate::scan::{CacheReport, Scan, ScanExec, with_remote_scans};
 
 /// Up to this many scanned rows, handing batches between threads costs more than it gains.
 pub(crate) const SMALL_INPUT_ROWS: u64 = 100_000;
@@ -62,8 +59,7 @@ impl Engine {
             .with_temp_file_path(spill_dir)
             .build_arc()?;
         let mode = |settings: SessionConfig| {
-            let rules = sound_optimizer(Optimizer::new().rules).rules;
-            let state = SessionStateBuilder::new().with_config(settings).with_optimizer_rules(rules);
+            let state = SessionStateBuilder::new().with_config(settings);
             let state =
                 state.with_physical_optimizer_rules(first_rules()).with_runtime_env(Arc::clone(&runtime)).build();
             Mode { task: state.task_ctx(), state }
@@ -108,34 +104,19 @@ impl Engine {
         arguments: &[ScalarValue],
         enabled: Optimizations,
     ) -> Result<Plan> {
-        let optimized = with_remote_scans(self.parallel.state.optimize(plan)?, pins, arguments)?;
-        let (optimized, fixed_arguments) = fix_parameters_outside_scans(optimized, arguments)?;
-
-        let mut requests = Vec::new();
-        let (mut has_join, mut held_rows) = (false, 0);
-        optimized.apply_with_subqueries(|node| {
-            has_join |= matches!(node, LogicalPlan::Join(_));
-            if let LogicalPlan::TableScan(scan) = node {
-                requests.extend(ScanRequest::new(scan)?.map(Arc::new));
-                held_rows += Held::rows_behind(scan).unwrap_or(0);
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        let scans = requests.iter().map(|request| Scan::plan(request, pins, arguments, self));
-        let mut scans = try_join_all(scans).await?;
-
-        let is_small = scans.iter().map(Scan::rows_to_read).sum::<u64>() + held_rows <= SMALL_INPUT_ROWS;
-        if has_join {
-            try_join_all(scans.iter_mut().map(Scan::sample)).await?;
-        }
-        scans.iter_mut().for_each(|scan| scan.may_be_replanned = is_small);
+        let optimizer = Optimizer { engine: self, pins, arguments, enabled };
+        let Optimized { plans, requests, is_small } = optimizer.optimize(plan).await?;
         let mode = if is_small { &self.inline } else { &self.parallel };
-        let planned = with_scans(&optimized, scans)?;
-        let planned = if has_join && enabled.has(Optimization::JoinOrder) { order_joins(planned)? } else { planned };
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(ScanPlanner)]);
-        let root = planner.create_physical_plan(&planned, &mode.state).await?;
-        let root = finish_plan(root, &planned, mode.state.config_options(), enabled)?;
-        let reusable = is_small.then(|| ReusablePlan::new(&optimized, &root, requests, fixed_arguments)).flatten();
+        let (mut logical, mut roots, mut fixed_arguments) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for planned in with_remote_scans(plans, pins, arguments)? {
+            let planned = fix_parameters_outside_scans(planned, arguments, &mut fixed_arguments)?;
+            let root = planner.create_physical_plan(&planned, &mode.state).await?;
+            roots.push(finish_plan(root, &planned, mode.state.config_options(), enabled)?);
+            logical.push(planned);
+        }
+        let root = WithSharedExec::over(roots);
+        let reusable = is_small.then(|| ReusablePlan::new(&logical[0], &root, requests, fixed_arguments)).flatten();
         Ok(Plan { root, task: Arc::clone(&mode.task), reusable })
     }
 }
@@ -177,19 +158,6 @@ impl Plan {
     pub fn take_reusable(&mut self) -> Option<ReusablePlan> {
         self.reusable.take()
     }
-}
-
-/// `scans` are in the order in which a walk of `plan` meets them.
-fn with_scans(plan: &LogicalPlan, scans: Vec<Scan>) -> Result<LogicalPlan> {
-    let mut scans = scans.into_iter();
-    let planned = plan.clone().transform_down_with_subqueries(|node| match node {
-        LogicalPlan::TableScan(mut table) if table.source.is::<ScanSource>() => {
-            table.source = Arc::new(scans.next().ok_or_else(|| Error::internal("a scan was not planned"))?);
-            Ok(Transformed::yes(LogicalPlan::TableScan(table)))
-        }
-        other => Ok(Transformed::no(other)),
-    })?;
-    Ok(planned.data)
 }
 
 struct ScanPlanner;

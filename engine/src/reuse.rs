@@ -15,7 +15,7 @@ use hydrofoil_conf::{Result, TableName};
 use hydrofoil_functions::parameters;
 
 use crate::planner::SMALL_INPUT_ROWS;
-use crate::scan::{Scan, ScanExec, ScanRequest, ScanSource};
+use crate::scan::{Scan, ScanExec, ScanRequest};
 use crate::{Engine, Pins, Plan};
 
 /// Valid for any versions of its tables that have the same schemas. It keeps none of their files.
@@ -36,7 +36,7 @@ impl ReusablePlan {
         let walk = logical.apply_with_subqueries(|node| {
             Ok(match node {
                 LogicalPlan::Subquery(_) | LogicalPlan::RecursiveQuery(_) => TreeNodeRecursion::Stop,
-                LogicalPlan::TableScan(scan) if !scan.source.is::<ScanSource>() => TreeNodeRecursion::Stop,
+                LogicalPlan::TableScan(scan) if !scan.source.is::<Scan>() => TreeNodeRecursion::Stop,
                 _ => TreeNodeRecursion::Continue,
             })
         });
@@ -80,19 +80,16 @@ fn fresh_copy(node: &Arc<dyn ExecutionPlan>, scans: &[Scan]) -> Result<Arc<dyn E
     Ok(Arc::clone(node).replace_children(children, options)?.reset_state()?)
 }
 
-/// Also returns which arguments it put in.
+/// Notes in `fixed` which arguments it put in. A planned scan keeps its filters to itself.
 pub(crate) fn fix_parameters_outside_scans(
     plan: LogicalPlan,
     arguments: &[ScalarValue],
-) -> Result<(LogicalPlan, BTreeSet<usize>)> {
-    let mut fixed = BTreeSet::new();
+    fixed: &mut BTreeSet<usize>,
+) -> Result<LogicalPlan> {
     if arguments.is_empty() {
-        return Ok((plan, fixed));
+        return Ok(plan);
     }
     let plan = plan.transform_up_with_subqueries(|node| {
-        if matches!(&node, LogicalPlan::TableScan(scan) if scan.source.is::<ScanSource>()) {
-            return Ok(Transformed::no(node));
-        }
         let names = NamePreserver::new(&node);
         node.map_expressions(|expression| {
             let used = parameters::indexes(&expression);
@@ -104,5 +101,5 @@ pub(crate) fn fix_parameters_outside_scans(
             Ok(Transformed::yes(name.restore(parameters::substitute(expression, arguments)?)))
         })
     })?;
-    Ok((plan.data, fixed))
+    Ok(plan.data)
 }

@@ -13,6 +13,7 @@ use datafusion::common::{ScalarValue, TableReference};
 use datafusion::logical_expr::LogicalPlan;
 use hydrofoil_catalog::{TableVersion, VersionId};
 use hydrofoil_conf::{DEFAULT_CATALOG, Result, TableName, Variables};
+use hydrofoil_functions::rules::has_dependent_subquery;
 use hydrofoil_rewrite::{
     Fit, Footprint, Guard, Refusal, Rewritten, Settings, Usage, normalize, rewrite, scanned_tables,
 };
@@ -223,7 +224,7 @@ impl<'a> Search<'a> {
     /// Whether it used a view.
     async fn round(&mut self, index: &Index) -> Result<bool> {
         let entries = index.over(&tables_of(&self.selection.plan));
-        if entries.is_empty() {
+        if entries.is_empty() || has_dependent_subquery(&self.selection.plan) {
             return Ok(false);
         }
         let query = normalize(self.selection.plan.clone())?;

@@ -5,14 +5,14 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::common::Result;
+use datafusion::common::{Result, not_impl_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{
     Analyzer, Optimizer, OptimizerConfig, OptimizerContext, decorrelate_predicate_subquery, eliminate_cross_join,
     eliminate_duplicated_expr, eliminate_filter, eliminate_outer_join, extract_equijoin_predicate,
     optimize_projections, push_down_filter, replace_distinct_aggregate, scalar_subquery_to_join, simplify_expressions,
 };
-use hydrofoil_functions::rules::sound_optimizer;
+use hydrofoil_functions::rules::{has_dependent_subquery, sound_optimizer};
 
 static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
     sound_optimizer(vec![
@@ -31,6 +31,9 @@ static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
 });
 
 pub fn normalize(plan: LogicalPlan) -> Result<LogicalPlan> {
+    if has_dependent_subquery(&plan) {
+        return not_impl_err!("this form of subquery, where materialized views are concerned; write it as a join");
+    }
     let context = OptimizerContext::new();
     let analyzed = Analyzer::new().execute_and_check(plan, &context.options(), |_, _| {})?;
     RULES.optimize(analyzed, &context, |_, _| {})

@@ -35,6 +35,7 @@ impl Session {
             Statement::Explain { query, analyze } => return self.explain(&query, analyze, running).await,
             Statement::TraceRewrite(query) => return self.trace_rewrite(&query, running).await,
             Statement::CacheSelect(query) => return self.cache_select(&query, running).await,
+            Statement::AnalyzeTable(name) => return self.analyze_table(&self.scope.table(&name)?, running).await,
             Statement::Accelerate { name, query, explain } => {
                 return self.accelerate(name.as_ref(), &query, explain).await;
             }

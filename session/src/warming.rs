@@ -1,8 +1,8 @@
-//! `CACHE SELECT`: runs a query for the sake of what it leaves in the caches.
+//! `CACHE SELECT` and `ANALYZE TABLE`, which read rows for the sake of what that leaves in the caches.
 
 use bytesize::ByteSize;
 use futures::TryStreamExt;
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_conf::{Error, Result, TableName};
 use hydrofoil_engine::CacheReport;
 use hydrofoil_sql::{Query, bind};
 
@@ -12,6 +12,15 @@ use crate::session::timeout;
 use crate::{Outcome, Session};
 
 impl Session {
+    pub(crate) async fn analyze_table(&self, table: &TableName, running: &Running) -> Result<Outcome> {
+        let (snapshot, staleness) = (self.instance.storage.metadata().snapshot(), self.variables.metadata_staleness());
+        let resolved =
+            self.instance.views.resolve(snapshot, [table.clone()].into(), running.arrival, staleness).await?;
+        self.instance.engine.analyze(table, &resolved.pins).await?;
+        let done = row![table.to_string(), "analyze", "status", "OK"];
+        Ok(text_table(&["Table", "Op", "Msg_type", "Msg_text"], &[done])?.into())
+    }
+
     /// No view answers it, as it is the tables that are to be cached.
     pub(crate) async fn cache_select(&self, query: &Query, running: &Running) -> Result<Outcome> {
         let variables = self.variables_for(query)?;

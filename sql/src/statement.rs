@@ -78,6 +78,7 @@ pub enum Statement {
     ExplainRefresh(Refresh),
     CancelRefresh(ObjectName),
     RefreshExternalTable(ObjectName),
+    AnalyzeTable(ObjectName),
     DropMaterializedView {
         name: ObjectName,
         if_exists: bool,

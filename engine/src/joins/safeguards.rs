@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, Result, resources_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -36,6 +36,19 @@ pub(crate) fn with_safeguards(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn Ex
         Ok(Transformed::yes(Arc::new(CooperativeExec::new(node)) as _))
     })?;
     Ok(guarded.data)
+}
+
+/// DataFusion takes a column that is constant below an outer join for constant above it too, and would not sort by it.
+pub(crate) fn without_false_constants(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    let fenced = plan.transform_up(|node| {
+        let hashed = node.downcast_ref::<HashJoinExec>().map(HashJoinExec::join_type);
+        let join_type = hashed.or(node.downcast_ref::<NestedLoopJoinExec>().map(NestedLoopJoinExec::join_type));
+        Ok(match join_type.is_some_and(|join_type| join_type.is_outer()) {
+            true => Transformed::yes(FenceExec::with(node, true)),
+            false => Transformed::no(node),
+        })
+    })?;
+    Ok(fenced.data)
 }
 
 /// DataFusion's pushdown of a top-N's filter finds columns by name, so it would apply a filter on `b.id` to `a.id`.
@@ -87,12 +100,21 @@ struct FenceExec {
     input: Arc<dyn ExecutionPlan>,
     /// By partition.
     has_run: Vec<OnceLock<()>>,
+    /// Set if it hides what is known of the input's columns.
+    blank: Option<Arc<PlanProperties>>,
 }
 
 impl FenceExec {
     fn over(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        Self::with(input, false)
+    }
+
+    fn with(input: Arc<dyn ExecutionPlan>, forgets: bool) -> Arc<dyn ExecutionPlan> {
+        let blank =
+            || PlanProperties::clone(input.properties()).with_eq_properties(EquivalenceProperties::new(input.schema()));
+        let blank = forgets.then(|| Arc::new(blank()));
         let has_run = vec![OnceLock::new(); input.properties().partitioning.partition_count()];
-        Arc::new(Self { input, has_run })
+        Arc::new(Self { input, has_run, blank })
     }
 }
 
@@ -102,7 +124,7 @@ impl ExecutionPlan for FenceExec {
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
+        self.blank.as_ref().unwrap_or(self.input.properties())
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
@@ -110,7 +132,7 @@ impl ExecutionPlan for FenceExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Self::over(children.swap_remove(0)))
+        Ok(Self::with(children.swap_remove(0), self.blank.is_some()))
     }
 
     fn apply_expressions(

@@ -3,6 +3,7 @@
 //! Planning prunes splits. Each thread then takes morsels from a shared list, prunes row groups by their statistics
 //! and rows by the sort-key index, filters on decoded columns, and loads the other columns only if rows are left.
 
+mod analysis;
 mod avro_values;
 mod caching;
 mod conform;
@@ -29,6 +30,7 @@ mod row_number;
 mod rows;
 mod sampling;
 mod selection;
+mod sketch;
 mod source;
 
 pub use caching::CacheReport;
@@ -38,7 +40,7 @@ pub(crate) use exec::ScanExec;
 pub(crate) use packed::{Numbers, Packed, PackedRows};
 pub(crate) use parquet_file::BATCH_ROWS;
 pub(crate) use planning::Scan;
-pub(crate) use remote::{remote_rows, with_remote_scans};
+pub(crate) use remote::with_remote_scans;
 pub use row_number::row_number_field;
 pub use rows::pin_files;
 pub(crate) use source::ScanRequest;

@@ -16,9 +16,9 @@ use super::caching::{CacheReport, MeteredFiles};
 use super::description::Morsel;
 use super::filter::Filter;
 use super::open_file::OpenFile;
+use super::sampling::Estimate;
 use super::{ScanDescription, ScanRequest};
 use crate::expressions::compile;
-use crate::joins::Estimate;
 use crate::planner::SMALL_INPUT_ROWS;
 use crate::{Engine, Pins};
 
@@ -132,7 +132,9 @@ impl Scan {
 
         // No bounds are given: DataFusion takes a column whose bounds meet for a constant, NULLs or not.
         let column = |position: usize| {
-            let distinct = self.estimate.as_ref().map(|estimate| (estimate.columns[position].values as usize).max(2));
+            let mut known = self.estimate.iter().flat_map(|estimate| &estimate.distinct);
+            let distinct = known.find(|known| known.0 == self.request.projection[position]);
+            let distinct = distinct.map(|known| (known.1 as usize).max(2));
             ColumnStatistics::new_unknown().with_distinct_count(distinct.map_or(Precision::Absent, Precision::Inexact))
         };
         Statistics {

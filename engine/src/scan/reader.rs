@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
@@ -13,7 +12,8 @@ use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use datafusion::physical_plan::metrics::Count;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use hydrofoil_catalog::{Predicate, Split};
+use hydrofoil_cache::DecodedKey;
+use hydrofoil_catalog::Predicate;
 use hydrofoil_conf::Result;
 
 use super::Scan;
@@ -27,7 +27,6 @@ use super::packed::{Packed, PackedRows};
 use super::parquet_file::{BATCH_ROWS, Chunk};
 use super::row_number::{is_row_number, row_numbers};
 use super::selection::Selection;
-use crate::operators::batch_of;
 
 pub(super) struct Reader {
     scan: Scan,
@@ -51,6 +50,7 @@ struct RuntimeFilter {
 }
 
 /// `rows` are ordered, and counted from the start of the row group.
+#[derive(Clone)]
 pub(super) struct RowGroupTask {
     file: OpenFile,
     group: usize,
@@ -59,16 +59,8 @@ pub(super) struct RowGroupTask {
 
 #[derive(Default)]
 pub(super) struct Tasks {
-    first: Vec<RowGroupTask>,
+    pub first: Vec<RowGroupTask>,
     later: Option<BoxStream<'static, Result<Arc<dyn RowGroups>>>>,
-}
-
-pub(super) struct Sample {
-    /// How many rows passed the filters, of how many.
-    pub passed: usize,
-    pub tested: usize,
-    /// Of the scan's output, unfiltered, from rows far apart.
-    pub columns: Vec<ArrayRef>,
 }
 
 /// Rows that lie in one of the row group's cached arrays.
@@ -168,37 +160,6 @@ impl Reader {
             Ok(Some(concat_batches(&request.output_schema, &batches.collect::<Result<Vec<_>>>()?)?.into()))
         };
         Ok(std::iter::from_fn(move || next_batch().transpose()))
-    }
-
-    /// From the `part`th of `parts` of the split. `None` if pruning leaves nothing of it.
-    pub async fn sample(&self, split: &Arc<Split>, part: usize, parts: usize) -> Result<Option<Sample>> {
-        const SPREAD_ROWS: usize = 1024;
-        let mut tasks = self.open(Morsel { split: Arc::clone(split), bytes: 0..u64::MAX }).await?.first;
-        if tasks.is_empty() {
-            return Ok(None);
-        }
-        let mut task = tasks.swap_remove(part * tasks.len() / parts);
-        // The parts may fall in one row group, and must not share rows.
-        let all = task.rows.swap_remove(0);
-        let own = all.start + part * all.len() / parts..all.start + (part + 1) * all.len() / parts;
-        task.rows = vec![own.clone()];
-
-        let (projection, schema) = (&self.scan.request.projection, &self.scan.request.output_schema);
-        let mut loaded = HashMap::new();
-        self.load(&task, projection, &mut loaded).await?;
-        let mut spread = Vec::new();
-        for rows in cut_at_batches(&own) {
-            let picked: Vec<u32> = (0..rows.len() as u32).step_by(own.len().div_ceil(SPREAD_ROWS)).collect();
-            let piece = Piece { rows, selection: Selection::Rows(picked.into()) };
-            spread.push(batch_of(schema, piece.unpack(&loaded, projection)?, piece.selection.count())?);
-        }
-        task.rows[0].end = own.end.min(own.start + BATCH_ROWS / 2);
-        let passed = selected_rows(&self.select(&task, &mut loaded).await?);
-        Ok(Some(Sample {
-            passed,
-            tested: task.rows[0].len(),
-            columns: concat_batches(schema, &spread)?.columns().to_vec(),
-        }))
     }
 
     /// The pieces that have rows left after deletes and the scan's own filters.
@@ -306,6 +267,21 @@ impl Reader {
 }
 
 impl RowGroupTask {
+    pub fn row_count(&self) -> usize {
+        self.rows.iter().map(Range::len).sum()
+    }
+
+    /// In all the row groups that were opened with it.
+    pub fn file_rows(&self) -> usize {
+        self.file.row_groups().iter().map(|group| group.rows.len()).sum()
+    }
+
+    /// Equal identities mean equal rows.
+    pub fn identity(&self) -> DecodedKey {
+        let (split, group) = (self.file.split(), &self.file.row_groups()[self.group]);
+        DecodedKey::new((&split.file, split.identity(), group.first_byte, &group.rows, &self.rows))
+    }
+
     /// An estimate. Columns are decoded whole, however few rows are wanted.
     pub fn decoded_bytes(&self, columns: &[FieldRef]) -> usize {
         const BYTES_FOR_A_VALUE: usize = 16;
@@ -330,10 +306,6 @@ impl Tasks {
 }
 
 impl Piece {
-    fn unpack(&self, loaded: &HashMap<usize, Loaded>, columns: &[usize]) -> Result<Vec<ArrayRef>> {
-        self.selection.apply(self.columns(loaded, columns))?.into_iter().map(Packed::unpack).collect()
-    }
-
     fn columns(&self, loaded: &HashMap<usize, Loaded>, columns: &[usize]) -> Vec<Packed> {
         let slice = |column| {
             let (array, offset) = match &loaded[column] {

@@ -13,7 +13,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::datasource::provider_as_source;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, TableScan, TableScanBuilder, TableType};
@@ -38,13 +38,17 @@ use crate::expressions::compile;
 
 const BATCHES_AHEAD: usize = 2;
 
-/// `plan` is optimised. Its scans of remote tables get a source of their own, so the plan is never reused.
-pub(crate) fn with_remote_scans(plan: LogicalPlan, pins: &Pins, arguments: &[ScalarValue]) -> Result<LogicalPlan> {
+/// `plans` are one statement's, optimised. Their scans of remote tables get a source of their own, so they are never reused.
+pub(crate) fn with_remote_scans(
+    plans: Vec<LogicalPlan>,
+    pins: &Pins,
+    arguments: &[ScalarValue],
+) -> Result<Vec<LogicalPlan>> {
     if pins.values().all(|version| version.remote().is_none()) {
-        return Ok(plan);
+        return Ok(plans);
     }
     let mut readings: HashMap<TableName, Arc<Reading>> = HashMap::new();
-    let planned = plan.transform_up_with_subqueries(|node| {
+    let mut replace = |node: LogicalPlan| {
         let LogicalPlan::TableScan(scan) = &node else { return Ok(Transformed::no(node)) };
         let Some(request) = ScanRequest::new(scan)? else { return Ok(Transformed::no(node)) };
         let Some(table) = pins.get(&request.table).and_then(|version| version.remote()) else {
@@ -55,13 +59,8 @@ pub(crate) fn with_remote_scans(plan: LogicalPlan, pins: &Pins, arguments: &[Sca
         });
         reading.scans_left.fetch_add(1, Ordering::Relaxed);
         filtered_scan(scan, &request, Arc::clone(reading), arguments).map(Transformed::yes)
-    })?;
-    Ok(planned.data)
-}
-
-/// Before any filter.
-pub(crate) fn remote_rows(scan: &TableScan) -> Option<u64> {
-    Some(source_as_provider(&scan.source).ok()?.downcast_ref::<RemoteSource>()?.reading.table.estimated_rows())
+    };
+    plans.into_iter().map(|plan| Ok(plan.transform_up_with_subqueries(&mut replace)?.data)).collect()
 }
 
 fn filtered_scan(

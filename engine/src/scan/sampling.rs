@@ -1,58 +1,226 @@
-//! What a scan will give, judged from a few of its rows, for ordering joins.
+//! What a scan will give, judged from three of its row groups. What is learnt of each stays in the decoded cache.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array,
+};
+use datafusion::arrow::compute::{concat, take};
 use futures::future::try_join_all;
-use hydrofoil_catalog::Datum;
+use hydrofoil_cache::DecodedKey;
+use hydrofoil_catalog::{Datum, Split};
 use hydrofoil_conf::Result;
 
-use super::Scan;
-use super::reader::Reader;
-use crate::joins::{Domain, Estimate};
+use super::description::Morsel;
+use super::reader::{Reader, RowGroupTask};
+use super::sketch::{Sketch, distinct_values};
+use super::{Scan, ScanDescription, ScanRequest};
 
 const SAMPLED_ROW_GROUPS: usize = 3;
+const ROWS_PER_SAMPLE: usize = 1500;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Estimate {
+    /// That pass the filters, and that the table has.
+    pub rows: f64,
+    pub table_rows: f64,
+    /// How many values the table has in some of its columns.
+    pub distinct: Vec<(usize, f64)>,
+}
+
+/// Of one column of a row group.
+struct Sample {
+    /// From the same rows in every column.
+    values: ArrayRef,
+    sketch: Sketch,
+}
+
+/// How many of a row group's rows passed a scan's filters, of how many.
+#[derive(Clone, Copy, Default)]
+struct Passed(usize, usize);
 
 impl Scan {
-    pub async fn sample(&mut self) -> Result<()> {
+    /// `keys` are the table's columns whose distinct values are wanted.
+    pub async fn sample(&mut self, keys: &[usize]) -> Result<()> {
+        self.estimate = Some(self.estimated(keys).await.map_err(|error| self.failure(error))?);
+        Ok(())
+    }
+
+    async fn estimated(&self, keys: &[usize]) -> Result<Estimate> {
         let splits = &self.description.splits;
-        let reader = Reader::new(self.clone(), Vec::new(), &Default::default());
-        let split = |part| &splits[(2 * part + 1) * splits.len() / (2 * SAMPLED_ROW_GROUPS)];
-        let parts = (0..SAMPLED_ROW_GROUPS).filter(|_| !splits.is_empty());
-        let samples = try_join_all(parts.map(|part| reader.sample(split(part), part, SAMPLED_ROW_GROUPS))).await;
-        let samples: Vec<_> = samples.map_err(|error| self.failure(error))?.into_iter().flatten().collect();
-
-        let (passed, tested) =
-            samples.iter().fold((0, 0), |sum, sample| (sum.0 + sample.passed, sum.1 + sample.tested));
-        let rows = (self.rows_to_read() as f64 * (passed as f64 + 0.5) / (tested as f64 + 0.5)).max(1.0);
-        // Pruning is a filter too, and domains are those before any filter.
+        // Pruning is a filter too, and a table's values are those before any filter.
         let is_pruned = self.split_count.is_some_and(|all| all > splits.len());
-        let table_rows = (self.rows_to_read() as f64 * self.split_count.unwrap_or(splits.len()) as f64
-            / splits.len().max(1) as f64)
-            .max(1.0);
+        let scale = self.split_count.unwrap_or(splits.len()) as f64 / splits.len().max(1) as f64;
+        let mut table_rows = (self.rows_to_read() as f64 * scale).max(1.0);
+        if self.filters.is_empty() && keys.is_empty() {
+            return Ok(Estimate { rows: table_rows, table_rows, distinct: Vec::new() });
+        }
 
-        let mut columns = Vec::new();
-        for (position, &column) in self.description.projection.iter().enumerate() {
-            let mut counts: HashMap<u64, usize> = HashMap::new();
-            for values in samples.iter().map(|sample| &sample.columns[position]) {
-                let mut hashes = vec![0; values.len()];
-                create_hashes([values], &RandomState::default(), &mut hashes)?;
-                hashes.into_iter().for_each(|hash| *counts.entry(hash).or_default() += 1);
-            }
+        let count = splits.len().min(SAMPLED_ROW_GROUPS);
+        let opened = (0..count).map(|at| self.row_groups(&splits[evenly(at, count, splits.len())]));
+        let opened = try_join_all(opened).await?;
+        let all: usize = opened.iter().map(|tasks| tasks.first().map_or(0, RowGroupTask::file_rows)).sum();
+        let kept: usize = opened.iter().flatten().map(RowGroupTask::row_count).sum();
+        let with_rows = opened.iter().filter(|tasks| !tasks.is_empty()).count();
+        let to_read = self.rows_to_read() as f64;
+        // A file may open in parts, and an index may have been counted for already.
+        let unpruned = if count == splits.len() { to_read.max(all as f64) } else { to_read };
+        let share = kept as f64 / all.max(1) as f64 * with_rows as f64 / count.max(1) as f64;
+        let candidates = (unpruned * share).max(kept as f64).min(to_read);
+        table_rows = table_rows.max(all as f64);
+
+        let tasks: Vec<RowGroupTask> = opened.into_iter().flatten().collect();
+        let is_whole = count == splits.len() && tasks.len() <= SAMPLED_ROW_GROUPS;
+        let count = tasks.len().min(SAMPLED_ROW_GROUPS);
+        let tasks: Vec<&RowGroupTask> = (0..count).map(|at| &tasks[evenly(at, count, tasks.len())]).collect();
+
+        let analysed = self.analysis().filter(|analysis| analysis.is_current(table_rows));
+        let known = |key: &usize| analysed.as_ref()?.distinct(self.description.table_schema.field(*key).name());
+        let unknown: Vec<usize> = keys.iter().copied().filter(|key| known(key).is_none()).collect();
+        let (mut sketching, mut testing) = (Vec::new(), Vec::new());
+        for task in tasks {
+            sketching.push(self.samples(task, &unknown, true));
+            testing.push(self.passed(task, is_whole));
+        }
+        let (samples, passed) = (try_join_all(sketching).await?, try_join_all(testing).await?);
+
+        let (passed, tested) = passed.iter().fold((0, 0), |sum, each| (sum.0 + each.0, sum.1 + each.1));
+        let mut distinct: Vec<_> = keys.iter().filter_map(|key| Some((*key, known(key)?))).collect();
+        for (position, &column) in unknown.iter().enumerate() {
+            let sketches: Vec<&Sketch> = samples.iter().map(|columns| &columns[position].sketch).collect();
             let span = match self.extremes(column) {
                 (Some(Datum::Int(min)), Some(Datum::Int(max))) if !is_pruned => max as f64 - min as f64 + 1.0,
                 _ => table_rows,
             };
-            columns.push(Domain { values: distinct_values(&counts, table_rows).min(span), table_rows });
+            distinct.push((column, distinct_values(&sketches, table_rows).min(span).max(1.0)));
         }
-        self.estimate = Some(Estimate { rows, columns });
-        Ok(())
+        Ok(Estimate {
+            rows: (candidates * (passed as f64 + 0.5) / (tested as f64 + 0.5)).max(1.0),
+            table_rows,
+            distinct,
+        })
+    }
+
+    /// Those that pruning leaves.
+    async fn row_groups(&self, split: &Arc<Split>) -> Result<Vec<RowGroupTask>> {
+        let reader = Reader::new(self.clone(), Vec::new(), &Default::default());
+        Ok(reader.open(Morsel { split: Arc::clone(split), bytes: 0..u64::MAX }).await?.first)
+    }
+
+    /// Where few of the sample pass and the table is small, all its rows are tested.
+    async fn passed(&self, task: &RowGroupTask, is_whole: bool) -> Result<Passed> {
+        const ENOUGH_TO_GO_BY: usize = 20;
+        if self.filters.is_empty() {
+            return Ok(Passed::default());
+        }
+        let filters = Vec::from_iter(self.filters.iter().map(|filter| (&filter.expression, &filter.columns)));
+        let key = DecodedKey::new((task.identity(), filters));
+        if let Some(passed) = self.cache.get_again::<Passed>(key) {
+            return Ok(*passed);
+        }
+        let columns = BTreeSet::from_iter(self.filters.iter().flat_map(|filter| filter.columns.iter().copied()));
+        let columns = Vec::from_iter(columns);
+        let samples = self.samples(task, &columns, false).await?;
+        let mut verdicts = vec![true; samples.first().map_or(1, |sample| sample.values.len())];
+        for (filter, request) in self.filters.iter().zip(&self.request.filters) {
+            let values = |column| Arc::clone(&samples[columns.partition_point(|known| known < column)].values);
+            let options = RecordBatchOptions::new().with_row_count(Some(verdicts.len()));
+            let schema = Arc::clone(request.schema.inner());
+            let rows =
+                RecordBatch::try_new_with_options(schema, filter.columns.iter().map(values).collect(), &options)?;
+            // It may fail on rows that the scan will never give it.
+            let Ok(own) = filter.expression.evaluate(&rows).and_then(|own| own.into_array(rows.num_rows())) else {
+                continue;
+            };
+            let own = own.as_boolean_opt().into_iter().flatten();
+            verdicts.iter_mut().zip(own).for_each(|(all, own)| *all &= own == Some(true));
+        }
+        let mut passed = Passed(verdicts.iter().filter(|verdict| **verdict).count(), verdicts.len());
+        if is_whole && passed.0 < ENOUGH_TO_GO_BY && task.row_count() > ROWS_PER_SAMPLE {
+            let counted = self.reading(&[], true)?.read_all(task.clone()).await;
+            passed =
+                counted.map_or(passed, |rows| Passed(rows.iter().map(RecordBatch::num_rows).sum(), task.row_count()));
+        }
+        // In proportion to the row group. Where none passed, half a row is taken to have.
+        let passed = Passed((2 * passed.0).max(1) * task.row_count() / (2 * passed.1).max(1), task.row_count());
+        Ok(*self.cache.insert(key, passed, 0))
+    }
+
+    /// Of keys, only the sketches are made, and of other columns only the values.
+    async fn samples(&self, task: &RowGroupTask, columns: &[usize], are_keys: bool) -> Result<Vec<Arc<Sample>>> {
+        let identity = task.identity();
+        let key = |column: usize| DecodedKey::new((identity, self.description.table_schema.field(column), are_keys));
+        let mut samples: Vec<_> = columns.iter().map(|column| self.cache.get_again::<Sample>(key(*column))).collect();
+        let missing: Vec<usize> = (0..columns.len()).filter(|at| samples[*at].is_none()).collect();
+        if !missing.is_empty() {
+            let wanted: Vec<usize> = missing.iter().map(|at| columns[*at]).collect();
+            let batches = self.reading(&wanted, false)?.read_all(task.clone()).await?;
+            for (position, at) in missing.into_iter().enumerate() {
+                let arrays: Vec<&ArrayRef> = batches.iter().map(|batch| batch.column(position)).collect();
+                let values = new_empty_array(self.description.table_schema.field(columns[at]).data_type());
+                let mut sample = Sample { values, sketch: Sketch::default() };
+                if are_keys {
+                    arrays.into_iter().try_for_each(|array| sample.sketch.add(array))?;
+                } else if !arrays.is_empty() {
+                    sample.values = scattered(&arrays)?;
+                }
+                let bytes = sample.values.get_array_memory_size() + sample.sketch.bytes();
+                samples[at] = Some(self.cache.insert(key(columns[at]), sample, bytes));
+            }
+        }
+        Ok(samples.into_iter().flatten().collect())
+    }
+
+    /// A reader of other columns of the same files.
+    fn reading(&self, columns: &[usize], is_filtered: bool) -> Result<Reader> {
+        let ScanRequest { table, table_schema, is_materialized_view, .. } = self.request.as_ref();
+        let mut scan = self.clone();
+        scan.request = Arc::new(ScanRequest {
+            table: table.clone(),
+            is_materialized_view: *is_materialized_view,
+            table_schema: Arc::clone(table_schema),
+            projection: columns.to_vec(),
+            output_schema: Arc::new(table_schema.project(columns)?),
+            filters: Vec::new(),
+        });
+        scan.description = Arc::new(ScanDescription {
+            table: table.clone(),
+            table_schema: Arc::clone(table_schema),
+            projection: columns.to_vec(),
+            predicate: self.description.predicate.clone(),
+            splits: Vec::new(),
+        });
+        if !is_filtered {
+            scan.filters = Arc::default();
+        }
+        Ok(Reader::new(scan, Vec::new(), &Default::default()))
     }
 }
 
-/// Haas and Stokes's first-order jackknife: the more values the sample has only once, the more it has missed.
-fn distinct_values(counts: &HashMap<u64, usize>, table_rows: f64) -> f64 {
-    let sampled = counts.values().sum::<usize>() as f64;
-    let singles = counts.values().filter(|count| **count == 1).count() as f64;
-    (sampled * counts.len() as f64 / (sampled - singles + singles * sampled / table_rows)).min(table_rows).max(1.0)
+impl Reader {
+    async fn read_all(self, task: RowGroupTask) -> Result<Vec<RecordBatch>> {
+        self.read(task).await?.map(|rows| rows?.unpack(&self.scan().request.output_schema)).collect()
+    }
+}
+
+/// The `at`th of `count` positions, spread over `length`.
+fn evenly(at: usize, count: usize, length: usize) -> usize {
+    (2 * at + 1) * length / (2 * count)
+}
+
+/// One row of each stretch, at a place in it that varies, so that no pattern in the rows is met in step.
+fn scattered(arrays: &[&ArrayRef]) -> Result<ArrayRef> {
+    let rows: usize = arrays.iter().map(|array| array.len()).sum();
+    let stretch = rows.div_ceil(ROWS_PER_SAMPLE).max(1);
+    let place = |at: usize| at * stretch + ((at as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize % stretch;
+    let (mut places, mut start, mut parts) = ((0..).map(place).peekable(), 0, Vec::new());
+    for array in arrays {
+        let own = std::iter::from_fn(|| places.next_if(|place| *place < start + array.len()));
+        parts.push(take(array, &UInt32Array::from_iter_values(own.map(|place| (place - start) as u32)), None)?);
+        start += array.len();
+    }
+    let values = concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?;
+    // Views would keep every buffer of the row group.
+    Ok(values.as_string_view_opt().map(|views| Arc::new(views.gc()) as ArrayRef).unwrap_or(values))
 }

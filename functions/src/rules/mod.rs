@@ -1,5 +1,6 @@
 //! Stand-ins for those of DataFusion's optimiser rules that can change an answer.
 
+mod dependent;
 mod equijoin;
 mod filters;
 mod simplify;
@@ -8,6 +9,9 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::optimizer::{Optimizer, OptimizerRule};
+
+pub use dependent::{has_dependent_subquery, marked_dependent};
+pub use simplify::simplified;
 
 /// Every optimiser that runs on a user's plan is made through this.
 pub fn sound_optimizer(mut rules: Vec<Arc<dyn OptimizerRule + Send + Sync>>) -> Optimizer {

@@ -5,13 +5,16 @@
 //! A list also compares floats by their bits, unlike `=`, so it is given both zeros or turned into equalities.
 //! And a boolean CASE would become AND and OR, which run a branch that can fail on the rows that it excludes.
 
+use std::sync::{Arc, LazyLock};
+
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue};
 use datafusion::logical_expr::expr::{Case, InList};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, lit};
-use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext, SimplifyExpressions};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::any_of;
@@ -42,20 +45,32 @@ impl OptimizerRule for Simplify {
             }
             other => merge_schema(&other.inputs()),
         };
-        let finish = |node| match node {
-            Expr::Alias(alias) if alias.name == SHIELD => Ok(Transformed::yes(*alias.expr)),
-            Expr::Case(case) if case.expr.as_deref() == Some(&lit(true)) => {
-                Ok(Transformed::yes(Expr::Case(Case { expr: None, ..case })))
-            }
-            Expr::InList(list) if list.expr.get_type(&schema).is_ok_and(|tested| tested.is_floating()) => {
-                Ok(Transformed::yes(float_list(list)))
-            }
-            other => Ok(Transformed::no(other)),
-        };
         let was_simplified = simplified.transformed;
-        let finished = map_keeping_names(simplified.data, &|expression| expression.transform_up(finish))?;
+        let finished = map_keeping_names(simplified.data, &|expression| finish(expression, &schema))?;
         Ok(Transformed::new_transformed(finished.data, was_simplified || finished.transformed))
     }
+}
+
+/// One expression over these columns.
+pub fn simplified(expression: Expr, schema: DFSchemaRef) -> Result<Expr> {
+    static OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
+    let context = SimplifyContext::builder().with_schema(Arc::clone(&schema)).with_config_options(Arc::clone(&OPTIONS));
+    let simplified = ExprSimplifier::new(context.build()).simplify(shield(expression)?.0.data)?;
+    Ok(finish(simplified, &schema)?.data)
+}
+
+/// Takes the shields off, and mends lists of floats.
+fn finish(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    expression.transform_up(|node| match node {
+        Expr::Alias(alias) if alias.name == SHIELD => Ok(Transformed::yes(*alias.expr)),
+        Expr::Case(case) if case.expr.as_deref() == Some(&lit(true)) => {
+            Ok(Transformed::yes(Expr::Case(Case { expr: None, ..case })))
+        }
+        Expr::InList(list) if list.expr.get_type(schema).is_ok_and(|tested| tested.is_floating()) => {
+            Ok(Transformed::yes(float_list(list)))
+        }
+        other => Ok(Transformed::no(other)),
+    })
 }
 
 /// Grouping sets have a column for each member, and an alias around them would hide those.

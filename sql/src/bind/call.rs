@@ -87,8 +87,11 @@ impl Binder<'_> {
         let args = args.iter().map(|arg| self.expr(arg, &inner)).collect::<Result<Vec<_>>>()?;
         self.foreign.map_or(Ok(()), |rules| rules.check_aggregate(name, &args))?;
         let reads = |test: fn(&Expr) -> bool| args.iter().any(|arg| contains(&arg.expr, test));
+        let belongs_outside = call.over.is_none()
+            && reads(|part| matches!(part, Expr::OuterReferenceColumn(..)))
+            && !reads(|part| matches!(part, Expr::Column(_)));
         refuse_present(&[
-            ("an aggregate of an outer query's column", reads(|part| matches!(part, Expr::OuterReferenceColumn(..)))),
+            ("an aggregate of only an outer query's columns", belongs_outside),
             ("a window function inside another", reads(|part| matches!(part, Expr::WindowFunction(_)))),
         ])?;
         let mut clauses = Clauses {
@@ -197,6 +200,7 @@ impl Binder<'_> {
             Written::InSubquery { expr, subquery, negated } => {
                 self.in_subquery(expr, subquery, *negated, site, Use::Value)
             }
+            Written::AnyOp { .. } | Written::AllOp { .. } => self.quantified(written, site, Use::Value),
             Written::Exists { subquery, negated } => self.exists(subquery, *negated, site),
             other => self.pattern_match(other, site),
         }
@@ -267,9 +271,6 @@ fn unknown_function(name: &str) -> Error {
 
 fn unsupported_form(written: &Written) -> Error {
     match written {
-        Written::AnyOp { .. } | Written::AllOp { .. } => {
-            Error::unsupported("ANY and ALL are not supported; use IN, EXISTS, min or max")
-        }
         Written::Interval(_) => Error::invalid("an INTERVAL can only be added to a date or subtracted from one"),
         Written::Tuple(_) => unsupported("a row of values outside an IN list"),
         Written::Collate { .. } => Error::unsupported("COLLATE is not supported; strings compare by their bytes"),

@@ -193,6 +193,9 @@ impl Binder<'_> {
             Written::InSubquery { expr, subquery, negated } => {
                 return self.in_subquery(expr, subquery, *negated, site, usage);
             }
+            quantified @ (Written::AnyOp { .. } | Written::AllOp { .. }) => {
+                return self.quantified(quantified, site, usage);
+            }
             other => {
                 let value = self.operand(other, site)?;
                 self.check_alike([&value.data_type, &DataType::Boolean])?;

@@ -9,11 +9,13 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::{self, JoinOperator, TableFactor};
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
+use hydrofoil_functions::rules::marked_dependent;
 use hydrofoil_functions::types::without_instants;
 
 use super::names::{Block, Clause, Columns, NamedColumn, Site};
 use super::parameter::Lifter;
 use super::select::project;
+use super::subquery::is_correlated;
 use super::{Binder, Context, Relation, Rows, check_height, outputs, refuse_present, unsupported};
 use crate::StoredQuery;
 use crate::files::{FilesCall, refused_in_view};
@@ -32,19 +34,30 @@ pub fn one_row() -> LogicalPlan {
 impl Binder<'_> {
     pub(super) fn from(&self, tables: &[ast::TableWithJoins], block: Block) -> Result<Source> {
         let Some((first, rest)) = tables.split_first() else { return Ok((one_row(), Columns::default())) };
-        rest.iter().try_fold(self.joined(first, block)?, |left, right| {
-            self.join(left, self.joined(right, block)?, JoinType::Inner, &ast::JoinConstraint::None, block)
+        rest.iter().try_fold(self.joined(first, None, block)?, |left, right| {
+            let right = self.joined(right, Some(&left.1), block)?;
+            self.join(left, right, JoinType::Inner, &ast::JoinConstraint::None, block)
         })
     }
 
-    fn joined(&self, table: &ast::TableWithJoins, block: Block) -> Result<Source> {
-        table.joins.iter().try_fold(self.factor(&table.relation, block)?, |left, join| {
+    /// `before` are the columns of the tables before its comma.
+    fn joined(&self, table: &ast::TableWithJoins, before: Option<&Columns>, block: Block) -> Result<Source> {
+        let site = before.map(|columns| Site::new(block, columns, Clause::On));
+        let lateral = Block { outer: site.as_ref().or(block.outer), ..block };
+        table.joins.iter().try_fold(self.factor(&table.relation, block, lateral)?, |left, join| {
             let (join_type, constraint) = join_type(&join.join_operator)?;
-            self.join(left, self.factor(&join.relation, block)?, join_type, constraint, block)
+            let site = Site::new(lateral, &left.1, Clause::On);
+            // A right row that is kept without a match has no left row to depend on.
+            let sees_left =
+                matches!(join_type, JoinType::Inner | JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti);
+            let lateral = if sees_left { Block { outer: Some(&site), ..block } } else { lateral };
+            let right = self.factor(&join.relation, block, lateral)?;
+            self.join(left, right, join_type, constraint, block)
         })
     }
 
-    fn factor(&self, factor: &TableFactor, block: Block) -> Result<Source> {
+    /// `lateral` is what a LATERAL subquery here would see.
+    fn factor(&self, factor: &TableFactor, block: Block, lateral: Block) -> Result<Source> {
         match factor {
             TableFactor::Table {
                 name, alias, args, version, partitions, sample, with_hints, with_ordinality, ..
@@ -65,10 +78,14 @@ impl Binder<'_> {
             TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
                 self.source(self.query(subquery, block)?, &[], alias.as_ref())
             }
-            TableFactor::NestedJoin { table_with_joins, alias: None } => self.joined(table_with_joins, block),
+            TableFactor::Derived { subquery, alias, sample: None, .. } => {
+                let Rows { plan, names } = self.query(subquery, lateral)?;
+                let plan = if is_correlated(&plan) { marked_dependent(plan)? } else { plan };
+                self.source(Rows { plan, names }, &[], alias.as_ref())
+            }
+            TableFactor::NestedJoin { table_with_joins, alias: None } => self.joined(table_with_joins, None, block),
             TableFactor::NestedJoin { .. } => Err(unsupported("an alias for a join")),
-            TableFactor::Derived { lateral: false, .. } => Err(unsupported("sampling a table")),
-            TableFactor::Derived { .. } => Err(unsupported("LATERAL")),
+            TableFactor::Derived { .. } => Err(unsupported("sampling a table")),
             TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => Err(unsupported("PIVOT or UNPIVOT")),
             _ => Err(unsupported("a table function")),
         }

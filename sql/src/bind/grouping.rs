@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use datafusion::common::DFSchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::functions_aggregate::grouping::grouping_udaf;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, Operator, binary_expr, cast, col, lit};
@@ -127,6 +128,7 @@ impl Grouping {
         if aggregates.is_empty() && self.sets.is_empty() {
             return Ok(plan);
         }
+        let input = Arc::clone(plan.schema());
         aggregates.retain(|call| grouping_arguments(call).is_none());
         if aggregates.is_empty() && (self.keys.is_empty() || self.sets.len() > 1) {
             aggregates.push(count_rows());
@@ -151,7 +153,8 @@ impl Grouping {
         if has_sets {
             columns.remove(keys.len());
         }
-        let groups = Groups { columns: keys.iter().cloned().chain(aggregates).zip(columns).collect(), keys, has_sets };
+        let groups =
+            Groups { columns: keys.iter().cloned().chain(aggregates).zip(columns).collect(), keys, has_sets, input };
         for result in results {
             *result = groups.read(std::mem::take(result))?;
         }
@@ -175,6 +178,7 @@ struct Groups {
     columns: HashMap<Expr, Expr>,
     keys: Vec<Expr>,
     has_sets: bool,
+    input: DFSchemaRef,
 }
 
 impl Groups {
@@ -201,6 +205,7 @@ impl Groups {
         };
         for used in used {
             if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = used
+                && self.input.has_column(column)
                 && !self.columns.contains_key(&Expr::Column(column.clone()))
             {
                 let advice = "add it to GROUP BY, or use an aggregate such as any_value";

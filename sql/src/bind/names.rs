@@ -9,7 +9,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast;
 use hydrofoil_conf::{Error, ErrorKind, Result, did_you_mean};
 
-use super::{Binder, contains, unsupported};
+use super::{Binder, contains};
 use crate::starrocks::operators::{field, same_name};
 use crate::typed::Typed;
 
@@ -203,13 +203,9 @@ impl Binder<'_> {
 }
 
 fn outer_column<'p>(parts: &'p [String], site: &Site) -> Result<(Typed, &'p [String])> {
-    for (distance, outer) in std::iter::successors(site.block.outer, |outer| outer.block.outer).enumerate() {
-        match outer.columns.resolve(parts)? {
-            Some(_) if distance > 0 => {
-                return Err(unsupported(&format!("a reference to `{}` from two subqueries down", parts.join("."))));
-            }
-            Some((value, fields)) => return Ok((seen_from_subquery(value.clone(), outer.columns)?, fields)),
-            None => {}
+    for outer in std::iter::successors(site.block.outer, |outer| outer.block.outer) {
+        if let Some((value, fields)) = outer.columns.resolve(parts)? {
+            return Ok((seen_from_subquery(value.clone(), outer.columns)?, fields));
         }
     }
     Err(unknown_column(parts, site))

@@ -13,7 +13,7 @@ use super::expr::without_brackets;
 use super::names::{Block, Clause, Columns, Item, Site};
 use super::query::{distinct, limit};
 use super::window::compute_windows;
-use super::{Binder, Namer, Rows, outputs, refuse_present, unsupported};
+use super::{Binder, Namer, Rows, outputs, refuse_present, subquery_of, unsupported};
 use crate::limits;
 use crate::query::name_parts;
 use crate::starrocks::nulls_first;
@@ -224,8 +224,8 @@ fn follows_from(expr: &Expr, values: &[Expr]) -> Result<bool> {
     let outcome = expr.apply(|part| {
         Ok(match part {
             _ if values.contains(part) => TreeNodeRecursion::Jump,
-            Expr::Column(_) | Expr::ScalarSubquery(_) => TreeNodeRecursion::Stop,
-            _ if part.is_volatile_node() => TreeNodeRecursion::Stop,
+            Expr::Column(_) => TreeNodeRecursion::Stop,
+            _ if part.is_volatile_node() || subquery_of(part).is_some() => TreeNodeRecursion::Stop,
             _ => TreeNodeRecursion::Continue,
         })
     })?;

@@ -9,7 +9,6 @@ use crate::Statement;
 /// Statements of StarRocks or MySQL that we lack.
 const OTHER_VERBS: &[&str] = &[
     "ADMIN",
-    "ANALYZE",
     "BACKUP",
     "CALL",
     "DEALLOCATE",
@@ -53,6 +52,7 @@ impl Parser<'_> {
         }
         let verbs = [
             "ALTER",
+            "ANALYZE",
             "BEGIN",
             "CACHE",
             "CANCEL",
@@ -79,6 +79,7 @@ impl Parser<'_> {
             "DESC" | "DESCRIBE" => self.describe(),
             "TRACE" if self.eat("REASON MV") => self.query().map(Statement::TraceRewrite),
             "CACHE" if self.sees_query() => self.cache_select(),
+            "ANALYZE" if self.eat_any(&["TABLE", "FULL TABLE"]).is_some() => self.name(3).map(Statement::AnalyzeTable),
             "USE" => self.use_(),
             "SET" => self.set(),
             "SHOW" => self.show(),

@@ -1,0 +1,97 @@
+//! No optimisation changes an answer: random queries give the same rows with all switched on, with each switched off,
+//! with all off, and in a memory budget that makes operators spill.
+//!
+//! A case is one query. `HYDROFOIL_CASES=100000` makes a long run, and `HYDROFOIL_FIRST_SEED` chooses where it starts.
+
+use hydrofoil_conf::{Config, ErrorKind, Optimization, Result};
+
+use crate::harness::{Harness, Table, block_on, run, setting};
+use crate::random_queries::Generator;
+
+const QUERIES_PER_SEED: u64 = 40;
+/// The optimisations take turns.
+const SWITCHES_PER_QUERY: usize = 3;
+const SMALL_BUDGET_BYTES: u64 = 6 << 20;
+
+/// Without it, these tables are too small to get parallel plans, run-time filters or the choices made by cost.
+const PARALLEL: &str = "small_plans";
+
+#[derive(Default, Debug)]
+struct Tally {
+    cases: usize,
+    with_rows: usize,
+    out_of_memory: usize,
+    failures: Vec<String>,
+}
+
+#[test]
+fn optimizations_never_change_an_answer() {
+    let (first, seeds) =
+        (setting("HYDROFOIL_FIRST_SEED", 0), setting("HYDROFOIL_CASES", 80).div_ceil(QUERIES_PER_SEED));
+    let Tally { cases, with_rows, out_of_memory, failures } = block_on(async move {
+        let mut tally = Tally::default();
+        for seed in first..first + seeds {
+            check_seed(seed, &mut tally).await;
+        }
+        tally
+    });
+    println!("{cases} queries; {with_rows} had rows; {out_of_memory} did not fit the small budget");
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+    assert!(with_rows > cases / 2 && out_of_memory < cases / 10);
+}
+
+async fn check_seed(seed: u64, tally: &mut Tally) {
+    let mut config = Config::default();
+    config.query_memory.0 = SMALL_BUDGET_BYTES;
+    let (mut roomy, mut cramped) = (Harness::with_own_lake().await, Harness::with_own_lake_and(config).await);
+    let mut generator = Generator::new(seed);
+    generator.write_tables(&[&roomy, &cramped]);
+    for _ in 0..QUERIES_PER_SEED {
+        let query = generator.query();
+        let mut fail =
+            |how: &str, problem: String| tally.failures.push(format!("seed {seed}, {how}: {problem}\n{query}"));
+        let expected = match answer(&mut roomy, &query, &Optimization::NAMES.join(",")).await {
+            Ok(expected) => expected,
+            Err(error) => {
+                fail("all off", error.to_string());
+                continue;
+            }
+        };
+        let turn =
+            Optimization::NAMES.iter().cycle().skip(tally.cases * SWITCHES_PER_QUERY % Optimization::NAMES.len());
+        let mut settings = vec![String::new(), PARALLEL.to_owned()];
+        settings.extend(turn.take(SWITCHES_PER_QUERY).map(|name| format!("{PARALLEL},{name}")));
+        for disabled in settings {
+            if let Some(problem) = difference(answer(&mut roomy, &query, &disabled).await, &expected) {
+                fail(&format!("without '{disabled}'"), problem);
+                break;
+            }
+        }
+        match answer(&mut cramped, &query, PARALLEL).await {
+            Err(error) if error.kind == ErrorKind::ResourceLimit => tally.out_of_memory += 1,
+            actual => difference(actual, &expected).into_iter().for_each(|problem| fail("small budget", problem)),
+        }
+        tally.cases += 1;
+        tally.with_rows += usize::from(!expected.is_empty());
+    }
+}
+
+/// In order. A group of 0 and -0 may show either.
+async fn answer(harness: &mut Harness, query: &str, disabled: &str) -> Result<Table> {
+    harness.rows(&format!("SET disabled_optimizations = '{disabled}'")).await;
+    let mut rows = run(&mut harness.session, query).await?.unwrap_or_default().1;
+    rows.iter_mut().flatten().filter(|value| *value == "-0").for_each(|value| _ = value.remove(0));
+    rows.sort();
+    Ok(rows)
+}
+
+fn difference(actual: Result<Table>, expected: &Table) -> Option<String> {
+    match actual {
+        Err(error) => Some(error.to_string()),
+        Ok(actual) if actual == *expected => None,
+        Ok(actual) => {
+            let first = actual.iter().zip(expected).find(|(actual, expected)| actual != expected);
+            Some(format!("{} rows for {}, of which the first to differ are {first:?}", actual.len(), expected.len()))
+        }
+    }
+}
