@@ -99,6 +99,43 @@ fn totals_by_code_and_in_64_bits_are_exact() {
 }
 
 #[test]
+fn distinct_counts_and_nested_values_of_many_groups_fit_little_memory() {
+    block_on(async {
+        let mut config = Config::default();
+        config.query_memory.0 = 8 << 20;
+        let mut harness = with_big_table(config).await;
+        let lists = "(SELECT id, [word, word] AS words FROM big)";
+        for (query, expected) in [
+            (
+                "SELECT sum(a), sum(b), sum(c) FROM (SELECT count(DISTINCT word) AS a, count(DISTINCT late) AS b, \
+                 count(DISTINCT x) FILTER (WHERE id < 3) AS c FROM big GROUP BY id % 30000) g"
+                    .into(),
+                vec!["120000", "30000", "3"],
+            ),
+            (
+                "SELECT count(DISTINCT word), count(DISTINCT x), any_value(late) FROM big WHERE id < 0 GROUP BY ROLLUP (id)"
+                    .into(),
+                vec!["0", "0", "NULL"],
+            ),
+            (
+                "SELECT count(a), sum(a) FROM (SELECT any_value(late) AS a FROM big GROUP BY id % 60000) g".into(),
+                vec!["40000", "19980000"],
+            ),
+            (
+                format!("SELECT sum(array_length(a)) FROM (SELECT any_value(words) AS a FROM {lists} l GROUP BY id DIV 2) g"),
+                vec!["120000"],
+            ),
+            (
+                format!("SELECT count(*) FROM {lists} a JOIN {lists} b ON a.id = b.id AND a.words[1] >= b.words[a.id % 2 + 1]"),
+                vec!["120000"],
+            ),
+        ] {
+            assert_eq!(harness.rows(&query).await, [expected], "{query}");
+        }
+    });
+}
+
+#[test]
 fn what_outgrows_memory_spills_or_fails_and_the_next_query_runs() {
     block_on(async {
         let mut config = Config::default();

@@ -10,6 +10,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
@@ -28,6 +29,11 @@ pub(crate) fn with_safeguards(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn Ex
             node = replace_children_if_necessary(node, inputs)?;
         } else if let Some(sort) = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_none()) {
             let inputs = vec![Arc::new(CompactExec(Arc::clone(sort.input()))) as _];
+            return Ok(Transformed::yes(replace_children_if_necessary(node, inputs)?));
+        } else if let Some(group) = node.downcast_ref::<AggregateExec>()
+            && group.input().schema().fields().iter().any(|field| field.data_type().is_nested())
+        {
+            let inputs = vec![Arc::new(CompactExec(Arc::clone(group.input()))) as _];
             return Ok(Transformed::yes(replace_children_if_necessary(node, inputs)?));
         } else if !node.is::<CrossJoinExec>() {
             return Ok(Transformed::no(node));

@@ -12,6 +12,7 @@ use datafusion::arrow::ipc::reader::StreamDecoder;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SpillFile, SpillWriter};
+use hydrofoil_conf::{Error, ErrorKind};
 
 use super::budget::{Budget, Resources};
 use super::columns::{Columns, bytes_of, compacted, joined, sliced, taken, used_bytes};
@@ -128,9 +129,9 @@ impl Buckets {
 
         let output = match &mut self.output {
             Some(output) => output,
-            none => none.insert(Output::create(&self.resources)?),
+            none => none.insert(Output::create(&self.resources).map_err(cannot_spill)?),
         };
-        output.writer.write_all(&encoded)?;
+        output.writer.write_all(&encoded).map_err(cannot_spill)?;
         self.resources.spilled_bytes.add(encoded.len());
         let bytes = output.length..output.length + encoded.len() as u64;
         output.length = bytes.end;
@@ -145,6 +146,14 @@ impl Output {
         let reader = File::open(file.path().ok_or_else(|| internal_datafusion_err!("a spill file has no path"))?)?;
         Ok(Self { source: Arc::new(Source { reader, _file: file }), writer, length: 0 })
     }
+}
+
+fn cannot_spill(cause: impl std::fmt::Display) -> Error {
+    let advice = "free some disk space, narrow the query, or raise query_memory in the config file";
+    Error::new(
+        ErrorKind::ResourceLimit,
+        format!("cannot write to the data directory's spill folder; {advice}: {cause}"),
+    )
 }
 
 impl Piece {

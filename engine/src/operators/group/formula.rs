@@ -17,7 +17,7 @@ use crate::scan::{Numbers, Packed, PackedRows};
 #[derive(Debug, Clone)]
 pub(in crate::operators) struct Formula {
     pub expression: PhysicalExprRef,
-    pub data_type: DataType,
+    data_type: DataType,
     narrow: Option<Term>,
     /// The input's, in which the columns that it does not read have the null type.
     schema: SchemaRef,

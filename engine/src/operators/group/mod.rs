@@ -3,6 +3,7 @@
 //! Each thread groups its input in a table of its own. Groups that outgrow the processor's cache or the budget are
 //! evicted to buckets, and each bucket is then merged on its own, by the same means.
 
+mod accumulators;
 mod codes;
 mod evicted;
 mod exec;
@@ -30,6 +31,7 @@ use hydrofoil_functions::aggregate::{count, sum};
 
 use super::key::Key;
 use crate::scan::{Packed, ScanExec};
+use accumulators::own_accumulator;
 pub(crate) use exec::GroupExec;
 use formula::Formula;
 
@@ -57,6 +59,7 @@ pub(super) enum KeyPart {
 struct Aggregate {
     function: Arc<AggregateFunctionExpr>,
     arguments: Vec<usize>,
+    argument_types: Vec<DataType>,
     filter: Option<usize>,
     state_width: usize,
     shortcut: Option<Shortcut>,
@@ -101,12 +104,16 @@ impl Grouping {
             let arguments = function.expressions().iter().map(&mut formula).collect::<Result<Vec<_>>>()?;
             let shortcuts = [(count(), Shortcut::Count), (sum(), Shortcut::Sum)];
             let shortcut = shortcuts.into_iter().find(|(known, _)| **known == *function.fun()).map(|(_, found)| found);
+            let types = function.expressions().into_iter().map(|argument| argument.data_type(&first.input().schema()));
+            let argument_types = types.collect::<Result<Vec<_>>>()?;
+            let is_own = own_accumulator(function, &argument_types).is_some();
             aggregates.push(Aggregate {
                 function: Arc::clone(function),
                 filter: filter.as_ref().map(&mut formula).transpose()?,
-                state_width: function.state_fields()?.len(),
+                state_width: if is_own { 1 } else { function.state_fields()?.len() },
                 shortcut: shortcut.filter(|_| !function.is_distinct() && arguments.len() == 1),
                 arguments,
+                argument_types,
             });
         }
         // Without keys, the stock operator is as fast, unless the values can be totalled in 64 bits.
@@ -119,7 +126,10 @@ impl Grouping {
     }
 
     fn accumulators(&self) -> Result<Vec<Box<dyn GroupsAccumulator>>> {
-        let create = |Aggregate { function, .. }: &Aggregate| {
+        let create = |Aggregate { function, argument_types, .. }: &Aggregate| {
+            if let Some(own) = own_accumulator(function, argument_types) {
+                return Ok(own);
+            }
             if function.groups_accumulator_supported() {
                 return function.create_groups_accumulator();
             }

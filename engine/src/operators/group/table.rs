@@ -17,7 +17,7 @@ use super::formula::Inputs;
 use super::index::GroupIndex;
 use super::{Aggregate, Grouping, Shortcut};
 use crate::operators::budget::{Budget, Resources};
-use crate::operators::columns::Columns;
+use crate::operators::columns::{Columns, compacted};
 use crate::operators::key::Key;
 use crate::operators::key_table::MOST_KEYS;
 use crate::operators::mapped;
@@ -79,8 +79,7 @@ impl GroupTable {
         let groups = self.groups_of(keys, 1)?;
         let nothing = BooleanArray::from(vec![false]);
         for (accumulator, aggregate) in self.accumulators.iter_mut().zip(&self.grouping.aggregates) {
-            let null = |&formula: &usize| new_null_array(&self.grouping.formulas[formula].data_type, 1);
-            let arguments: Vec<_> = aggregate.arguments.iter().map(null).collect();
+            let arguments: Vec<_> = aggregate.argument_types.iter().map(|each| new_null_array(each, 1)).collect();
             accumulator.update_batch(&arguments, &groups, Some(&nothing), self.index.len())?;
         }
         Ok(())
@@ -93,7 +92,11 @@ impl GroupTable {
         for (accumulator, aggregate) in self.accumulators.iter_mut().zip(&self.grouping.aggregates) {
             let own;
             (own, states) = states.split_at(aggregate.state_width);
-            accumulator.merge_batch(own, &groups, self.index.len())?;
+            accumulator.merge_batch(
+                &own.iter().cloned().map(fit_to_keep).collect::<Result<Columns>>()?,
+                &groups,
+                self.index.len(),
+            )?;
         }
         self.stay_in_bounds()
     }
@@ -146,7 +149,7 @@ impl GroupTable {
 
         let (mut spread, mut unpacked) = (None, vec![None; values.len()]);
         let mut unpack = |formula: usize| -> Result<ArrayRef> {
-            let array = unpacked[formula].take().map_or_else(|| values[formula].clone().unpack(), Ok)?;
+            let array = unpacked[formula].take().map_or_else(|| fit_to_keep(values[formula].clone().unpack()?), Ok)?;
             Ok(Arc::clone(unpacked[formula].insert(array)))
         };
         for (accumulator, aggregate) in self.accumulators.iter_mut().zip(&self.grouping.aggregates) {
@@ -192,6 +195,11 @@ impl GroupTable {
         }
         self.evict()
     }
+}
+
+/// Accumulators keep slices of nested values, each with its own list of all their buffers.
+fn fit_to_keep(values: ArrayRef) -> Result<ArrayRef> {
+    if values.data_type().is_nested() { compacted(&values) } else { Ok(values) }
 }
 
 /// For each code that occurs, the state of a sum or a count over its rows.

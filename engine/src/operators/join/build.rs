@@ -12,7 +12,7 @@ use super::Join;
 use super::table::Table;
 use crate::operators::buckets::{Buckets, Piece};
 use crate::operators::budget::Resources;
-use crate::operators::columns::{Columns, with_one_buffer};
+use crate::operators::columns::{Columns, with_few_buffers};
 use crate::operators::gather::{Gathered, Gathering};
 use crate::operators::key_filter::{KeyFilter, KeyFilterSlot};
 use crate::operators::key_table::MOST_KEYS;
@@ -69,7 +69,7 @@ pub(super) async fn build(
 
 pub(super) fn unite(join: &Join, mut batches: Vec<Columns>) -> Result<Columns> {
     // Every batch that the join gives copies the list of a column's buffers.
-    const MANY_BUFFERS: usize = 256;
+    const MOST_BUFFERS: usize = 256;
     let mut columns = Vec::new();
     // From the last, so that each column of the batches is freed once it is copied.
     for data_type in join.build_types.iter().rev() {
@@ -78,7 +78,7 @@ pub(super) fn unite(join: &Join, mut batches: Vec<Columns>) -> Result<Columns> {
             [] => new_empty_array(data_type),
             parts => concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?,
         };
-        columns.push(with_one_buffer(&column, MANY_BUFFERS).unwrap_or(column));
+        columns.push(with_few_buffers(&column, MOST_BUFFERS)?);
     }
     columns.reverse();
     Ok(columns)

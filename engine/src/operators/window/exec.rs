@@ -27,7 +27,7 @@ use super::Windows;
 use crate::joins::with_safeguards;
 use crate::operators::buckets::{Buckets, Piece};
 use crate::operators::budget::Resources;
-use crate::operators::columns::joined;
+use crate::operators::columns::{compacted, joined};
 use crate::operators::gather::Gathering;
 use crate::operators::order::MOST_SORTED_ROWS;
 use crate::operators::shared::Once;
@@ -143,7 +143,8 @@ fn evaluate(
     if rows == 0 {
         return Ok(stream::empty().boxed());
     }
-    let results = windows.evaluate(&joined(&parts)?)?;
+    // The result for each partition may copy the list of a column's buffers.
+    let results = windows.evaluate(&joined(&parts)?.iter().map(compacted).collect::<Result<_>>()?)?;
     let slice = move |start| {
         _ = &budget;
         Ok(results.slice(start, BATCH_ROWS.min(rows - start)))

@@ -14,6 +14,7 @@ use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::windows::{PlainAggregateWindowExpr, StandardWindowExpr, WindowUDFExpr};
 use hydrofoil_functions::aggregate::{count, max, min, sum};
 
+use crate::operators::columns::compacted;
 use crate::operators::mapped;
 
 pub(super) struct Sorted {
@@ -34,7 +35,7 @@ impl Sorted {
         }
         let one = |rows: &Range<usize>| function.evaluate(&self.rows.slice(rows.start, rows.len()));
         let parts = self.partitions.iter().map(one).collect::<Result<Vec<_>>>()?;
-        Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+        compacted(&concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 
     fn ranking(&self, function: &dyn WindowExpr) -> Option<ArrayRef> {
