@@ -65,6 +65,21 @@ fn run_time_filters_drop_no_row_that_is_needed() {
 }
 
 #[test]
+fn a_test_for_existence_does_not_try_every_pair_of_a_repeated_key() {
+    block_on(async {
+        let mut harness = with_big_table(Config::default()).await;
+        let few = "(SELECT id, x FROM big WHERE id < 60000)";
+        for (outer, inner, expected) in [("big", few, "120000"), (few, "big", "60000")] {
+            for (test, expected) in [("EXISTS", expected), ("NOT EXISTS", "0")] {
+                let others = format!("SELECT 1 FROM {inner} b WHERE a.x = b.x AND a.id <> b.id");
+                let query = format!("SELECT count(*) FROM {outer} a WHERE {test} ({others})");
+                assert_eq!(harness.rows(&query).await, [[expected]], "{query}");
+            }
+        }
+    });
+}
+
+#[test]
 fn totals_by_code_and_in_64_bits_are_exact() {
     block_on(async {
         let mut harness = with_big_table(Config::default()).await;

@@ -126,6 +126,14 @@ impl Join {
         matches!(self.join_type, Left | Full | LeftSemi | LeftAnti | LeftMark)
     }
 
+    fn asks_only_of_probe_rows(&self) -> bool {
+        self.marks_probe_rows() && !self.gives_pairs()
+    }
+
+    fn asks_only_of_build_rows(&self) -> bool {
+        self.marks_build_rows() && !self.gives_pairs()
+    }
+
     fn needs_build_rows(&self) -> bool {
         self.gives_pairs() || self.marks_build_rows() || self.filter.is_some()
     }

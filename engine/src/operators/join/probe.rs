@@ -1,5 +1,6 @@
 //! Joins one batch of the probe side to a table, in steps that each give at most a batch.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -29,6 +30,8 @@ pub(super) struct Probe {
     found: Option<Found>,
     /// How many of the found rows are done, and how many matches of the next.
     done: (usize, usize),
+    /// Which of each key's build rows are being tried: all of them, unless one match settles a probe row.
+    round: Range<usize>,
     time: Time,
 }
 
@@ -37,6 +40,8 @@ type Picked<'a> = Option<(&'a Columns, &'a UInt32Array)>;
 
 impl Probe {
     pub fn new(join: &Arc<Join>, table: &Arc<Table>, columns: Columns, time: &Time) -> Self {
+        const FIRST_CANDIDATES: usize = 4;
+        let round = 0..if join.asks_only_of_probe_rows() { FIRST_CANDIDATES } else { usize::MAX };
         let is_matched = Self::unmatched(join, columns[0].len());
         let (join, table, time) = (Arc::clone(join), Arc::clone(table), time.clone());
         Self {
@@ -48,6 +53,7 @@ impl Probe {
             skips_null_keys: false,
             found: None,
             done: (0, 0),
+            round,
             time,
         }
     }
@@ -104,30 +110,42 @@ impl Probe {
             KeyRows::One(rows) => return (std::mem::take(&mut found.rows), mapped(&found.ids, |id| rows[id as usize])),
             KeyRows::Many { starts, rows } => (starts, rows),
         };
-        let join = &*self.join;
+        // Where one match is enough, repeated keys on both sides must not cost their product.
+        let skips_matched = self.join.asks_only_of_build_rows();
         let (mut probe_rows, mut build_rows) = (Vec::with_capacity(BATCH_ROWS), Vec::with_capacity(BATCH_ROWS));
         let (mut next, mut given) = self.done;
         while next < found.rows.len() && probe_rows.len() < BATCH_ROWS {
             let (row, id) = (found.rows[next], found.ids[next] as usize);
-            let matches = &rows[starts[id] as usize + given..starts[id + 1] as usize];
-            // Where one match is enough, repeated keys on both sides must not cost their product.
-            let is_settled = !join.gives_pairs()
-                && match join.marks_probe_rows() {
-                    true => self.is_matched[row as usize].load(Relaxed),
-                    false => {
-                        join.filter.is_none()
-                            && self.table.is_matched[matches[matches.len() - 1] as usize].load(Relaxed)
-                    }
-                };
-            let count = if is_settled { 0 } else { matches.len().min(BATCH_ROWS - probe_rows.len()) };
-            for &build_row in &matches[..count] {
-                probe_rows.push(row);
-                build_rows.push(build_row);
+            let first = starts[id] as usize;
+            let end = (starts[id + 1] as usize).min(first.saturating_add(self.round.end));
+            let mut position = first + self.round.start + given;
+            while position < end && probe_rows.len() < BATCH_ROWS {
+                if skips_matched {
+                    position = self.table.next_unmatched(rows, position..end);
+                }
+                if position < end {
+                    probe_rows.push(row);
+                    build_rows.push(rows[position]);
+                    position += 1;
+                }
             }
-            (next, given) = if is_settled || count == matches.len() { (next + 1, 0) } else { (next, given + count) };
+            (next, given) = if position == end { (next + 1, 0) } else { (next, position - first - self.round.start) };
         }
         self.done = (next, given);
         (probe_rows, build_rows)
+    }
+
+    /// Of twice as many candidates, for the rows that have no match yet.
+    fn start_next_round(&mut self, found: &mut Found) {
+        let KeyRows::Many { starts, .. } = &self.table.rows else { return };
+        let is_open = |index: usize| {
+            let (row, id) = (found.rows[index] as usize, found.ids[index] as usize);
+            (starts[id + 1] - starts[id]) as usize > self.round.end && !self.is_matched[row].load(Relaxed)
+        };
+        let open = rows_where(0..found.rows.len() as u32, is_open);
+        let kept = |values: &[u32]| mapped(&open, |index| values[index as usize]);
+        *found = Found { rows: kept(&found.rows), ids: kept(&found.ids) };
+        (self.round, self.done) = (self.round.end..2 * self.round.end, (0, 0));
     }
 
     fn conclude(&self) -> Step {
@@ -153,6 +171,9 @@ impl Iterator for Probe {
         let _timer = time.timer();
         let find = || self.table.find(&self.columns[..self.join.keys], self.join.null_matches);
         let mut found = self.found.take().unwrap_or_else(find);
+        if self.done.0 == found.rows.len() && self.join.asks_only_of_probe_rows() {
+            self.start_next_round(&mut found);
+        }
         let step = match self.done.0 < found.rows.len() {
             true => Some(self.match_some(&mut found)),
             false => (std::mem::take(&mut self.concludes) && self.join.marks_probe_rows()).then(|| self.conclude()),

@@ -1,7 +1,9 @@
 //! A join's build side, indexed by its keys.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::buffer::NullBuffer;
@@ -24,6 +26,8 @@ pub(super) struct Table {
     pub rows: KeyRows,
     /// By row, for the join types that ask.
     pub is_matched: Vec<AtomicBool>,
+    /// By position among the rows of repeated keys: how many after it are known to be matched.
+    skips: Vec<AtomicU32>,
     /// How many partitions have yet to end. The last gives the rows that depend on them all.
     pub probing: AtomicUsize,
     _budget: Budget,
@@ -80,12 +84,28 @@ impl Table {
         };
         let rows = found.map_or(KeyRows::Same, |found| KeyRows::new(found, distinct));
         let is_matched = (0..if join.marks_build_rows() { count } else { 0 }).map(|_| AtomicBool::new(false)).collect();
-        budget.hold(bytes_of(&columns) + index.bytes() + count * 2 * size_of::<u32>());
-        Self { columns, packing, index, rows, is_matched, probing: probing.into(), _budget: budget }
+        let has_skips = join.asks_only_of_build_rows() && matches!(rows, KeyRows::Many { .. });
+        let skips: Vec<_> = (0..if has_skips { count } else { 0 }).map(|_| AtomicU32::new(0)).collect();
+        budget.hold(bytes_of(&columns) + index.bytes() + (2 * count + skips.len()) * size_of::<u32>());
+        Self { columns, packing, index, rows, is_matched, skips, probing: probing.into(), _budget: budget }
     }
 
     pub fn len(&self) -> usize {
         self.columns[0].len()
+    }
+
+    /// The first of some positions in `rows` whose row has no match yet, or their end, which is that of a key.
+    #[inline]
+    pub fn next_unmatched(&self, rows: &[u32], Range { start, end }: Range<usize>) -> usize {
+        let (mut position, mut hops) = (start, 0);
+        while position < end && self.is_matched[rows[position] as usize].load(Relaxed) {
+            position += 1 + self.skips[position].load(Relaxed) as usize;
+            hops += 1;
+        }
+        if hops > 1 {
+            self.skips[start].store((position - start - 1) as u32, Relaxed);
+        }
+        position
     }
 
     pub fn bitmap(&self) -> Option<Arc<Bitmap>> {
