@@ -12,8 +12,10 @@ from harness.tools import tool
 
 DATABASE = "tpcds"
 SETTINGS = "SET sql_mode = 'ANSI_QUOTES,PIPES_AS_CONCAT'"
-# As in StarRocks' dialect. It decides which rows a LIMIT keeps.
-DUCKDB_SETTINGS = "SET default_null_order = 'nulls_first_on_asc_last_on_desc'"
+# As in StarRocks' dialect, NULL sorts first, which decides the rows that a LIMIT keeps, and a zero divisor gives NULL.
+DUCKDB_SETTINGS = """
+    SET default_null_order = 'nulls_first_on_asc_last_on_desc';
+    SET ieee_floating_point_ops = false; SET error_on_division_by_zero = false"""
 
 
 def queries() -> dict[int, str]:
