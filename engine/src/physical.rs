@@ -55,9 +55,9 @@ pub(crate) fn finish_plan(
     if has_filters { with_key_filters(plan) } else { Ok(plan) }
 }
 
-/// A physical window function does not show its `FILTER`.
+/// A physical window function shows neither its `FILTER` nor its `IGNORE NULLS`.
 fn has_filtered_window(plan: &LogicalPlan) -> Result<bool> {
-    let is_filtered = |call: &Expr| matches!(call.clone().unalias_nested().data, Expr::WindowFunction(call) if call.params.filter.is_some());
+    let is_filtered = |call: &Expr| matches!(call.clone().unalias_nested().data, Expr::WindowFunction(call) if call.params.filter.is_some() || call.params.null_treatment.is_some());
     let walk = plan.apply_with_subqueries(|node| {
         let is_found = matches!(node, LogicalPlan::Window(window) if window.window_expr.iter().any(is_filtered));
         Ok(if is_found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })

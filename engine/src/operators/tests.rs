@@ -10,7 +10,8 @@ use datafusion::common::{JoinType, NullEquality, ScalarValue};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::functions_window::lead_lag::lag_udwf;
+use datafusion::functions_window::lead_lag::{lag_udwf, lead_udwf};
+use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf};
 use datafusion::functions_window::rank::{dense_rank_udwf, rank_udwf};
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{
@@ -207,12 +208,23 @@ async fn windows_agree() {
             rows_to(WindowFrameBound::CurrentRow),
             rows_to(WindowFrameBound::Following(ScalarValue::UInt64(None))),
             WindowFrame::new(Some(false)),
+            WindowFrame::new_bounds(
+                WindowFrameUnits::Rows,
+                WindowFrameBound::Preceding(3u64.into()),
+                WindowFrameBound::Preceding(1u64.into()),
+            ),
+            WindowFrame::new_bounds(
+                WindowFrameUnits::Rows,
+                WindowFrameBound::CurrentRow,
+                WindowFrameBound::Following(2u64.into()),
+            ),
         ];
-        let aggregates = [sum(), count(), max()].map(WindowFunctionDefinition::from);
+        let aggregates: [WindowFunctionDefinition; 5] =
+            [sum().into(), count().into(), max().into(), first_value_udwf().into(), last_value_udwf().into()];
         let mut calls: Vec<_> =
             aggregates.iter().flat_map(|call| frames.iter().map(|frame| (call.clone(), frame, 1))).collect();
         calls.extend(
-            [(row_number_udwf(), 0), (rank_udwf(), 0), (dense_rank_udwf(), 0), (lag_udwf(), 1)]
+            [(row_number_udwf(), 0), (rank_udwf(), 0), (dense_rank_udwf(), 0), (lag_udwf(), 1), (lead_udwf(), 1)]
                 .map(|(call, arguments)| (call.into(), &frames[0], arguments)),
         );
         let function = |(call, frame, arguments): (_, &WindowFrame, usize)| {
@@ -231,7 +243,7 @@ async fn windows_agree() {
             )
             .unwrap()
         };
-        let functions: Vec<_> = calls.into_iter().skip(if seed < 3 { 8 } else { 0 }).map(function).collect();
+        let functions: Vec<_> = calls.into_iter().skip(if seed < 3 { 25 } else { 0 }).map(function).collect();
         let sorted = Arc::new(SortExec::new(
             LexOrdering::new(order.clone()).unwrap(),
             Arc::new(CoalescePartitionsExec::new(Arc::clone(&input))),

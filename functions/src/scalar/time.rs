@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, ArrayRef, AsArray, make_array};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, Date32Array, make_array};
 use arrow::datatypes::DataType::{self, Date32, Int32, Int64};
 use arrow::datatypes::{Date32Type, Int32Type, Int64Type, TimestampMicrosecondType};
 use chrono::{Datelike, NaiveDate, Timelike};
@@ -34,7 +34,13 @@ function!(year_week, |_| Int32, |args| {
 
 // (unit, moment): keeps the moment's type. Weeks start on Monday.
 function!(date_trunc, |types| types[1].clone(), |args| {
-    let (unit, moments) = (unit(args, 0)?, args.moments(1)?);
+    let unit = unit(args, 0)?;
+    if let Some(dates) = args.arrays[1].as_primitive_opt::<Date32Type>() {
+        let start =
+            |days| unit.floor(i64::from(days).checked_mul(MICROS_PER_DAY)?)?.div_euclid(MICROS_PER_DAY).try_into().ok();
+        return Ok(each_day::<Date32Type>(dates, start));
+    }
+    let moments = args.moments(1)?;
     cast_array(&args.map::<TimestampMicrosecondType>(|row| Ok(unit.floor(moments.at(row))))?, &args.result_type)
 });
 
@@ -124,17 +130,19 @@ fn in_range(moment: Option<i64>) -> Result<Option<i64>> {
 
 fn date_part(args: &Arguments, part: impl Fn(NaiveDate) -> i32) -> Result<ArrayRef> {
     let dates = cast_array(&args.arrays[0], &Date32)?;
-    let dates = dates.as_primitive::<Date32Type>();
-    let part = |days| NaiveDate::from_epoch_days(days).map(&part);
-    // Most batches span fewer days than they have rows.
+    Ok(each_day::<Int32Type>(dates.as_primitive(), |days| NaiveDate::from_epoch_days(days).map(&part)))
+}
+
+/// Most batches span fewer days than they have rows, so each day is computed once.
+fn each_day<T: ArrowPrimitiveType>(dates: &Date32Array, value: impl Fn(i32) -> Option<T::Native>) -> ArrayRef {
     if let Some((first, last)) = arrow::compute::min(dates).zip(arrow::compute::max(dates))
         && (last.abs_diff(first) as usize) < dates.len() / 2
-        && let Some(parts) = (first..=last).map(part).collect::<Option<Vec<_>>>()
+        && let Some(values) = (first..=last).map(&value).collect::<Option<Vec<_>>>()
     {
-        let found = |days: i32| parts.get(days.wrapping_sub(first) as usize).copied().unwrap_or_default();
-        return Ok(Arc::new(dates.unary::<_, Int32Type>(found)));
+        let found = |days: i32| values.get(days.wrapping_sub(first) as usize).copied().unwrap_or_default();
+        return Arc::new(dates.unary::<_, T>(found));
     }
-    Ok(Arc::new(dates.unary_opt::<_, Int32Type>(part)))
+    Arc::new(dates.unary_opt::<_, T>(value))
 }
 
 fn time_part(args: &Arguments, part: impl Fn(chrono::NaiveTime) -> u32) -> Result<ArrayRef> {

@@ -27,6 +27,17 @@ pub(super) struct Codes {
 impl Codes {
     pub fn of(keys: &[Packed], rows: usize) -> Option<Self> {
         const LEAST_ROWS_FOR_A_CODE: usize = 4;
+        // One integer is as fast without codes.
+        let framed = |key: &Packed| match key.code_count() {
+            None if keys.len() > 1 => {
+                Some(Packed::of_numbers(key.numbers()?, DataType::Int64)).filter(|key| key.code_count().is_some())
+            }
+            count => count.map(|_| key.clone()),
+        };
+        if keys.iter().any(|key| key.stored.data_type().primitive_width().is_none()) {
+            return None;
+        }
+        let keys = keys.iter().map(framed).collect::<Option<Vec<_>>>()?;
         let sizes = keys.iter().map(Packed::code_count).collect::<Option<Vec<_>>>()?;
         let size = sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size))?;
         if !keys.is_empty() && size > MOST_CODES.min(rows / LEAST_ROWS_FOR_A_CODE) {

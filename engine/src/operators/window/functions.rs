@@ -10,6 +10,7 @@ use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64T
 use datafusion::common::Result;
 use datafusion::logical_expr::{EmitTo, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::window::SlidingAggregateWindowExpr;
 use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::windows::{PlainAggregateWindowExpr, StandardWindowExpr, WindowUDFExpr};
 use hydrofoil_functions::aggregate::{count, max, min, sum};
@@ -26,9 +27,18 @@ pub(super) struct Sorted {
 
 impl Sorted {
     pub fn evaluate(&self, function: &dyn WindowExpr) -> Result<ArrayRef> {
-        let fast = match function.as_any().downcast_ref::<PlainAggregateWindowExpr>() {
-            Some(plain) => self.aggregate(function, plain.get_aggregate_expr())?,
-            None => self.ranking(function),
+        let any = function.as_any();
+        let standard = any.downcast_ref::<StandardWindowExpr>().map(StandardWindowExpr::get_standard_func_expr);
+        let plain = any.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
+        let aggregate = plain.or(any.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
+        let fast = match (aggregate, standard.and_then(|call| call.as_any().downcast_ref::<WindowUDFExpr>())) {
+            (Some(aggregate), _) => match self.aggregate(function, aggregate)? {
+                None => self.moving(function, aggregate)?,
+                found => found,
+            },
+            (_, Some(call)) if call.args().is_empty() => self.ranking(call.fun().name()),
+            (_, Some(call)) => self.picked(function, call)?,
+            _ => None,
         };
         if let Some(values) = fast {
             return Ok(values);
@@ -38,9 +48,7 @@ impl Sorted {
         compacted(&concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 
-    fn ranking(&self, function: &dyn WindowExpr) -> Option<ArrayRef> {
-        let standard = function.as_any().downcast_ref::<StandardWindowExpr>()?.get_standard_func_expr();
-        let name = standard.as_any().downcast_ref::<WindowUDFExpr>()?.fun().name();
+    fn ranking(&self, name: &str) -> Option<ArrayRef> {
         let (mut values, mut peers) = (Vec::with_capacity(self.rows.num_rows()), self.peers.iter().peekable());
         for partition in &self.partitions {
             for (dense_rank, peers) in

@@ -4,6 +4,7 @@
 //! cache. A bucket that is too large goes through DataFusion's sort, which spills, and its window operator.
 
 mod exec;
+mod frames;
 mod functions;
 
 use std::ops::Range;
