@@ -59,19 +59,38 @@ class Call(NamedTuple):
         return template.format(self.nation, f"DATE '{self.first_day}'", f"DATE '{self.last_day}'")
 
 
+def shuffled_calls() -> list[Call]:
+    calls = [
+        Call(nation, date(year, month, 1), date(year, month, 28))
+        for nation in range(25)
+        for year in range(1992, 1999)
+        for month in range(1, 13)
+        if (1992, 3) <= (year, month) <= (1998, 8)
+    ]
+    random.Random(0).shuffle(calls)
+    return calls
+
+
+def build_view(server: Server, catalog: dict[str, str]) -> float:
+    """The seconds that its refresh takes."""
+    sql = server.client()
+    sql("CREATE DATABASE marts")
+    sql.create_catalog("lake", catalog)
+    sql("USE lake.tpch")
+    view = "default_catalog.marts.shipping"
+    sql(f"CREATE MATERIALIZED VIEW {view} ORDER BY ({SORT_KEY}) REFRESH DEFERRED MANUAL AS {BASE}")
+    seconds, _ = timed(sql, f"REFRESH MATERIALIZED VIEW {view} WITH SYNC MODE")
+    if not sql.uses_view(query := shuffled_calls()[0].fill(QUERY)):
+        raise AssertionError(f"the view is not used: {sql.text(f'TRACE REASON MV {query}')}")
+    return seconds
+
+
 class Benchmark:
     def __init__(self, options: argparse.Namespace, lake: DemoLake, services: Services) -> None:
         self.options = options
         self.lake = lake
         self.services = services
-        self.calls = [
-            Call(nation, date(year, month, 1), date(year, month, 28))
-            for nation in range(25)
-            for year in range(1992, 1999)
-            for month in range(1, 13)
-            if (1992, 3) <= (year, month) <= (1998, 8)
-        ]
-        random.Random(0).shuffle(self.calls)
+        self.calls = shuffled_calls()
         self.answers: dict[Call, Rows] = {}
         self.seconds: dict[str, list[float]] = {}
         self.build_seconds: dict[str, float] = {}
@@ -96,13 +115,13 @@ class Benchmark:
 
     def run_hydrofoil(self) -> None:
         with new_server(self.options) as server:
-            self.build_view(server, DIRECTORY, directory_catalog(self.lake.warehouse.as_uri()))
+            self.build_seconds[DIRECTORY] = build_view(server, directory_catalog(self.lake.warehouse.as_uri()))
             self.measure_clients(server, DIRECTORY, "DEFAULT")
             sql = server.client(database="lake.tpch")
             sql("SET enable_materialized_view_rewrite = false")
             self.measure_slow(f"{DIRECTORY}, without the view", lambda call: sql(call.fill(QUERY)))
         with new_server(self.options) as server:
-            self.build_view(server, METASTORE, metastore_catalog(self.services.address("metastore")))
+            self.build_seconds[METASTORE] = build_view(server, metastore_catalog(self.services.address("metastore")))
             self.measure_clients(server, METASTORE, "DEFAULT")
             self.measure_clients(server, BOUNDED, "'1s'")
 
@@ -111,17 +130,6 @@ class Benchmark:
         self.versions.append(f"Trino {run('SELECT version()')[0][0]}")
         self.measure_slow(TRINO, lambda call: run(call.fill(QUERY)))
         self.services.stop(["trino"])
-
-    def build_view(self, server: Server, case: str, catalog: dict[str, str]) -> None:
-        sql = server.client()
-        sql("CREATE DATABASE marts")
-        sql.create_catalog("lake", catalog)
-        sql("USE lake.tpch")
-        view = "default_catalog.marts.shipping"
-        sql(f"CREATE MATERIALIZED VIEW {view} ORDER BY ({SORT_KEY}) REFRESH DEFERRED MANUAL AS {BASE}")
-        self.build_seconds[case], _ = timed(sql, f"REFRESH MATERIALIZED VIEW {view} WITH SYNC MODE")
-        if not sql.uses_view(query := self.calls[0].fill(QUERY)):
-            raise AssertionError(f"the view is not used: {sql.text(f'TRACE REASON MV {query}')}")
 
     def measure_clients(self, server: Server, case: str, staleness: str) -> None:
         setting = f"SET metadata_staleness = {staleness}"

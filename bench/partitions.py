@@ -21,7 +21,7 @@ from common import Run, new_server, new_services, open_trino, option_parser, pri
 from copies import build_once
 from harness.answers import assert_same_rows
 from harness.metastore import Metastore
-from harness.server import Server, metastore_catalog
+from harness.server import metastore_catalog
 
 FILES_PER_PARTITION = 10
 ROWS_PER_FILE = 100
@@ -47,13 +47,13 @@ def main() -> None:
         for table, size in rows if "hydrofoil" in options.engines else []:
             with new_server(options) as server:
                 server.client().create_catalog("lake", metastore_catalog(metastore.address))
-                before = resident_mib(server)
+                before = server.memory_bytes("RssAnon")
                 seconds = measure(server.client(database=f"lake.p{size}"), table, size, options.calls)
                 median = statistics.median(seconds[options.calls :])
                 rows[table, size] += [
                     f"{seconds[0] * 1e3:.1f}",
                     f"{median * 1e3:.1f}",
-                    f"{resident_mib(server) - before}",
+                    f"{(server.memory_bytes('RssAnon') - before) >> 20}",
                 ]
         header += ["First, ms", "Median, ms", "Memory added, MiB"] * ("hydrofoil" in options.engines)
         for table, size in rows if "trino" in options.engines else []:
@@ -73,12 +73,6 @@ def measure(run: Run, table: str, partitions: int, calls: int) -> list[float]:
         seconds.append(elapsed)
     progress(f"{table}, {partitions} partitions: {statistics.median(seconds) * 1e3:.1f} ms")
     return seconds
-
-
-def resident_mib(server: Server) -> int:
-    assert server.process
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.partition("RssAnon:")[2].split()[0]) >> 10
 
 
 def shop_name(shop: int) -> str:

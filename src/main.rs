@@ -55,7 +55,6 @@ impl InstanceOptions {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    allocator::start();
     start_logging(if matches!(command, Command::Serve(_)) { "warn,hydrofoil=info" } else { "warn" });
     match run_on_large_stacks(command) {
         Ok(()) => ExitCode::SUCCESS,

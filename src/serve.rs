@@ -62,6 +62,7 @@ pub async fn run(options: Options) -> Result<()> {
 /// Closes the instance whether or not `work` succeeds. A signal cuts the closing short, which loses no committed data.
 pub async fn with_instance(config: &Config, work: impl AsyncFnOnce(&Arc<Instance>) -> Result<()>) -> Result<()> {
     let instance = Instance::open(config.clone()).await?;
+    crate::allocator::keep_within(Arc::downgrade(instance.memory()));
     let result = work(&instance).await;
     tokio::select! {
         () = instance.close() => result,

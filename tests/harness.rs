@@ -45,6 +45,8 @@ impl Harness {
     async fn configured(directory: TempDir, config: Config) -> Self {
         let mut config = Config { data_dir: directory.path().join("data"), ..config };
         config.cache.disk_capacity.0 = 0;
+        // Other tests keep the cores busy.
+        config.prioritize_view_hits = false;
         let instance = Instance::open(config).await.unwrap();
         Self { session: instance.local_session(), instance, directory }
     }

@@ -52,7 +52,7 @@ pub struct ByteCacheStatistics {
 impl ByteCache {
     /// Recovers the blocks that an earlier process wrote to disk, skipping damaged ones.
     pub async fn open(config: &Config) -> Result<Arc<Self>> {
-        let memory_bytes = config.cache.memory_capacity.as_u64();
+        let memory_bytes = config.memory_shares().byte_cache_bytes;
         let disk_bytes = config.cache.disk_capacity.as_u64();
         if (1..SMALLEST_DISK_BYTES).contains(&disk_bytes) {
             return Err(Error::invalid(format!(

@@ -2,14 +2,17 @@
 
 use std::any::{Any, TypeId};
 use std::hash::Hash;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::CacheUsage;
+
+/// The capacity changes in steps of this fraction, and is never less than one.
+const STEPS: u64 = 64;
 
 /// Eviction resists scans: a table read once does not push out the columns that every query reads.
 pub struct DecodedCache {
@@ -22,7 +25,10 @@ pub struct DecodedCache {
 
 struct Shared {
     entries: Cache<(TypeId, DecodedKey), Entry, ByBytes>,
-    is_off: bool,
+    most_bytes: u64,
+    /// How much of `most_bytes` it may use now.
+    steps: AtomicU64,
+    resizing: Mutex<()>,
     hits: AtomicU64,
     misses: AtomicU64,
 }
@@ -69,14 +75,24 @@ impl DecodedCache {
         const TYPICAL_ENTRY_BYTES: u64 = 128 << 10;
         // An entry must fit its shard, so a small cache has only one.
         const LEAST_SHARD_BYTES: u64 = 512 << 20;
+        let shards = (capacity_bytes / LEAST_SHARD_BYTES).clamp(1, 16).next_power_of_two();
+        // A shard remembers half as many evicted keys, which must be a whole number at each step.
+        let items = (capacity_bytes / TYPICAL_ENTRY_BYTES).max(1024).next_multiple_of(2 * STEPS * shards);
         let options = OptionsBuilder::new()
             .weight_capacity(capacity_bytes)
-            .estimated_items_capacity((capacity_bytes / TYPICAL_ENTRY_BYTES).max(1024) as usize)
-            .shards((capacity_bytes / LEAST_SHARD_BYTES).clamp(1, 16) as usize)
+            .estimated_items_capacity(items as usize)
+            .shards(shards as usize)
             .build()
             .expect("both capacities are set");
         let entries = Cache::with_options(options, ByBytes, DefaultHashBuilder::default(), DefaultLifecycle::default());
-        let shared = Arc::new(Shared { entries, is_off: capacity_bytes == 0, hits: 0.into(), misses: 0.into() });
+        let shared = Arc::new(Shared {
+            entries,
+            most_bytes: capacity_bytes,
+            steps: STEPS.into(),
+            resizing: Mutex::default(),
+            hits: 0.into(),
+            misses: 0.into(),
+        });
         Self { shared, metered: None, usage: CacheUsage::default(), keeps_all: false.into() }
     }
 
@@ -95,7 +111,21 @@ impl DecodedCache {
     }
 
     pub fn is_off(&self) -> bool {
-        self.shared.is_off
+        self.shared.most_bytes == 0
+    }
+
+    /// Evicts down to about what `room_bytes` says, or allows the cache to grow back to that.
+    pub fn keep_within(&self, room_bytes: impl Fn() -> u64) {
+        let Shared { entries, most_bytes, steps, resizing, .. } = &*self.shared;
+        let wanted = || room_bytes().div_ceil(most_bytes.div_ceil(STEPS)).clamp(1, STEPS);
+        if self.is_off() || wanted() == steps.load(Ordering::Relaxed) {
+            return;
+        }
+        let (_turn, wanted) = (resizing.lock(), wanted());
+        // The library scales its count of evicted keys by the same ratio, and rounds down. Were the ratio ever a little
+        // short, the count would dwindle, and new columns could no longer displace old ones.
+        let shard_bytes = entries.shard_capacity() * wanted / steps.swap(wanted, Ordering::Relaxed) + 1;
+        entries.set_capacity(shard_bytes * entries.num_shards() as u64);
     }
 
     pub fn get<T: Any + Send + Sync>(&self, key: DecodedKey) -> Option<Arc<T>> {
@@ -156,7 +186,7 @@ impl DecodedCache {
 
     pub fn statistics(&self) -> DecodedStatistics {
         DecodedStatistics {
-            capacity_bytes: self.shared.entries.capacity(),
+            capacity_bytes: self.shared.most_bytes,
             used_bytes: self.shared.entries.weight(),
             hits: self.shared.hits.load(Ordering::Relaxed),
             misses: self.shared.misses.load(Ordering::Relaxed),

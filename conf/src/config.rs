@@ -1,12 +1,14 @@
 //! The config file. `hydrofoil.toml` beside this crate explains every key.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer};
 
+use crate::memory::UNSET;
 use crate::{Error, Result, TimeZone, parse_duration};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -17,7 +19,13 @@ pub struct Config {
     pub mysql_port: u16,
     pub http_port: u16,
     pub time_zone: TimeZone,
+    /// See [`Config::memory_shares`] for what this and the sizes of its parts come to.
+    pub memory_limit: Option<ByteSize>,
     pub query_memory: ByteSize,
+    pub max_running_queries: NonZeroU16,
+    #[serde(deserialize_with = "duration")]
+    pub queue_timeout: Duration,
+    pub prioritize_view_hits: bool,
     pub cache: CacheConfig,
     pub advisor: AdvisorConfig,
 }
@@ -57,14 +65,19 @@ impl Config {
 
 impl Default for Config {
     fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             data_dir: "hydrofoil-data".into(),
             bind: Ipv4Addr::LOCALHOST.into(),
             mysql_port: 9030,
             http_port: 8030,
             time_zone: TimeZone::default(),
-            // A hash join briefly holds twice what it has reserved.
-            query_memory: percent_of_memory(30),
+            memory_limit: None,
+            query_memory: UNSET,
+            max_running_queries: NonZeroU16::new((2 * cores).clamp(4, 1024) as u16).expect("it is above zero"),
+            // Less than the default query_timeout, whose error would not name the queue.
+            queue_timeout: Duration::from_secs(240),
+            prioritize_view_hits: true,
             cache: CacheConfig::default(),
             advisor: AdvisorConfig::default(),
         }
@@ -73,12 +86,7 @@ impl Default for Config {
 
 impl Default for CacheConfig {
     fn default() -> Self {
-        Self {
-            decoded_capacity: percent_of_memory(25),
-            memory_capacity: percent_of_memory(3),
-            disk_capacity: ByteSize::gib(10),
-            disk_dir: None,
-        }
+        Self { decoded_capacity: UNSET, memory_capacity: UNSET, disk_capacity: ByteSize::gib(10), disk_dir: None }
     }
 }
 
@@ -92,11 +100,4 @@ impl Default for AdvisorConfig {
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let duration = parse_duration(&String::deserialize(deserializer)?).filter(|duration| !duration.is_zero());
     duration.ok_or_else(|| serde::de::Error::custom("use a duration above zero, such as \"10m\" or \"7d\""))
-}
-
-fn percent_of_memory(percent: u64) -> ByteSize {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-    ByteSize(system.total_memory().min(container) / 100 * percent)
 }

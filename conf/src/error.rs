@@ -76,7 +76,10 @@ impl From<DataFusionError> for Error {
             }
             DataFusionError::ResourcesExhausted(cause) => Self::new(
                 ErrorKind::ResourceLimit,
-                format!("the query ran out of memory; narrow it, or raise query_memory in the config file: {cause}"),
+                format!(
+                    "the query ran out of memory; narrow it, or raise memory_limit (and query_memory, if set) in the \
+                     config file: {cause}"
+                ),
             ),
             DataFusionError::NotImplemented(feature) => Self::unsupported(format!("not supported: {feature}")),
             DataFusionError::Internal(cause) => Self::internal(cause),

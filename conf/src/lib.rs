@@ -5,6 +5,7 @@
 mod config;
 mod error;
 mod foreign_view;
+mod memory;
 mod name;
 mod optimizations;
 mod past;
@@ -15,6 +16,7 @@ mod variables;
 pub use config::{AdvisorConfig, CacheConfig, Config};
 pub use error::{Error, ErrorKind, Result, did_you_mean};
 pub use foreign_view::{ForeignView, PADDED_COLUMN, ViewColumn, ViewEngine};
+pub use memory::MemoryShares;
 pub use name::{DEFAULT_CATALOG, TableName, quote_identifier, quote_string};
 pub use optimizations::{Optimization, Optimizations};
 pub use past::AsOf;

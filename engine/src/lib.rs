@@ -13,6 +13,7 @@ mod optimize;
 mod physical;
 mod planner;
 mod reuse;
+mod running;
 mod scan;
 mod size;
 mod sorting;
@@ -29,6 +30,7 @@ pub use held::Held;
 pub use netting::Removals;
 pub use planner::{BatchStream, Engine, Plan};
 pub use reuse::ReusablePlan;
+pub use running::{MemoryBudget, Threads, aside};
 pub use scan::{CacheReport, ScanDescription, ScanSource, pin_files, row_number_field};
 
 /// The version of each table that a statement reads.

@@ -12,18 +12,18 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{LogicalPlan, TableScan, UserDefinedLogicalNode};
-use datafusion::physical_plan::display::DisplayableExecutionPlan;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
-use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use futures::stream::BoxStream;
 use hydrofoil_cache::DecodedCache;
-use hydrofoil_conf::{Config, Error, Optimizations, Result};
+use hydrofoil_conf::{Config, Optimizations, Result};
 
 use crate::Pins;
-use crate::optimize::{Optimized, Optimizer, WithSharedExec};
+use crate::optimize::{Optimized, Optimizer, Query, WithSharedExec};
 use crate::physical::{finish_plan, first_rules};
 use crate::reuse::{ReusablePlan, fix_parameters_outside_scans};
+use crate::running::{MemoryBudget, Run, Runner, Threads, with_checkpoints};
 use crate::scan::{CacheReport, Scan, ScanExec, with_remote_scans};
 
 /// Up to this many scanned rows, handing batches between threads costs more than it gains.
@@ -33,6 +33,7 @@ pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
 pub struct Engine {
     pub(crate) cache: Arc<DecodedCache>,
+    pub(crate) runner: Arc<Runner>,
     parallel: Mode,
     /// One partition and no run-time filters, so the plan runs on the caller's task and can be reused.
     pub(crate) inline: Mode,
@@ -48,14 +49,18 @@ pub struct Plan {
     pub(crate) root: Arc<dyn ExecutionPlan>,
     pub(crate) task: Arc<TaskContext>,
     pub(crate) reusable: Option<ReusablePlan>,
+    /// What `root` was made of, with the estimates.
+    pub(crate) query: Option<Query>,
+    pub(crate) run: Run,
 }
 
 impl Engine {
     /// Empties `spill_dir`.
     pub fn new(config: &Config, spill_dir: &Path) -> Result<Self> {
         _ = std::fs::remove_dir_all(spill_dir);
+        let memory = MemoryBudget::new(config);
         let runtime = RuntimeEnvBuilder::new()
-            .with_memory_limit(config.query_memory.as_u64() as usize, 1.0)
+            .with_memory_pool(Arc::clone(&memory) as _)
             .with_temp_file_path(spill_dir)
             .build_arc()?;
         let mode = |settings: SessionConfig| {
@@ -79,17 +84,29 @@ impl Engine {
         parallel.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         // Our joins make their own.
         parallel.options_mut().optimizer.enable_join_dynamic_filter_pushdown = false;
+        // Each partition of a sort sets this much aside before it has a row.
+        let execution = &mut parallel.options_mut().execution;
+        let share = config.memory_shares().query_bytes as usize / 16 / execution.target_partitions;
+        execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(share);
         let mut inline = parallel.clone().with_target_partitions(1);
         let optimizer = &mut inline.options_mut().optimizer;
         optimizer.enable_dynamic_filter_pushdown = false;
         optimizer.enable_topk_dynamic_filter_pushdown = false;
 
-        let cache = Arc::new(DecodedCache::new(config.cache.decoded_capacity.as_u64()));
-        Ok(Self { cache, parallel: mode(parallel), inline: mode(inline) })
+        let cache = Arc::clone(&memory.cache);
+        Ok(Self { cache, runner: Runner::new(config, memory), parallel: mode(parallel), inline: mode(inline) })
     }
 
     pub fn cache(&self) -> &DecodedCache {
         &self.cache
+    }
+
+    pub fn memory(&self) -> &Arc<MemoryBudget> {
+        &self.runner.memory
+    }
+
+    pub fn threads(&self) -> &Threads {
+        &self.runner.threads
     }
 
     /// `arguments` are the values of the plan's placeholders.
@@ -105,7 +122,7 @@ impl Engine {
         enabled: Optimizations,
     ) -> Result<Plan> {
         let optimizer = Optimizer { engine: self, pins, arguments, enabled };
-        let Optimized { plans, requests, is_small } = optimizer.optimize(plan).await?;
+        let Optimized { plans, requests, is_small, query } = optimizer.optimize(plan).await?;
         let mode = if is_small { &self.inline } else { &self.parallel };
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(ScanPlanner)]);
         let (mut logical, mut roots, mut fixed_arguments) = (Vec::new(), Vec::new(), BTreeSet::new());
@@ -115,9 +132,9 @@ impl Engine {
             roots.push(finish_plan(root, &planned, mode.state.config_options(), enabled)?);
             logical.push(planned);
         }
-        let root = WithSharedExec::over(roots);
+        let root = with_checkpoints(WithSharedExec::over(roots))?;
         let reusable = is_small.then(|| ReusablePlan::new(&logical[0], &root, requests, fixed_arguments)).flatten();
-        Ok(Plan { root, task: Arc::clone(&mode.task), reusable })
+        Ok(Plan { reusable, query: Some(query), ..self.runner.plan(root, &mode.task, is_small)? })
     }
 }
 
@@ -125,17 +142,6 @@ impl Plan {
     /// About how many rows its scans read, after pruning.
     pub fn rows_to_read(&self) -> u64 {
         self.scans().map(Scan::rows_to_read).sum()
-    }
-
-    /// Dropping the stream stops the work. The caller holds the pins for as long as the stream.
-    pub fn execute(&self) -> Result<BatchStream> {
-        Ok(execute_stream(Arc::clone(&self.root), Arc::clone(&self.task))?.map_err(Error::from).boxed())
-    }
-
-    /// One line for each operator. Metrics are those of the run so far.
-    pub fn explain(&self, with_metrics: bool) -> String {
-        let display = if with_metrics { DisplayableExecutionPlan::with_metrics } else { DisplayableExecutionPlan::new };
-        display(self.root.as_ref()).indent(false).to_string()
     }
 
     /// One for each scan.

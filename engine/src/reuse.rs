@@ -65,7 +65,8 @@ impl ReusablePlan {
             return Ok(None);
         }
         let root = fresh_copy(&self.template, &scans)?;
-        Ok(Some(Plan { root, task: Arc::clone(&engine.inline.task), reusable: None }))
+        engine.threads().note_hit();
+        engine.runner.plan(root, &engine.inline.task, true).map(Some)
     }
 }
 

@@ -18,6 +18,7 @@ use hydrofoil_conf::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::operators::SortCodes;
+use crate::running::with_checkpoints;
 use crate::{BatchStream, Engine, Plan};
 
 const SORTED_BATCH_ROWS: usize = 16 << 10;
@@ -48,10 +49,24 @@ impl Engine {
             let bytes = 2 * counter.count_batch(&batch) + SORTING_BYTES_PER_ROW * batch.num_rows();
             held.push(batch);
             if memory.size() + bytes > limit || memory.try_grow(bytes).is_err() {
-                return spilling(plan, stream::iter(held).map(Ok).chain(batches).boxed(), &keys);
+                return self.spilling(plan, stream::iter(held).map(Ok).chain(batches).boxed(), &keys);
             }
         }
-        tokio::task::spawn_blocking(move || in_memory(held, &keys, memory)).await.map_err(Error::internal)?
+        let sorted = self.threads().spawn_blocking(move || in_memory(held, &keys, memory)).await;
+        Ok(self.threads().compute(plan.root.schema(), sorted.map_err(Error::internal)??))
+    }
+
+    fn spilling(&self, plan: &Plan, batches: BatchStream, keys: &[usize]) -> Result<BatchStream> {
+        let schema = plan.root.schema();
+        let key = |&key: &usize| {
+            PhysicalSortExpr::new(Arc::new(Column::new(schema.field(key).name(), key)), SortOptions::default())
+        };
+        let order = LexOrdering::new(keys.iter().map(key)).ok_or_else(|| Error::internal("rows have no sort key"))?;
+        let batches = Mutex::new(Some(batches.map(|batch| copied(batch?)).try_flatten().boxed()));
+        let started = Arc::new(Started { schema: Arc::clone(&schema), batches });
+        let input = StreamingTableExec::try_new(schema, vec![started], None, [], false, None)?;
+        let sort = with_checkpoints(Arc::new(SortExec::new(order, Arc::new(input))))?;
+        self.runner.plan(sort, &plan.task, false)?.execute()
     }
 }
 
@@ -76,19 +91,6 @@ fn in_memory(batches: Vec<RecordBatch>, keys: &[usize], memory: MemoryReservatio
         Ok(RecordBatch::try_from_iter(schema.fields().iter().map(|field| field.name()).zip(taken))?)
     };
     Ok(stream::iter((0..rows).step_by(SORTED_BATCH_ROWS).map(batch)).boxed())
-}
-
-fn spilling(plan: &Plan, batches: BatchStream, keys: &[usize]) -> Result<BatchStream> {
-    let schema = plan.root.schema();
-    let key = |&key: &usize| {
-        PhysicalSortExpr::new(Arc::new(Column::new(schema.field(key).name(), key)), SortOptions::default())
-    };
-    let order = LexOrdering::new(keys.iter().map(key)).ok_or_else(|| Error::internal("rows have no sort key"))?;
-    let batches = Mutex::new(Some(batches.map(|batch| copied(batch?)).try_flatten().boxed()));
-    let started = Arc::new(Started { schema: Arc::clone(&schema), batches });
-    let input = StreamingTableExec::try_new(schema, vec![started], None, [], false, None)?;
-    Plan { root: Arc::new(SortExec::new(order, Arc::new(input))), task: Arc::clone(&plan.task), reusable: None }
-        .execute()
 }
 
 /// The sort counts a slice as the whole batch that it was cut from, and can spill neither.

@@ -33,7 +33,7 @@ impl Engine {
         // `None` says that the rows are complete. A channel that closes without it means failure or cancellation.
         let (sender, mut receiver) = mpsc::channel::<Option<RecordBatch>>(QUEUED_BATCHES);
         let (mut writer, schema) = (storage.writer(table.clone()), table.schema());
-        let writing = tokio::task::spawn_blocking(move || {
+        let writing = self.threads().spawn_blocking(move || {
             while let Some(batch) = receiver.blocking_recv() {
                 let Some(batch) = batch else { return writer.finish() };
                 write_batch(&mut writer, &schema, &batch)?;

@@ -130,7 +130,7 @@ impl Views {
         match best {
             Method::Deltas { delta: Some(delta), pins } => {
                 let plan = self.engine.plan(delta.first_plan(), pins, &[]).await?;
-                lines.extend(plan.explain(false).lines().map(str::to_owned));
+                lines.extend(plan.explain());
             }
             Method::Partitions => {
                 let units = job.stale.iter().filter_map(|key| job.sources.units.get(key));

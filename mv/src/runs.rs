@@ -7,6 +7,7 @@ use std::sync::Arc;
 use chrono::Utc;
 use futures::FutureExt;
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
+use hydrofoil_engine::aside;
 use hydrofoil_sql::PartitionChoice;
 use hydrofoil_storage::{NativeTable, Transaction};
 use parking_lot::Mutex;
@@ -143,7 +144,7 @@ impl Views {
             let outcome = tokio::select! {
                 biased;
                 () = run.cancel.cancelled() => Err(Error::new(ErrorKind::Cancelled, "the refresh was cancelled")),
-                outcome = views.run(&view, &request, &key, input_runs) => outcome,
+                outcome = aside(views.run(&view, &request, &key, input_runs)) => outcome,
             };
             let outcome = outcome
                 .map_err(|error| error.context(format_args!("cannot refresh materialized view `{}`", view.name)));

@@ -3,7 +3,7 @@
 import getpass
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +37,7 @@ class MysqlServer:
 
 
 @contextmanager
-def mysql_server(flavour: str, home: Path) -> Iterator[MysqlServer]:
+def mysql_server(flavour: str, home: Path, options: Sequence[str] = ()) -> Iterator[MysqlServer]:
     server = MysqlServer(flavour, free_port(), home / "authority.pem")
     shared = ["--no-defaults", f"--datadir={home / 'data'}", f"--user={getpass.getuser()}", "--innodb-doublewrite=0"]
     shared += ["--innodb-flush-log-at-trx-commit=0", "--performance-schema=OFF", "--skip-log-bin"]
@@ -53,7 +53,9 @@ def mysql_server(flavour: str, home: Path) -> Iterator[MysqlServer]:
         serve += ["--skip-ssl"]
     with (home / "log").open("w") as log:
         subprocess.run(install, stdout=log, stderr=log, check=True)
-        process = subprocess.Popen([program, *shared, *serve], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            [program, *shared, *serve, *options], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
     try:
         wait_until(lambda: process.poll() is not None or accepts_connections(server.port), f"{flavour} to start", 300)
         if process.returncode is not None:

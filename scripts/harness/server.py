@@ -114,6 +114,11 @@ class Server:
     def log(self) -> str:
         return (self.directory / "log").read_text()
 
+    def memory_bytes(self, field: str) -> int:
+        """A size in the process's status, such as `RssAnon` or the peak `VmHWM`."""
+        assert self.process
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().partition(f"{field}:")[2].split()[0]) << 10
+
     def connect(self, **options: Any) -> "pymysql.Connection[Any]":
         """A PyMySQL connection, as root unless `options` say otherwise."""
         defaults = {"host": self.host, "port": self.mysql_port, "user": "root", "autocommit": True}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hydrofoil_cache::ByteCache;
 use hydrofoil_conf::{Config, Result};
-use hydrofoil_engine::Engine;
+use hydrofoil_engine::{Engine, MemoryBudget, aside};
 use hydrofoil_mv::Views;
 use hydrofoil_storage::Storage;
 use tokio_util::sync::CancellationToken;
@@ -59,7 +59,7 @@ impl Instance {
             let stop = CancellationToken::new();
             tokio::spawn(Arc::clone(&self.views).follow_schedules());
             let (advisor, zone) = (self.config.advisor.clone(), self.config.time_zone.clone());
-            tokio::spawn(Arc::clone(&self.views).follow_advice(advisor, zone));
+            tokio::spawn(aside(Arc::clone(&self.views).follow_advice(advisor, zone)));
             let storage = Arc::clone(&self.storage);
             tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
                 loop {
@@ -69,6 +69,10 @@ impl Instance {
             }));
             stop
         });
+    }
+
+    pub fn memory(&self) -> &Arc<MemoryBudget> {
+        self.engine.memory()
     }
 
     pub fn root_has_password(&self) -> bool {

@@ -23,6 +23,7 @@ mod warming;
 
 pub use auth::Proof;
 pub use connections::Control;
+pub use hydrofoil_engine::MemoryBudget;
 pub use hydrofoil_functions::{text, type_name};
 pub use hydrofoil_sql::{Literal, Scope, split_statements};
 pub use instance::Instance;

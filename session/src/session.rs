@@ -10,9 +10,10 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use futures::StreamExt;
 use hydrofoil_conf::{DEFAULT_CATALOG, Result, Variables};
-use hydrofoil_engine::BatchStream;
+use hydrofoil_engine::{BatchStream, aside};
 use hydrofoil_sql::{Context, Lexed, Literal, Scope, Statement, lex};
 
+use crate::connections::Running;
 use crate::{Control, Instance};
 
 pub struct Session {
@@ -79,7 +80,7 @@ impl Session {
         let running = self.control.begin(lexed.shape(), Instant::now());
         let columns = match lexed.with_arguments(&vec![Literal::Null; lexed.placeholder_count()])?.parse()? {
             Statement::Query(query) => {
-                Some(running.guard(timeout(&self.variables), self.describe(&query, &running)).await?)
+                Some(running.guard(timeout(&self.variables), aside(self.describe(&query, &running))).await?)
             }
             _ => None,
         };
@@ -113,12 +114,19 @@ impl Session {
         let query = match running.guard(timeout(&self.variables), self.cached_query(lexed, &running)).await? {
             Some(query) => query,
             // Boxed, so that the path of a cached plan stays a small future.
-            None => match lexed.parse()? {
-                Statement::Query(query) => Box::pin(self.plan_query(&query, Some(lexed), &running)).await?,
-                other => return Box::pin(self.run_statement(other, running)).await,
-            },
+            None => return Box::pin(aside(self.run_uncached(lexed, running))).await,
         };
         query.start(running, &self.instance.views).map(Outcome::Rows)
+    }
+
+    async fn run_uncached(&mut self, lexed: &Lexed, running: Running) -> Result<Outcome> {
+        match lexed.parse()? {
+            Statement::Query(query) => {
+                let query = self.plan_query(&query, Some(lexed), &running).await?;
+                query.start(running, &self.instance.views).map(Outcome::Rows)
+            }
+            other => self.run_statement(other, running).await,
+        }
     }
 
     pub(crate) async fn enter(&mut self, catalog: &str, database: Option<&str>) -> Result<()> {

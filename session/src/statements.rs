@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryStreamExt;
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, TableName};
 use hydrofoil_mv::{LogicalView, MaterializedView, RefreshRequest, Verdict};
 use hydrofoil_sql::{ColumnAlias, ObjectName, Query, Refresh, Statement, StoredQuery};
@@ -101,10 +100,14 @@ impl Session {
 
     async fn explain(&self, query: &Query, analyze: bool, running: &Running) -> Result<Outcome> {
         let planned = self.plan_query(query, None, running).await?;
-        if analyze {
-            running.guard(planned.timeout, planned.plan.execute()?.try_for_each(|_| async { Ok(()) })).await?;
-        }
-        Ok(lines("Explain String", planned.plan.explain(analyze).lines())?.into())
+        let explained = match analyze {
+            true => {
+                let analysis = planned.plan.analyze(&self.instance.engine, &planned.resolved.pins, &planned.arguments);
+                running.guard(planned.timeout, analysis).await?
+            }
+            false => planned.plan.explain(),
+        };
+        Ok(lines("Explain String", explained)?.into())
     }
 
     async fn trace_rewrite(&self, query: &Query, running: &Running) -> Result<Outcome> {

@@ -20,6 +20,7 @@ use hydrofoil_cache::{ByteCache, CacheUsage, FileKey, FileTag};
 use hydrofoil_conf::{Error, PropertyReader, Result};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
+use tokio::runtime::Handle;
 
 pub use local::LocalFiles;
 pub use location::{Location, percent_decode};
@@ -39,6 +40,8 @@ pub struct Stores {
     clouds: [Arc<Remote>; 5],
     hdfs: Arc<Hdfs>,
     cache: Arc<ByteCache>,
+    /// The runtime that made the catalog. It serves the pooled connections, which a scan's busy threads would hold up.
+    io: Option<Handle>,
 }
 
 impl Stores {
@@ -51,7 +54,22 @@ impl Stores {
             Arc::new(Azure::from_properties(properties, &ADLS_KEYS)?),
         ];
         let hdfs = Hdfs::from_properties(properties)?;
-        Ok(Self { clouds: services.map(|service| Arc::new(Remote::new(service))), hdfs, cache })
+        Ok(Self {
+            clouds: services.map(|service| Arc::new(Remote::new(service))),
+            hdfs,
+            cache,
+            io: Handle::try_current().ok(),
+        })
+    }
+
+    /// Whichever thread polls `request`, the sockets, timers and tasks that it starts belong to `io`.
+    async fn on_io<T>(&self, request: impl Future<Output = T>) -> T {
+        let mut request = std::pin::pin!(request);
+        let poll = |context: &mut std::task::Context| {
+            let _entered = self.io.as_ref().map(Handle::enter);
+            request.as_mut().poll(context)
+        };
+        std::future::poll_fn(poll).await
     }
 
     fn remote(&self, store: &str) -> &Remote {
@@ -136,7 +154,7 @@ impl FileAccess for Stores {
             return LocalFiles.read_metered(file, ranges, usage).await;
         }
         let client = self.object_store(&Location::of(file))?;
-        self.cache.read(&*client, file, ranges, usage).await.map_err(|error| match error {
+        self.on_io(self.cache.read(&*client, file, ranges, usage)).await.map_err(|error| match error {
             error if is_replaced(&error) => changed(file),
             object_store::Error::NotFound { .. } => vanished(file),
             error => self.failure(&Location::of(file), &error),
@@ -147,8 +165,8 @@ impl FileAccess for Stores {
         let location = Location::of(file);
         let size = match location.is_local() {
             true => blocking(move || Ok(local::Stamp::read(&location.local_path())?.map(|stamp| stamp.size))).await?,
-            false if location.is_hdfs() => self.hdfs.size(&location).await?,
-            false => self.remote(&file.store).size(&location).await?,
+            false if location.is_hdfs() => self.on_io(self.hdfs.size(&location)).await?,
+            false => self.on_io(self.remote(&file.store).size(&location)).await?,
         };
         size.ok_or_else(|| vanished(file))
     }

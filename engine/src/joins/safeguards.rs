@@ -1,4 +1,4 @@
-//! Keeps DataFusion's join operators cancellable, and right with run-time filters and when memory runs out.
+//! Keeps DataFusion's join operators right with run-time filters and when memory runs out.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -11,35 +11,29 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 use crate::operators::CompactExec;
 
 pub(crate) fn with_safeguards(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    let guarded = plan.transform_up(|mut node| {
-        if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
-            let inputs = vec![FenceExec::over(Arc::clone(join.left())), Arc::clone(join.right())];
-            node = replace_children_if_necessary(node, inputs)?;
+    let guarded = plan.transform_up(|node| {
+        let inputs = if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
+            vec![FenceExec::over(Arc::clone(join.left())), Arc::clone(join.right())]
         } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
-            let inputs = vec![Arc::new(CompactExec(Arc::clone(join.left()))) as _, Arc::clone(join.right())];
-            node = replace_children_if_necessary(node, inputs)?;
+            vec![Arc::new(CompactExec(Arc::clone(join.left()))) as _, Arc::clone(join.right())]
         } else if let Some(sort) = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_none()) {
-            let inputs = vec![Arc::new(CompactExec(Arc::clone(sort.input()))) as _];
-            return Ok(Transformed::yes(replace_children_if_necessary(node, inputs)?));
+            vec![Arc::new(CompactExec(Arc::clone(sort.input()))) as _]
         } else if let Some(group) = node.downcast_ref::<AggregateExec>()
             && group.input().schema().fields().iter().any(|field| field.data_type().is_nested())
         {
-            let inputs = vec![Arc::new(CompactExec(Arc::clone(group.input()))) as _];
-            return Ok(Transformed::yes(replace_children_if_necessary(node, inputs)?));
-        } else if !node.is::<CrossJoinExec>() {
+            vec![Arc::new(CompactExec(Arc::clone(group.input()))) as _]
+        } else {
             return Ok(Transformed::no(node));
-        }
-        // A join can make many batches from each that it reads, and would hold its thread past any cancellation.
-        Ok(Transformed::yes(Arc::new(CooperativeExec::new(node)) as _))
+        };
+        Ok(Transformed::yes(replace_children_if_necessary(node, inputs)?))
     })?;
     Ok(guarded.data)
 }

@@ -32,6 +32,7 @@ use crate::loops::sorted_by_id;
 pub(crate) use crate::loops::{mapped, rows_where};
 pub(crate) use crate::scan::BATCH_ROWS;
 pub(crate) use compact::CompactExec;
+pub(crate) use group::GroupExec;
 pub(crate) use key::mix;
 pub(crate) use key_filter::{KeyFilter, KeyFilterSlot, Members};
 pub(crate) use order::SortCodes;

@@ -6,6 +6,7 @@
 mod aggregates;
 mod dependent;
 mod estimate;
+mod expected;
 mod export;
 mod expression;
 mod facts;
@@ -30,11 +31,13 @@ use hydrofoil_conf::{Optimization, Optimizations, Result};
 
 use self::aggregates::{Guide, absorb_computed, cascade_sets, group_below_joins, group_distinct};
 use self::estimate::estimate;
+pub(crate) use self::expected::ExpectedRows;
 use self::expression::ids_of;
 use self::prune::prune;
 pub(crate) use self::shared_rows::WithSharedExec;
 use self::sharing::{Proposer, rows_read};
-use self::tree::{Ids, Op, Query, Table};
+pub(crate) use self::tree::Query;
+use self::tree::{Ids, Op, Table};
 use crate::planner::SMALL_INPUT_ROWS;
 use crate::scan::{Scan, ScanRequest};
 use crate::{Engine, Held, Pins};
@@ -51,6 +54,8 @@ pub(crate) struct Optimized {
     pub plans: Vec<LogicalPlan>,
     pub requests: Vec<Arc<ScanRequest>>,
     pub is_small: bool,
+    /// What the plans were made of.
+    pub query: Query,
 }
 
 impl Optimizer<'_> {
@@ -89,7 +94,7 @@ impl Optimizer<'_> {
             scan.may_be_replanned = is_small;
             requests.push(Arc::clone(&scan.request));
         }
-        Ok(Optimized { plans: export::export(&query, &used, plan.schema())?, requests, is_small })
+        Ok(Optimized { plans: export::export(&query, &used, plan.schema())?, requests, is_small, query })
     }
 
     async fn choose(&self, query: &mut Query, is_small: bool) -> Result<()> {

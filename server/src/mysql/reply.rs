@@ -114,6 +114,8 @@ impl<W: AsyncWrite + Unpin> Replies<W> {
                 row = self.queue_rows(&RowEncoder::new(&batch, format)?, row..batch.num_rows())?;
                 if self.packets.is_full() {
                     self.packets.flush().await?;
+                    // A fast client never makes this task wait, and other connections share its thread.
+                    tokio::task::yield_now().await;
                 }
             }
             next = batches.try_next().await?;

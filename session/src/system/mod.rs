@@ -108,7 +108,7 @@ impl SystemTable {
             row!["decoded", decoded.capacity_bytes, decoded.used_bytes, decoded.hits, decoded.misses],
             row![
                 "memory",
-                capacities.memory_capacity.as_u64(),
+                self.instance.config.memory_shares().byte_cache_bytes,
                 bytes.memory_bytes,
                 bytes.memory_hits,
                 bytes.disk_hits + bytes.misses

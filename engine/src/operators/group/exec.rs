@@ -23,6 +23,7 @@ use crate::operators::budget::{Budget, Resources};
 use crate::operators::columns::{Columns, bytes_of, sliced};
 use crate::operators::shared::{Once, in_parallel};
 use crate::operators::{BATCH_ROWS, batch_of, unordered};
+use crate::running::pausing;
 use crate::scan::{PackedRows, ScanExec};
 
 #[derive(Debug)]
@@ -111,7 +112,7 @@ async fn group(grouping: Arc<Grouping>, input: Arc<dyn ExecutionPlan>, resources
     const FEW_DIRECT_GROUPS: usize = 1 << 21;
     let job = |partition| {
         let batches = match input.downcast_ref::<ScanExec>() {
-            Some(scan) => Ok(scan.execute_packed(partition)),
+            Some(scan) => Ok(pausing(scan.execute_packed(partition)).boxed()),
             None => {
                 input.execute(partition, Arc::clone(&resources.task)).map(|all| all.map_ok(PackedRows::from).boxed())
             }

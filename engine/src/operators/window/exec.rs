@@ -32,6 +32,7 @@ use crate::operators::gather::Gathering;
 use crate::operators::order::MOST_SORTED_ROWS;
 use crate::operators::shared::Once;
 use crate::operators::{BATCH_ROWS, batch_of, unordered};
+use crate::running::with_checkpoints;
 
 #[derive(Debug)]
 pub(crate) struct WindowExec {
@@ -169,7 +170,7 @@ fn evaluate_by_spilling(
         true => Arc::new(BoundedWindowAggExec::try_new(functions, sorted, InputOrderMode::Sorted, false)?),
         false => Arc::new(WindowAggExec::try_new(functions, sorted, false)?),
     };
-    Ok(with_safeguards(stock)?.execute(0, Arc::clone(task))?.boxed())
+    Ok(with_checkpoints(with_safeguards(stock)?)?.execute(0, Arc::clone(task))?.boxed())
 }
 
 impl PartitionStream for BucketRows {

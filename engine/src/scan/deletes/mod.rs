@@ -171,7 +171,7 @@ impl Source {
         }
         let message = format!(
             "the delete files of one partition need over {} MiB of memory; compact the table, \
-             or raise cache.decoded_capacity",
+             or raise memory_limit (and cache.decoded_capacity, if set)",
             allowed >> 20
         );
         Err(Error::new(ErrorKind::ResourceLimit, message))
