@@ -10,10 +10,11 @@ use parking_lot::Mutex;
 
 use super::budget::Resources;
 
+type Started<T> = (Resources, Outcome<T>);
 type Outcome<T> = Shared<BoxFuture<'static, Result<Arc<T>, Arc<DataFusionError>>>>;
 
 /// It lets go of the outcome once every partition has asked for it, so that memory is freed when they end.
-pub(super) struct Once<T>(Mutex<(Option<(Resources, Outcome<T>)>, usize)>);
+pub(super) struct Once<T>(Mutex<(Option<Started<T>>, usize)>);
 
 impl<T: Send + Sync + 'static> Once<T> {
     pub fn new() -> Self {

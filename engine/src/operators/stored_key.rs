@@ -107,7 +107,7 @@ impl StoredKey {
 fn is_same_text(left: &[u8], right: &[u8]) -> bool {
     match left.len() {
         ..=16 => (left.first_chunk::<8>() == right.first_chunk()) & (left.last_chunk::<8>() == right.last_chunk()),
-        ..=32 => (left.first_chunk::<16>() == right.first_chunk()) & (left.last_chunk::<16>() == right.last_chunk()),
+        17..=32 => (left.first_chunk::<16>() == right.first_chunk()) & (left.last_chunk::<16>() == right.last_chunk()),
         _ => left == right,
     }
 }

@@ -210,7 +210,7 @@ fn best_place(
         let (groups, rows) = (groups(&spreads, node.rows), node.rows * share);
         let saved = (1.0 - groups / node.rows) * (top_cost + rows * JOIN_COST * path.len() as f64);
         let gain = saved - rows * grouping_cost(keys.iter().copied(), calls.len(), groups * share, columns);
-        if gain > best.0 && groups < node.rows / 2.0 {
+        if gain > best.0 && groups < node.rows / 5.0 {
             best = (gain, Some(Place { path: path.clone(), keys, calls }));
         }
     }

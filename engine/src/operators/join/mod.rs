@@ -20,6 +20,9 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, build_join_schema};
 use super::key::Key;
 pub(crate) use exec::JoinExec;
 
+/// The build side, and the probe side.
+pub(super) type Inputs = [Arc<dyn ExecutionPlan>; 2];
+
 /// What a join does, apart from its inputs.
 #[derive(Debug, Clone)]
 pub(super) struct Join {
@@ -55,7 +58,7 @@ pub(super) enum Origin {
 
 impl Join {
     /// With its build and probe inputs. It gives the columns `projection` of the stock join, or is `None` if it cannot.
-    pub fn of(stock: &HashJoinExec, projection: &[usize]) -> Result<Option<(Self, [Arc<dyn ExecutionPlan>; 2])>> {
+    pub fn of(stock: &HashJoinExec, projection: &[usize]) -> Result<Option<(Self, Inputs)>> {
         let mut inputs = [Arc::clone(stock.left()), Arc::clone(stock.right())];
         let mut schemas = [inputs[0].schema(), inputs[1].schema()];
         for (left, right) in stock.on() {
