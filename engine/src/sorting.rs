@@ -3,21 +3,17 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{BatchCoalescer, SortOptions, cast, concat, take_arrays};
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::compute::{SortOptions, cast, concat, take_arrays};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, TryStreamExt, stream};
 use hydrofoil_conf::{Error, Result};
-use parking_lot::Mutex;
 
-use crate::operators::SortCodes;
+use crate::operators::{CompactExec, SortCodes, StartedExec, unordered};
 use crate::running::with_checkpoints;
 use crate::{BatchStream, Engine, Plan};
 
@@ -28,12 +24,6 @@ const MAX_HELD_BYTES: usize = 2 << 30;
 const MEMORY_SHARE: usize = 4;
 /// The code of its key, its place in the order, and the ranks of strings that all differ.
 const SORTING_BYTES_PER_ROW: usize = 64;
-
-/// Rows that are being read already.
-struct Started {
-    schema: SchemaRef,
-    batches: Mutex<Option<BatchStream>>,
-}
 
 impl Engine {
     /// Ascending and with NULL first, by the columns at `keys`.
@@ -62,9 +52,8 @@ impl Engine {
             PhysicalSortExpr::new(Arc::new(Column::new(schema.field(key).name(), key)), SortOptions::default())
         };
         let order = LexOrdering::new(keys.iter().map(key)).ok_or_else(|| Error::internal("rows have no sort key"))?;
-        let batches = Mutex::new(Some(batches.map(|batch| copied(batch?)).try_flatten().boxed()));
-        let started = Arc::new(Started { schema: Arc::clone(&schema), batches });
-        let input = StreamingTableExec::try_new(schema, vec![started], None, [], false, None)?;
+        let started = StartedExec::of(unordered(&schema, 1), batches.map_err(Into::into).boxed());
+        let input = CompactExec(started);
         let sort = with_checkpoints(Arc::new(SortExec::new(order, Arc::new(input))))?;
         self.runner.plan(sort, &plan.task, false)?.execute()
     }
@@ -91,28 +80,4 @@ fn in_memory(batches: Vec<RecordBatch>, keys: &[usize], memory: MemoryReservatio
         Ok(RecordBatch::try_from_iter(schema.fields().iter().map(|field| field.name()).zip(taken))?)
     };
     Ok(stream::iter((0..rows).step_by(SORTED_BATCH_ROWS).map(batch)).boxed())
-}
-
-/// The sort counts a slice as the whole batch that it was cut from, and can spill neither.
-fn copied(batch: RecordBatch) -> Result<BatchStream> {
-    let mut copier = BatchCoalescer::new(batch.schema(), batch.num_rows().max(1));
-    copier.push_batch(batch)?;
-    Ok(stream::iter(copier.next_completed_batch().map(Ok)).boxed())
-}
-
-impl PartitionStream for Started {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = stream::iter(self.batches.lock().take()).flatten().map_err(Into::into);
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
-    }
-}
-
-impl std::fmt::Debug for Started {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Started")
-    }
 }

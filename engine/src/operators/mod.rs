@@ -14,6 +14,7 @@ mod order;
 mod pushdown;
 mod rule;
 mod shared;
+mod started;
 mod stored_key;
 #[cfg(test)]
 mod tests;
@@ -38,6 +39,7 @@ pub(crate) use key_filter::{KeyFilter, KeyFilterSlot, Members};
 pub(crate) use order::SortCodes;
 pub(crate) use pushdown::with_key_filters;
 pub(crate) use rule::with_own_operators;
+pub(crate) use started::StartedExec;
 
 /// Of an operator that promises nothing about which partition gives a row, or when.
 pub(crate) fn unordered(schema: &SchemaRef, partitions: usize) -> Arc<PlanProperties> {

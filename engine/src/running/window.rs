@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::{concat, partition};
+use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
@@ -20,7 +20,8 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
+
+use crate::operators::StartedExec;
 
 /// For each function and row: a value as an object, before it goes into a column.
 const RESULT_BYTES: usize = 80;
@@ -39,12 +40,6 @@ struct Chunks {
     memory: MemoryReservation,
 }
 
-/// Gives an operator rows that are being read already, in place of its input.
-struct StartedExec {
-    properties: Arc<PlanProperties>,
-    batches: Mutex<Option<BoxStream<'static, Result<RecordBatch>>>>,
-}
-
 impl BudgetedWindowExec {
     /// Any other operator is returned as it is.
     pub fn around(node: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
@@ -58,9 +53,8 @@ fn run_on(
     partition: usize,
     context: &Arc<TaskContext>,
 ) -> Result<SendableRecordBatchStream> {
-    let input =
-        StartedExec { properties: Arc::clone(window.children()[0].properties()), batches: Some(batches).into() };
-    replace_children_if_necessary(Arc::clone(window), vec![Arc::new(input)])?.execute(partition, Arc::clone(context))
+    let input = StartedExec::of(Arc::clone(window.children()[0].properties()), batches);
+    replace_children_if_necessary(Arc::clone(window), vec![input])?.execute(partition, Arc::clone(context))
 }
 
 /// The operator copies the rows once. A slice counts without the rest of its batch, and long strings by their length.
@@ -191,50 +185,8 @@ impl ExecutionPlan for BudgetedWindowExec {
     }
 }
 
-impl ExecutionPlan for StartedExec {
-    fn name(&self) -> &str {
-        "StartedExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        Vec::new()
-    }
-
-    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(self)
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let batches = self.batches.lock().take().ok_or_else(|| internal_datafusion_err!("rows were read twice"))?;
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
-    }
-}
-
 impl DisplayAs for BudgetedWindowExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt_as(format, f)
-    }
-}
-
-impl DisplayAs for StartedExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl fmt::Debug for StartedExec {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
     }
 }

@@ -107,7 +107,9 @@ impl Packed {
         let (min, max) = extremes(values);
         let stored: ArrayRef = match max.abs_diff(min) {
             ..=0xFF => Arc::new(UInt8Array::new(mapped(values, move |value| (value - min) as u8).into(), nulls)),
-            0x100..=0xFFFF => Arc::new(UInt16Array::new(mapped(values, move |value| (value - min) as u16).into(), nulls)),
+            0x100..=0xFFFF => {
+                Arc::new(UInt16Array::new(mapped(values, move |value| (value - min) as u16).into(), nulls))
+            }
             0x1_0000..=0xFFFF_FFFF => {
                 Arc::new(UInt32Array::new(mapped(values, move |value| (value - min) as u32).into(), nulls))
             }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -13,8 +12,6 @@ use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::apply_expression_roots;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, InputOrderMode, PlanProperties,
@@ -31,7 +28,7 @@ use crate::operators::columns::{compacted, joined};
 use crate::operators::gather::Gathering;
 use crate::operators::order::MOST_SORTED_ROWS;
 use crate::operators::shared::Once;
-use crate::operators::{BATCH_ROWS, batch_of, unordered};
+use crate::operators::{BATCH_ROWS, StartedExec, batch_of, unordered};
 use crate::running::with_checkpoints;
 
 #[derive(Debug)]
@@ -42,12 +39,6 @@ pub(crate) struct WindowExec {
     /// The buckets that no partition has taken yet.
     work: Once<Mutex<Vec<Vec<Piece>>>>,
     metrics: ExecutionPlanMetricsSet,
-}
-
-/// A bucket as the input of DataFusion's operators.
-struct BucketRows {
-    windows: Arc<Windows>,
-    pieces: Mutex<Vec<Piece>>,
 }
 
 impl WindowExec {
@@ -158,38 +149,19 @@ fn evaluate_by_spilling(
     pieces: Vec<Piece>,
     task: &Arc<TaskContext>,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let rows = Arc::new(BucketRows { windows: Arc::clone(windows), pieces: Mutex::new(pieces) });
-    let rows = StreamingTableExec::try_new(Arc::clone(&windows.input_schema), vec![rows], None, [], false, None)?;
+    let own = Arc::clone(windows);
+    let batch = move |piece: Piece| batch_of(&own.input_schema, own.input_rows(&piece.read()?), piece.rows());
+    let rows = StartedExec::of(unordered(&windows.input_schema, 1), stream::iter(pieces).map(batch).boxed());
     let by_partition =
         windows.partition_by.iter().map(|key| PhysicalSortExpr::new(Arc::clone(key), SortOptions::default()));
     let order = LexOrdering::new(by_partition.chain(windows.order_by.iter().cloned()));
-    let sorted =
-        Arc::new(SortExec::new(order.ok_or_else(|| internal_datafusion_err!("a window has no keys"))?, Arc::new(rows)));
+    let sorted = Arc::new(SortExec::new(order.ok_or_else(|| internal_datafusion_err!("a window has no keys"))?, rows));
     let functions = windows.functions.clone();
     let stock: Arc<dyn ExecutionPlan> = match functions.iter().all(|function| function.uses_bounded_memory()) {
         true => Arc::new(BoundedWindowAggExec::try_new(functions, sorted, InputOrderMode::Sorted, false)?),
         false => Arc::new(WindowAggExec::try_new(functions, sorted, false)?),
     };
     Ok(with_checkpoints(with_safeguards(stock)?)?.execute(0, Arc::clone(task))?.boxed())
-}
-
-impl PartitionStream for BucketRows {
-    fn schema(&self) -> &SchemaRef {
-        &self.windows.input_schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (windows, pieces) = (Arc::clone(&self.windows), std::mem::take(&mut *self.pieces.lock()));
-        let batch =
-            move |piece: Piece| batch_of(&windows.input_schema, windows.input_rows(&piece.read()?), piece.rows());
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(self.schema()), stream::iter(pieces).map(batch)))
-    }
-}
-
-impl fmt::Debug for BucketRows {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("BucketRows")
-    }
 }
 
 impl DisplayAs for WindowExec {
