@@ -169,3 +169,52 @@ fn what_outgrows_memory_spills_or_fails_and_the_next_query_runs() {
         assert_eq!(harness.rows("SELECT count(late) FROM big").await, [["40000"]]);
     });
 }
+
+#[test]
+fn sharing_a_subplan_keeps_its_order_and_never_waits_for_itself() {
+    block_on(async {
+        let mut harness = with_big_table(Config::default()).await;
+        harness.rows("SET disabled_optimizations = 'small_plans'").await;
+        let nth = |skip| format!("(SELECT id FROM big ORDER BY id DESC LIMIT 1 OFFSET {skip})");
+        let first = "(SELECT id FROM big ORDER BY id DESC LIMIT 100000)";
+        let nth_of_first = |skip| format!("(SELECT id FROM {first} f LIMIT 1 OFFSET {skip})");
+        let pairs = "FROM big a JOIN big b ON a.id = b.id";
+        for (query, expected) in [
+            (format!("SELECT {}, {}", nth(10_000), nth(50_000)), vec!["109999", "69999"]),
+            (format!("SELECT {}, {}", nth_of_first(10_000), nth_of_first(50_000)), vec!["109999", "69999"]),
+            ("SELECT max(id - (SELECT min(late) + 1 FROM big)) FROM big".to_owned(), vec!["119998"]),
+            (format!("SELECT count(*) {pairs} WHERE a.id > (SELECT max(a.id) {pairs} WHERE a.late = 0)"), vec!["999"]),
+            ("SELECT count(*) FROM big WHERE id = 5 GROUP BY GROUPING SETS ((id, late))".to_owned(), vec!["1"]),
+        ] {
+            assert_eq!(harness.rows(&query).await, [expected], "{query}");
+        }
+    });
+}
+
+#[test]
+fn copies_of_conditions_do_not_multiply() {
+    block_on(async {
+        let mut harness = with_big_table(Config::default()).await;
+        let few = "WITH few AS (SELECT * FROM (VALUES (1), (2), (3)) v (id))";
+        let joins = (1..100).map(|at| format!("JOIN few t{at} ON t{at}.id = t{}.id", at - 1));
+        let bounds = (0..100).map(|at| format!("t{at}.id < {}", at + 3));
+        let (joins, bounds) = (Vec::from_iter(joins).join(" "), Vec::from_iter(bounds).join(" AND "));
+        assert_eq!(harness.rows(&format!("{few} SELECT count(*) FROM few t0 {joins} WHERE {bounds}")).await, [["2"]]);
+
+        let branches = ["SELECT id FROM few"; 10].join(" UNION ALL ");
+        let next = |inner, _| format!("SELECT min(id) + 0 FROM ({branches}) u WHERE id >= ({inner})");
+        let nested = (0..7).fold("SELECT 2".to_owned(), next);
+        assert_eq!(harness.rows(&format!("{few} {nested}")).await, [["2"]]);
+    });
+}
+
+#[test]
+fn the_padding_of_an_anti_join_stays_null_when_joins_move_above_it() {
+    block_on(async {
+        let mut harness = with_big_table(Config::default()).await;
+        let query = "SELECT a.id + b.id + coalesce(c.id, 0) FROM (SELECT id FROM big WHERE id < 3) a \
+            LEFT JOIN big b ON a.id = b.late LEFT JOIN (SELECT id FROM big WHERE id < 2) c ON a.id = c.id \
+            WHERE c.id IS NULL AND a.id + coalesce(b.id, 0) < 81000";
+        assert_eq!(harness.rows(query).await, [["80004"]]);
+    });
+}

@@ -14,6 +14,7 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 use crate::operators::CompactExec;
@@ -39,16 +40,23 @@ pub(crate) fn with_safeguards(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn Ex
 }
 
 /// DataFusion takes a column that is constant below an outer join for constant above it too, and would not sort by it.
+/// It also sorts an input of a union by just one of two equal columns, and then refuses the union's order.
 pub(crate) fn without_false_constants(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     let fenced = plan.transform_up(|node| {
         let hashed = node.downcast_ref::<HashJoinExec>().map(HashJoinExec::join_type);
         let join_type = hashed.or(node.downcast_ref::<NestedLoopJoinExec>().map(NestedLoopJoinExec::join_type));
-        Ok(match join_type.is_some_and(|join_type| join_type.is_outer()) {
+        let is_uneven = node.is::<UnionExec>() && node.children().into_iter().any(has_equal_columns);
+        Ok(match is_uneven || join_type.is_some_and(|join_type| join_type.is_outer()) {
             true => Transformed::yes(FenceExec::with(node, true)),
             false => Transformed::no(node),
         })
     })?;
     Ok(fenced.data)
+}
+
+fn has_equal_columns(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    let known = plan.properties().equivalence_properties();
+    known.eq_group().iter().any(|class| class.len() > 1 && known.is_expr_constant(&class[0]).is_none())
 }
 
 /// DataFusion's pushdown of a top-N's filter finds columns by name, so it would apply a filter on `b.id` to `a.id`.

@@ -85,7 +85,7 @@ pub fn cascade_sets(query: &mut Query, node: Node, guide: &Guide) -> Result<Node
     let is_nested = levels[0].len() == keys.len() && levels.windows(2).all(|pair| pair[0] != pair[1]);
     let gain = node.inputs[0].rows * 10.0 * (levels.len() - 1) as f64;
     let merges = calls.iter().all(|call| is_divisible(call, &query.columns) || is_plain_sum(call));
-    if !is_nested || !merges || levels.len() > MOST_SETS || gain < 2.0 * guide.least_gain {
+    if !is_nested || !merges || !(2..=MOST_SETS).contains(&levels.len()) || gain < 2.0 * guide.least_gain {
         return Ok(node);
     }
 

@@ -278,7 +278,7 @@ impl Exporter<'_> {
             self.join_side(&inputs[side], wanted, keys.iter().map(|key| key[side]).collect())
         };
         let ((left, left_keys), (right, right_keys)) = (side(0)?, side(1)?);
-        let mut names = left.names;
+        let (mut names, right_ids) = (left.names, Ids::from_iter(right.names.keys().copied()));
         names.extend(right.names);
         let filter = (!residual.is_empty()).then(|| self.expression(&all_of(residual), &names)).transpose()?;
 
@@ -306,7 +306,8 @@ impl Exporter<'_> {
             }
             _ => build_join_schema(build.schema(), probe.schema(), &join_type)?,
         };
-        names.retain(|id, _| needed.contains(id));
+        // Above an anti join, a number of the right side may stand for NULL.
+        names.retain(|id, _| needed.contains(id) && (join.kind.gives_pairs() || !right_ids.contains(id)));
         let plan = LogicalPlan::Join(logical::Join {
             left: Arc::new(build),
             right: Arc::new(probe),

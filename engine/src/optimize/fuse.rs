@@ -154,7 +154,11 @@ impl Fuser<'_> {
                     self.same.insert(*id, own.0);
                     common.push(own.0);
                 }
-                None => values.push((*id, value)),
+                None => {
+                    // The number may have stood for another column below, as the padding of an anti join does.
+                    self.same.remove(id);
+                    values.push((*id, value));
+                }
             }
         }
         let may_fail = |value: &Expr| match value {

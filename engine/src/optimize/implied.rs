@@ -8,6 +8,9 @@ use super::expression::{Columns, as_column, as_equality, column, ids_of, replace
 use super::facts::may_fail;
 use super::tree::{Id, Ids};
 
+/// At one join. Each of many equal columns would otherwise get the conditions of all the others.
+const MOST_COPIES: usize = 500;
+
 /// `a = b AND a > 5` gives `b > 5`. Only new conditions are returned.
 pub fn on_equal_columns(tests: &[&Expr], columns: &Columns) -> Vec<Expr> {
     let mut equals: BTreeMap<Id, Vec<Id>> = BTreeMap::new();
@@ -21,9 +24,13 @@ pub fn on_equal_columns(tests: &[&Expr], columns: &Columns) -> Vec<Expr> {
         return Vec::new();
     }
     let (known, mut derived): (HashSet<&Expr>, _) = (tests.iter().copied().collect(), Vec::new());
+    let mut copied = HashSet::new();
     for test in tests {
         let [id] = Vec::from_iter(ids_of(test))[..] else { continue };
-        if !equals.contains_key(&id) || test.is_volatile() {
+        if copied.len() > MOST_COPIES {
+            break;
+        }
+        if !equals.contains_key(&id) || test.is_volatile() || copied.contains(*test) {
             continue;
         }
         let (mut class, mut pending) = (Ids::new(), vec![id]);
@@ -33,6 +40,7 @@ pub fn on_equal_columns(tests: &[&Expr], columns: &Columns) -> Vec<Expr> {
             }
         }
         let copies = class.into_iter().map(|other| replaced((*test).clone(), |_| Some(column(other))));
+        let copies = copies.filter(|copy| copied.insert(copy.clone()));
         derived.extend(copies.filter(|copy| !known.contains(copy) && !may_fail(copy, columns)));
     }
     derived

@@ -35,7 +35,7 @@ pub(crate) use self::expected::ExpectedRows;
 use self::expression::ids_of;
 use self::prune::prune;
 pub(crate) use self::shared_rows::WithSharedExec;
-use self::sharing::{Proposer, rows_read};
+use self::sharing::{Proposer, rows_read, share_repeated_values};
 pub(crate) use self::tree::Query;
 use self::tree::{Ids, Op, Table};
 use crate::planner::SMALL_INPUT_ROWS;
@@ -86,6 +86,7 @@ impl Optimizer<'_> {
         if self.enabled.has(Optimization::DistinctAsGroups) {
             query.rewrite(group_distinct)?;
         }
+        share_repeated_values(&mut query);
         let used = prune(&mut query);
         self.plan_scans(&mut query, false).await?;
 

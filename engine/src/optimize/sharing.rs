@@ -7,7 +7,7 @@ use datafusion::logical_expr::utils::{split_binary, split_conjunction};
 use datafusion::logical_expr::{Expr, Operator};
 use foldhash::fast::FixedState;
 
-use super::expression::{column, ids_of, renamed};
+use super::expression::{column, ids_of, renamed, scalars_of};
 use super::fuse::fuse;
 use super::tree::{Id, Ids, Kind, Node, Op, Query};
 use crate::scan::Scan;
@@ -46,6 +46,7 @@ impl Proposer {
         for (part, node) in query.parts.iter().enumerate() {
             survey(node, &mut vec![part], false, &mut alike);
         }
+        alike.values_mut().for_each(|places| places.retain(|place| !must_stay_in_order(query, place)));
         let is_large = |places: &[Place]| {
             places[1..].iter().map(|place| rows_read(at(query, place))).sum::<u64>() as f64 >= least_rows
         };
@@ -82,6 +83,23 @@ impl Proposal {
     }
 }
 
+/// A subquery that gives one value is planned anew for each use of it, and conditions are copied freely. So one that has
+/// subqueries of its own would multiply, and one with a random value could differ. Their rows are shared instead.
+pub fn share_repeated_values(query: &mut Query) {
+    let mut uses = vec![0; query.parts.len()];
+    for (part, _) in query.nodes().flat_map(|node| node.op.expressions()).flat_map(scalars_of) {
+        uses[part] += 1;
+    }
+    for part in (0..uses.len()).filter(|part| uses[*part] > 1) {
+        let rows = &query.parts[part];
+        if rows.is_volatile() || !query.parts_read_by(rows).is_empty() {
+            let columns = rows.outputs().into_iter().map(|id| (id, id)).collect();
+            let rows = query.parts[part].take();
+            query.parts[part] = Node::new(Op::Read { part: query.add_part(rows), columns }, Vec::new());
+        }
+    }
+}
+
 pub fn rows_read(node: &Node) -> u64 {
     let own = |node: &Node| {
         if let Op::Scan(table) = &node.op { table.planned.as_ref().map(Scan::rows_to_read) } else { None }
@@ -89,8 +107,21 @@ pub fn rows_read(node: &Node) -> u64 {
     node.nodes().filter_map(own).sum()
 }
 
-fn at<'a>(query: &'a Query, place: &Place) -> &'a Node {
+fn at<'a>(query: &'a Query, place: &[usize]) -> &'a Node {
     place[1..].iter().fold(&query.parts[place[0]], |node, input| &node.inputs[*input])
+}
+
+/// Shared rows are read in no order.
+fn must_stay_in_order(query: &Query, place: &[usize]) -> bool {
+    match at(query, place).op {
+        Op::Sort(_) => true,
+        Op::Limit { .. } => {
+            let mut above = (1..place.len()).rev().map(|depth| &at(query, &place[..depth]).op);
+            let user = above.find(|op| !matches!(op, Op::Filter(_) | Op::Compute(_)));
+            user.map_or(place[0] == 0, |op| matches!(op, Op::Limit { .. }))
+        }
+        _ => false,
+    }
 }
 
 fn propose(query: &Query, first: &Place, others: &[Place]) -> Option<Proposal> {
@@ -98,6 +129,11 @@ fn propose(query: &Query, first: &Place, others: &[Place]) -> Option<Proposal> {
     let mut readers = vec![Reader { place: first.clone(), tests: Vec::new(), same: HashMap::new() }];
     for place in others.iter().filter(|place| !at(query, place).is_volatile()) {
         let Some((fused, same)) = fuse(&rows, at(query, place), &query.columns) else { continue };
+        // The shared rows cannot wait for a subquery that reads them.
+        let awaited = query.parts_read_by(&fused.node);
+        if readers.iter().map(|reader| &reader.place).chain([place]).any(|place| awaited.contains(&place[0])) {
+            continue;
+        }
         let [earlier, tests] = fused.rests;
         for reader in &mut readers {
             let new: Vec<Expr> = earlier.iter().filter(|test| !follows_from(test, &reader.tests)).cloned().collect();

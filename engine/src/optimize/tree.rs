@@ -113,22 +113,27 @@ pub struct GroupingSets {
 impl Query {
     /// The parts in use, each after those that it reads.
     pub fn parts_in_order(&self) -> Vec<usize> {
-        fn visit(query: &Query, part: usize, seen: &mut [bool], order: &mut Vec<usize>) {
-            if std::mem::replace(&mut seen[part], true) {
-                return;
-            }
-            for node in query.parts[part].nodes() {
-                if let Op::Read { part, .. } = node.op {
-                    visit(query, part, seen, order);
+        let mut order = self.parts_read_by(&self.parts[0]);
+        order.push(0);
+        order
+    }
+
+    /// Directly or not, each after those that it reads.
+    pub fn parts_read_by(&self, rows: &Node) -> Vec<usize> {
+        fn visit(query: &Query, rows: &Node, seen: &mut [bool], order: &mut Vec<usize>) {
+            for node in rows.nodes() {
+                let read = if let Op::Read { part, .. } = node.op { Some(part) } else { None };
+                let scalars = node.op.expressions().into_iter().flat_map(scalars_of).map(|(part, _)| part);
+                for part in read.into_iter().chain(scalars) {
+                    if !std::mem::replace(&mut seen[part], true) {
+                        visit(query, &query.parts[part], seen, order);
+                        order.push(part);
+                    }
                 }
-                for (part, _) in node.op.expressions().into_iter().flat_map(scalars_of) {
-                    visit(query, part, seen, order);
-                }
             }
-            order.push(part);
         }
         let mut order = Vec::new();
-        visit(self, 0, &mut vec![false; self.parts.len()], &mut order);
+        visit(self, rows, &mut vec![false; self.parts.len()], &mut order);
         order
     }
 
