@@ -68,8 +68,9 @@ fn main() -> ExitCode {
 
 fn start_logging(default_filter: &str) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into());
-    // Its debug lines hold access tokens.
-    let filter = filter.add_directive("hdfs_native=warn".parse().expect("a valid directive"));
+    // Their debug lines hold access tokens.
+    let quiet = ["hdfs_native=warn", "hadoop_native=warn"].map(|text| text.parse().expect("a valid directive"));
+    let filter = quiet.into_iter().fold(filter, EnvFilter::add_directive);
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)

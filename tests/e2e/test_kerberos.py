@@ -118,7 +118,7 @@ def test_bad_credentials_are_named(hadoop, cluster, login, sql, service):
         plain = metastore_catalog(f"thrift://localhost:{hadoop.sasl_metastore_port('auth')}")
         secured, switch = plain | SERVER, "hive.metastore.kerberos.principal"
     else:
-        plain = directory_catalog("hdfs:///") | {"fs.defaultFS": f"hdfs://{LOOPBACK}:{cluster.name_node_port()}"}
+        plain = name_node_catalog(cluster)
         secured, switch = plain | KERBEROS, "hadoop.security.authentication"
     cases = [
         (plain, [switch]),
@@ -134,3 +134,21 @@ def test_bad_credentials_are_named(hadoop, cluster, login, sql, service):
     for message, (_, parts) in zip(messages, cases, strict=True):
         assert all(part in message for part in parts), "\n".join([f"no {parts} in its line of:", *messages])
     sql.create_catalog("working", secured | login("reader"))
+
+
+def name_node_catalog(cluster):
+    return directory_catalog("hdfs:///") | {"fs.defaultFS": f"hdfs://{LOOPBACK}:{cluster.name_node_port()}"}
+
+
+def test_a_name_node_without_kerberos_is_refused_unless_a_setting_allows_it(hadoop, login, sql):
+    secured = name_node_catalog(Hdfs(hadoop.port("hdfs"))) | KERBEROS | login("reader")
+    assert "check that it requires Kerberos" in sql.error(create_catalog_statement("downgraded", secured))
+    sql.create_catalog("allowed", secured | {"ipc.client.fallback-to-simple-auth-allowed": "true"})
+
+
+def test_a_name_node_must_have_the_principal_and_protection_that_are_set(cluster, login, sql):
+    secured = name_node_catalog(cluster) | KERBEROS | login("reader")
+    right = {"hadoop.rpc.protection": "privacy", "dfs.namenode.kerberos.principal": f"hdfs/localhost@{REALM}"}
+    for key, wrong in zip(right, ["integrity", f"hive/localhost@{REALM}"], strict=True):
+        sql.error(create_catalog_statement("broken", secured | right | {key: wrong}))
+    sql.create_catalog("working", secured | right)

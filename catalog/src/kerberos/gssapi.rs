@@ -83,6 +83,8 @@ library! {
     gss_release_name(*mut Handle);
     gss_acquire_cred_from(Handle, u32, *const OidSet, c_int, *const KeyValueSet, *mut Handle, *mut Handle, *mut u32);
     gss_release_cred(*mut Handle);
+    gss_inquire_cred(Handle, *mut Handle, *mut u32, *mut c_int, *mut Handle);
+    gss_display_name(Handle, *mut Buffer, *mut *const Oid);
     gss_krb5_ccache_name(*const c_char, *mut *const c_char);
     gss_init_sec_context(
         Handle, *mut Handle, Handle, *const Oid, u32, u32, Handle, *const Buffer, *mut Handle, *mut Buffer, *mut u32,
@@ -140,6 +142,19 @@ impl Library {
             (self.gss_release_cred)(&mut 0, &mut credential);
         }
         Ok(seconds)
+    }
+
+    /// Whose this thread's default tickets are.
+    pub fn default_principal(&'static self) -> Result<String> {
+        let mut name = Name { library: self, handle: null_mut() };
+        // SAFETY: every pointer is null or outlives the call, and `name` releases its handle.
+        let (shown, text) = unsafe {
+            self.checked(|minor| {
+                (self.gss_inquire_cred)(minor, null_mut(), &mut name.handle, null_mut(), null_mut(), null_mut())
+            })?;
+            self.output(|text| self.checked(|minor| (self.gss_display_name)(minor, name.handle, text, null_mut())))
+        };
+        shown.map(|_| String::from_utf8_lossy(&text).into_owned())
     }
 
     /// Sets where this thread's default tickets are, for every user of the library. `None` is the process's place.

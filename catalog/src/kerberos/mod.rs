@@ -1,7 +1,7 @@
 //! Who a catalog is to servers that require Kerberos.
 //!
-//! The HDFS client can only use default tickets. The library keeps that default for each thread, so work that may
-//! open a connection runs on a thread of its own, where the default is the catalog's ticket cache.
+//! The library keeps a default ticket cache for each thread. So work that uses tickets runs on a thread of its own, where
+//! the default is the catalog's cache.
 
 mod gssapi;
 
@@ -28,6 +28,13 @@ pub struct Identity {
     source: Source,
     expires: Mutex<Option<Instant>>,
     logging_in: tokio::sync::Mutex<()>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tickets {
+    pub principal: String,
+    /// `None` is the process's default cache.
+    pub cache: Option<String>,
 }
 
 #[derive(Debug)]
@@ -77,17 +84,25 @@ impl Identity {
         let (_still_wanted, abandoned) = oneshot::channel::<()>();
         blocking(move || {
             let library = Library::get()?;
-            // The thread comes from a pool, so this also undoes another identity's choice.
             library.use_cache_on_this_thread(identity.cache())?;
-            Handle::current().block_on(async {
+            let result = Handle::current().block_on(async {
                 tokio::select! {
                     biased;
                     _ = abandoned => Err(Error::internal("nobody awaits this result")),
                     result = async { identity.log_in(library).await?; Ok(work.await) } => result,
                 }
-            })
+            });
+            // The thread goes back to a pool, where the HDFS client looks for the process's own tickets.
+            library.use_cache_on_this_thread(None)?;
+            result
         })
         .await
+    }
+
+    /// Makes the tickets current, for a client that uses them on threads of its own.
+    pub async fn tickets(self: &Arc<Self>) -> Result<Tickets> {
+        let principal = self.act(async { Library::get()?.default_principal() }).await??;
+        Ok(Tickets { principal, cache: self.cache().map(|cache| cache.to_string_lossy().into_owned()) })
     }
 
     async fn log_in(&self, library: &'static Library) -> Result<()> {

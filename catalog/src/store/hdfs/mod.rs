@@ -22,7 +22,7 @@ use sha1::{Digest, Sha1};
 
 use self::name_service::{Access, NameService};
 use self::objects::Objects;
-use self::settings::{AUTHENTICATION, DATA_PROTECTION, Settings};
+use self::settings::{AUTHENTICATION, DATA_PROTECTION, KERBEROS_KEYS, Settings};
 use super::survey::Tree;
 use super::{ListedFile, Location};
 use crate::kerberos::Identity;
@@ -51,7 +51,6 @@ impl Hdfs {
         let identity = Identity::from_properties(properties)?;
         let uses_kerberos =
             setting(AUTHENTICATION).map_or(identity.is_explicit(), |method| !method.eq_ignore_ascii_case("simple"));
-        // The library takes the user's name from the environment only.
         let user = std::env::var("HADOOP_USER_NAME").unwrap_or_default();
         if let Some(wanted) = properties.text("hadoop.username").filter(|wanted| *wanted != user) {
             return Err(Error::unsupported(format!(
@@ -59,9 +58,10 @@ impl Hdfs {
                  with HADOOP_USER_NAME={wanted}"
             )));
         }
+        let keys = KERBEROS_KEYS.into_iter().filter(|_| uses_kerberos).chain([DATA_PROTECTION]);
         let access = Access {
             kerberos: uses_kerberos.then_some(identity),
-            data_protection: setting(DATA_PROTECTION).map(str::to_owned),
+            protections: keys.filter_map(|key| Some((key, setting(key)?.to_owned()))).collect(),
             timeout: crate::read_timeout(properties, "hdfs.timeout")?.unwrap_or(DEFAULT_TIMEOUT),
         };
         // One name can stand for different clusters in different catalogs.

@@ -11,8 +11,8 @@ use hdfs_native::{Client, ClientBuilder, HdfsError};
 use hydrofoil_conf::{Error, Result};
 use parking_lot::Mutex;
 
-use super::settings::{AUTHENTICATION, DATA_PROTECTION};
-use crate::kerberos::Identity;
+use super::settings::{AUTHENTICATION, DATA_PROTECTION, RPC_PROTECTION, SERVER_PRINCIPAL};
+use crate::kerberos::{Identity, Tickets};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const MOST_RETRIES: usize = 2;
@@ -26,7 +26,8 @@ const NOT_YET: [&str; 4] =
 pub struct Access {
     /// `None` is Hadoop's simple authentication.
     pub kerberos: Option<Arc<Identity>>,
-    pub data_protection: Option<String>,
+    /// Hadoop settings, for the library to enforce.
+    pub protections: Vec<(&'static str, String)>,
     /// Bounds each name node's turn at a call, and the wait for one to become active.
     pub timeout: Duration,
 }
@@ -39,7 +40,8 @@ pub struct NameService {
 
 struct NameNode {
     address: String,
-    client: Mutex<Option<Client>>,
+    /// With the tickets that it was made for. `kinit` can give a cache to another principal.
+    client: Mutex<Option<(Option<Tickets>, Client)>>,
 }
 
 enum Failure {
@@ -109,16 +111,12 @@ impl NameService {
         T: Send + 'static,
         F: Future<Output = hdfs_native::Result<T>> + Send,
     {
-        let (access, own_node) = (self.access.clone(), node.clone());
-        let call = async move {
-            let client = own_node.client(&access)?;
-            work(client).await
-        };
         let authenticated = async {
-            match &self.access.kerberos {
-                Some(identity) => identity.act(call).await,
-                None => Ok(call.await),
-            }
+            let tickets = match &self.access.kerberos {
+                Some(identity) => Some(identity.tickets().await?),
+                None => None,
+            };
+            Ok(async { work(node.client(&self.access, tickets)?).await }.await)
         };
         match tokio::time::timeout(self.access.timeout, authenticated).await {
             Ok(Ok(Ok(result))) => Ok(Some(result)),
@@ -151,6 +149,9 @@ impl NameService {
                     class => refusal(format!("{class}: {cause}; see the name node's log")),
                 }
             }
+            HdfsError::PermissionDenied(message) => {
+                return self.classify(HdfsError::RPCError("AccessControlException".to_owned(), message));
+            }
             HdfsError::IOError(error) if crate::was_dropped(&error) => Failure::Disconnected,
             HdfsError::IOError(error) => Failure::Unreachable(format!(
                 "{error}; check that it is running, and define a name service with \"hadoop.config.resources\" or \
@@ -162,9 +163,12 @@ impl NameService {
                 ))
             }
             HdfsError::OperationFailed(cause) => Failure::Blocks(cause),
-            HdfsError::GSSAPIError(..) | HdfsError::SASLError(_) | HdfsError::NoSASLMechanism => Failure::Unreachable(
-                format!("{error}; check that the KDC knows its principal, with KRB5_TRACE=/dev/stderr for details"),
-            ),
+            HdfsError::GSSAPIError(..) | HdfsError::SASLError(_) | HdfsError::NoSASLMechanism => {
+                Failure::Unreachable(format!(
+                    "{error}; check that it requires Kerberos, and \"{RPC_PROTECTION}\" and \"{SERVER_PRINCIPAL}\", \
+                     with KRB5_TRACE=/dev/stderr for details"
+                ))
+            }
             HdfsError::UnsupportedFeature(feature) => Failure::Final(Error::unsupported(format!(
                 "{feature} is not supported on HDFS; copy the table to a folder without it"
             ))),
@@ -181,18 +185,21 @@ impl NameService {
 }
 
 impl NameNode {
-    fn client(&self, access: &Access) -> hdfs_native::Result<Client> {
-        if let Some(client) = self.client.lock().clone() {
-            return Ok(client);
+    fn client(&self, access: &Access, tickets: Option<Tickets>) -> hdfs_native::Result<Client> {
+        let mut kept = self.client.lock();
+        if let Some((_, client)) = kept.as_ref().filter(|(used, _)| *used == tickets) {
+            return Ok(client.clone());
         }
-        let authentication = access.kerberos.as_ref().map(|_| (AUTHENTICATION, "kerberos"));
-        let data_protection = access.data_protection.as_deref().map(|level| (DATA_PROTECTION, level));
-        let client = ClientBuilder::new()
+        let authentication = tickets.as_ref().map(|_| (AUTHENTICATION, "kerberos"));
+        let protections = access.protections.iter().map(|(key, value)| (*key, value.as_str()));
+        let mut builder = ClientBuilder::new()
             .with_url(format!("hdfs://{}", self.address))
             // No site files are there, and without a folder it would read those of the environment.
             .with_config_dir("/dev/null")
-            .with_config(authentication.into_iter().chain(data_protection))
-            .build()?;
-        Ok(self.client.lock().get_or_insert(client).clone())
+            .with_config(protections.chain(authentication).chain([("dfs.client.failover.max.attempts", "0")]));
+        if let Some(Tickets { principal, cache: Some(cache) }) = &tickets {
+            builder = builder.with_kerberos_principal(principal).with_kerberos_cache(cache);
+        }
+        Ok(kept.insert((tickets, builder.build()?)).1.clone())
     }
 }

@@ -13,6 +13,15 @@ const DEFAULT_FS: &str = "fs.defaultFS";
 const NAME_SERVICES: &str = "dfs.nameservices";
 pub const AUTHENTICATION: &str = "hadoop.security.authentication";
 pub const DATA_PROTECTION: &str = "dfs.data.transfer.protection";
+pub const RPC_PROTECTION: &str = "hadoop.rpc.protection";
+pub const SERVER_PRINCIPAL: &str = "dfs.namenode.kerberos.principal";
+/// The library applies them to each connection that uses Kerberos.
+pub const KERBEROS_KEYS: [&str; 4] = [
+    RPC_PROTECTION,
+    SERVER_PRINCIPAL,
+    "dfs.namenode.kerberos.principal.pattern",
+    "ipc.client.fallback-to-simple-auth-allowed",
+];
 const NAME_NODES: &str = "dfs.ha.namenodes.";
 const ADDRESSES: &str = "dfs.namenode.rpc-address.";
 const MOUNT_TABLES: &str = "fs.viewfs.mounttable.";
@@ -33,7 +42,7 @@ impl Settings {
         properties.choice(AUTHENTICATION, &["simple", "kerberos"])?;
         properties.with_prefix(FAILOVER_CLASSES);
         let mut inline: Vec<_> = PREFIXES.iter().flat_map(|prefix| properties.with_prefix(prefix)).collect();
-        inline.extend(KEYS.into_iter().filter_map(|key| Some((key, properties.text(key)?))));
+        inline.extend(KEYS.into_iter().chain(KERBEROS_KEYS).filter_map(|key| Some((key, properties.text(key)?))));
         let mut configuration = Configuration::default();
         if let Some(paths) = properties.text(RESOURCES) {
             list(paths).try_for_each(|path| configuration.add(Path::new(path)))?;
@@ -43,7 +52,9 @@ impl Settings {
             return Ok(Err(error));
         }
         inline.into_iter().for_each(|(key, value)| configuration.set(key, value));
-        let is_used = |key: &str| KEYS.contains(&key) || PREFIXES.iter().any(|prefix| key.starts_with(prefix));
+        let is_used = |key: &str| {
+            KEYS.contains(&key) || KERBEROS_KEYS.contains(&key) || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+        };
         Ok(Ok(Self(configuration.resolved(is_used))))
     }
 
@@ -78,7 +89,7 @@ impl Settings {
         Ok(addresses.into_iter().map(with_port).collect())
     }
 
-    /// The library forwards tickets to a name node, so a table's metadata must not be able to choose one.
+    /// A name node announces its own principal, so a table's metadata must not be able to choose one.
     pub fn trust(&self, address: &str) -> Result<()> {
         let mut named = self.0.iter().filter_map(|(key, value)| match key.starts_with(ADDRESSES) {
             true => Some(value.as_str()),
