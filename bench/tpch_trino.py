@@ -41,7 +41,7 @@ def main() -> None:
             with new_server(options) as server:
                 server.client().create_catalog("lake", metastore_catalog(metastore.address))
                 case = {"Hydrofoil": (server.client(database="lake.parquet"), answers)}
-                process = server.process and server.process.pid
+                process = server.process.pid if server.process else None
                 results["Hydrofoil"] = last_of(3, lambda: race(case, queries, 1)["Hydrofoil"], process)
         if "trino" in options.engines:
             column_statistics.publish(lake, metastore, ["parquet"])
