@@ -160,7 +160,7 @@ def test_string_keys_narrow_the_listing_unless_glue_refuses_the_expression(glue_
     def expressions(catalog):
         registry.attach(sql, catalog)
         glue.exchanges.clear()
-        lake.check(sql, "SELECT * FROM sales WHERE shop IN ('a', 'b-1.x') AND year = 2024")
+        lake.check(sql, "SELECT * FROM sales WHERE shop IN ('a', 'b-1.x') AND year > 2023")
         calls = [request for request, _ in glue.exchanges if request.headers["x-amz-target"].endswith(".GetPartitions")]
         return {json.loads(request.body).get("Expression") for request in calls}
 
