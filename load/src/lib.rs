@@ -1,0 +1,1 @@
+//! Loads into native tables from streams, files and Kafka.

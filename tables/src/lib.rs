@@ -1,0 +1,1 @@
+//! Native tables: their definitions, and transactions that change their rows.
