@@ -41,6 +41,11 @@ pub enum InitialDefault {
 }
 
 impl ColumnBinding {
+    /// For a native table, whose files all have ids. The names count only towards the identity of its splits.
+    pub fn by_id(names: BTreeMap<i32, Vec<String>>, defaults: BTreeMap<i32, InitialDefault>) -> Self {
+        Self::mapped(true, names, defaults).expect("maps with numbers for keys can be written as JSON")
+    }
+
     pub(crate) fn mapped(
         prefers_ids: bool,
         names: BTreeMap<i32, Vec<String>>,

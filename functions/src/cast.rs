@@ -86,7 +86,7 @@ impl ScalarUDFImpl for Convert {
     }
 }
 
-pub(crate) fn cast_array(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub fn cast_array(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     use DataType::*;
     match (array.data_type(), to) {
         (from, _) if from == to => Ok(array.clone()),

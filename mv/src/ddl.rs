@@ -30,8 +30,13 @@ impl Views {
         self.storage.metadata().update(create).await
     }
 
-    /// Its views go with it.
-    pub async fn drop_database(&self, name: &str, if_exists: bool) -> Result<()> {
+    /// Its views go with it. Its tables lose their names, and `dispose` is given each one's name and id.
+    pub async fn drop_database(
+        &self,
+        name: &str,
+        if_exists: bool,
+        dispose: &(impl Fn(&mut Transaction, &str, u64) -> Result<()> + Sync),
+    ) -> Result<()> {
         let drop = |transaction: &mut Transaction| {
             let snapshot = transaction.snapshot();
             if if_exists && snapshot.get::<Database>(name)?.is_none() {
@@ -41,7 +46,12 @@ impl Views {
             transaction.delete::<Database>(name);
             Object::list(&snapshot, name)?
                 .iter()
-                .map(|(object, found)| remove(transaction, name, object, found))
+                .map(|(object, found)| {
+                    if let Object::Table(id) = **found {
+                        dispose(transaction, object, id)?;
+                    }
+                    remove(transaction, name, object, found)
+                })
                 .collect()
         };
         let dropped = self.storage.metadata().update(drop).await?;
@@ -181,6 +191,7 @@ impl Views {
             let object = Object::require(&snapshot, name)?;
             match (object.as_ref(), is_materialized) {
                 (Object::View(_), true) => Err(Error::invalid(format!("`{name}` is a logical view; use DROP VIEW"))),
+                (Object::Table(_), _) => Err(Error::invalid(format!("`{name}` is a table; use DROP TABLE"))),
                 (Object::Materialized(_), false) => {
                     Err(Error::invalid(format!("`{name}` is a materialized view; use DROP MATERIALIZED VIEW")))
                 }
@@ -283,7 +294,7 @@ fn apply(change: &ViewChange, view: &mut MaterializedView) {
     }
 }
 
-fn claim(transaction: &mut Transaction, name: &TableName, object: &Object, replaces: bool) -> Result<()> {
+pub(crate) fn claim(transaction: &mut Transaction, name: &TableName, object: &Object, replaces: bool) -> Result<()> {
     check_name(&name.table)?;
     let snapshot = transaction.snapshot();
     Database::require(&snapshot, &name.database)?;

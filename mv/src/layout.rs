@@ -54,7 +54,7 @@ pub(crate) fn table_for(
     let columns: Vec<Column> = match previous.filter(|table| fits(table, definition)) {
         Some(table) => table.columns.clone(),
         None => (definition.columns.iter().cloned().zip(next_column_id..))
-            .map(|((name, column_type, role), id)| Column { id, name, column_type, role })
+            .map(|((name, column_type, role), id)| Column::new(id, name, column_type, role))
             .collect(),
     };
     let hash_key = key_ids("DISTRIBUTED BY", &view.hash_by, &columns)?;
@@ -87,6 +87,7 @@ pub(crate) fn table_for(
             .zip(&view.partition_by)
             .map(partition_type)
             .collect::<Result<_>>()?,
+        ..NativeTable::default()
     })
 }
 

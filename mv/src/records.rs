@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Properties, Result, TableName, did_you_mean};
 use hydrofoil_sql::{ColumnAlias, CreateMaterializedView, PartitionChoice, Schedule, StoredQuery};
-use hydrofoil_storage::{NativeTable, Record, Snapshot};
+use hydrofoil_storage::{NativeTable, Record, Snapshot, Transaction};
 use serde::{Deserialize, Serialize};
 
 use crate::Retention;
@@ -21,6 +21,8 @@ pub struct Database {}
 pub enum Object {
     View(LogicalView),
     Materialized(u64),
+    /// A native table, by id.
+    Table(u64),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -164,7 +166,7 @@ impl Database {
 
 impl Object {
     /// The separator is a control character, which no name may hold.
-    pub(crate) fn key(database: &str, name: &str) -> String {
+    pub fn key(database: &str, name: &str) -> String {
         format!("{database}\u{1f}{name}")
     }
 
@@ -185,6 +187,15 @@ impl Object {
             format!("; views live in {DEFAULT_CATALOG}, so name one as {DEFAULT_CATALOG}.database.{}", name.table)
         };
         Err(Error::new(ErrorKind::UnknownTable, format!("unknown table or view `{name}`{advice}")))
+    }
+
+    /// Gives it `name`, which must be free unless it `replaces` what is there.
+    pub fn claim(&self, transaction: &mut Transaction, name: &TableName, replaces: bool) -> Result<()> {
+        crate::ddl::claim(transaction, name, self, replaces)
+    }
+
+    pub fn release(transaction: &mut Transaction, name: &TableName) {
+        transaction.delete::<Self>(&Self::key(&name.database, &name.table));
     }
 
     pub fn list(snapshot: &Snapshot, database: &str) -> Result<Vec<(String, Arc<Self>)>> {
@@ -228,6 +239,7 @@ impl MaterializedView {
         match Object::require(snapshot, name)?.as_ref() {
             Object::Materialized(id) => Self::get(snapshot, *id),
             Object::View(_) => Err(Error::invalid(format!("`{name}` is a logical view, not a materialized one"))),
+            Object::Table(_) => Err(Error::invalid(format!("`{name}` is a table, not a materialized view"))),
         }
     }
 
@@ -271,7 +283,7 @@ impl MaterializedView {
                     continue;
                 }
                 Step::Enter(name) => match Object::find(snapshot, &name)?.filter(|_| seen.insert(name)).as_deref() {
-                    None => continue,
+                    None | Some(Object::Table(_)) => continue,
                     Some(Object::View(view)) => Arc::clone(&view.query),
                     Some(Object::Materialized(id)) => {
                         let view = Self::get(snapshot, *id)?;

@@ -93,6 +93,11 @@ impl Views {
             } else {
                 match Object::require(&resolved.snapshot, &name)?.as_ref() {
                     Object::Materialized(id) => self.pin_view(resolved, *id, &name)?,
+                    Object::Table(id) => {
+                        let version = self.storage.version(&resolved.snapshot, *id, &name)?;
+                        resolved.add_table(name.clone(), ScanSource::table(Arc::clone(&version.info().schema)));
+                        resolved.pins.insert(name, version);
+                    }
                     Object::View(view) => names.extend(view.query.tables()?),
                 }
             }

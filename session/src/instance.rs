@@ -8,6 +8,7 @@ use hydrofoil_conf::{Config, Result};
 use hydrofoil_engine::{Engine, MemoryBudget, aside};
 use hydrofoil_mv::Views;
 use hydrofoil_storage::Storage;
+use hydrofoil_tables::Tables;
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::{self, ROOT};
@@ -25,6 +26,7 @@ pub struct Instance {
     pub(crate) engine: Arc<Engine>,
     pub(crate) catalogs: Arc<Catalogs>,
     pub(crate) views: Arc<Views>,
+    pub(crate) tables: Arc<Tables>,
     pub(crate) plans: PlanCache,
     pub(crate) connections: Connections,
     /// Set while schedules run; cancelling it ends the collection of old files.
@@ -40,6 +42,7 @@ impl Instance {
         let engine = Arc::new(Engine::new(&config, &storage.path().join("spill"))?);
         let catalogs = Arc::new(Catalogs::new(Arc::clone(&bytes)));
         let views = Views::open(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&catalogs) as _).await?;
+        let tables = Tables::open(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&views)).await?;
         Ok(Arc::new(Self {
             config,
             storage,
@@ -47,6 +50,7 @@ impl Instance {
             engine,
             catalogs,
             views,
+            tables,
             plans: PlanCache::new(),
             connections: Connections::default(),
             background: Default::default(),

@@ -19,6 +19,7 @@ mod show_changes;
 mod show_create;
 mod statements;
 mod system;
+mod table_statements;
 mod warming;
 
 pub use auth::Proof;

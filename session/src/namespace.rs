@@ -39,7 +39,8 @@ impl Instance {
             return Ok(names.iter().map(|name| (name.clone(), kind(name))).collect());
         }
         Database::require(&snapshot, database)?;
-        Ok(Object::list(&snapshot, database)?.into_iter().map(|(name, _)| (name, "VIEW")).collect())
+        let kind = |object: &Object| if matches!(object, Object::Table(_)) { "BASE TABLE" } else { "VIEW" };
+        Ok(Object::list(&snapshot, database)?.into_iter().map(|(name, object)| (name, kind(&object))).collect())
     }
 
     pub(crate) async fn columns(&self, name: &TableName, arrival: Instant) -> Result<SchemaRef> {

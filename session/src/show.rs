@@ -122,7 +122,7 @@ impl Session {
         let aliases = match Object::find(&snapshot, name)?.as_deref() {
             Some(Object::View(view)) => view.columns.clone(),
             Some(Object::Materialized(id)) => MaterializedView::get(&snapshot, *id)?.columns.clone(),
-            None => Vec::new(),
+            None | Some(Object::Table(_)) => Vec::new(),
         };
         Self::described(&*self.instance.columns(name, running.arrival).await?, &aliases, full)
     }

@@ -38,6 +38,7 @@ impl Session {
             Some(Object::Materialized(id)) => {
                 ("Materialized View", materialized_view(&*MaterializedView::get(&snapshot, *id)?))
             }
+            Some(Object::Table(_)) => ("Table", hydrofoil_tables::Table::named(&snapshot, name)?.create_statement()),
             Some(Object::View(view)) => (
                 "View",
                 format!(

@@ -31,6 +31,7 @@ impl Session {
         let (views, metadata) = (&instance.views, instance.storage.metadata());
         match statement {
             Statement::Query(_) => return Err(Error::internal("a query was taken for another statement")),
+            Statement::Table(statement) => return self.table_statement(*statement).await,
             Statement::Explain { query, analyze } => return self.explain(&query, analyze, running).await,
             Statement::TraceRewrite(query) => return self.trace_rewrite(&query, running).await,
             Statement::CacheSelect(query) => return self.cache_select(&query, running).await,
@@ -65,8 +66,8 @@ impl Session {
             Statement::CreateDatabase { name, if_not_exists } => {
                 views.create_database(&self.own_database(&name)?, if_not_exists).await
             }
-            Statement::DropDatabase { name, if_exists } => {
-                views.drop_database(&self.own_database(&name)?, if_exists).await
+            Statement::DropDatabase { name, if_exists, force } => {
+                instance.tables.drop_database(&self.own_database(&name)?, if_exists, force).await
             }
             Statement::CreateView(create) => {
                 let query = Arc::new(self.stored(&create.query, &create.columns)?);
@@ -138,7 +139,7 @@ impl Session {
         Ok(StoredQuery::new(query, &self.scope, &*self.variables_for(query)?, names))
     }
 
-    fn own_database(&self, name: &ObjectName) -> Result<String> {
+    pub(crate) fn own_database(&self, name: &ObjectName) -> Result<String> {
         match self.scope.database(Some(name))? {
             (catalog, database) if catalog == DEFAULT_CATALOG => Ok(database),
             (catalog, database) => Err(Error::unsupported(format!(

@@ -15,6 +15,7 @@ mod query;
 mod scanner;
 mod starrocks;
 pub mod statement;
+mod table_statement;
 #[cfg(test)]
 mod tests;
 mod typed;
@@ -26,3 +27,4 @@ pub use lexed::{Lexed, Literal, lex, split_statements};
 pub use query::{Dialect, Query, Scope, StoredQuery};
 pub use starrocks::parse_value;
 pub use statement::*;
+pub use table_statement::*;

@@ -14,6 +14,7 @@ pub type ObjectName = Vec<String>;
 #[derive(Clone)]
 pub enum Statement {
     Query(Query),
+    Table(Box<crate::TableStatement>),
     Explain {
         query: Query,
         analyze: bool,
@@ -63,6 +64,7 @@ pub enum Statement {
     DropDatabase {
         name: ObjectName,
         if_exists: bool,
+        force: bool,
     },
     CreateView(CreateView),
     DropView {

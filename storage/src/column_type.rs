@@ -1,8 +1,10 @@
 //! Column types as they are stored, apart from Arrow's, whose spelling may change.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use hydrofoil_conf::quote_identifier;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +26,16 @@ pub enum ColumnType {
     Array(Box<ColumnType>),
     Map(Box<ColumnType>, Box<ColumnType>),
     Struct(Vec<(String, ColumnType)>),
+    /// Held as a decimal of 38 digits.
+    Largeint,
+    /// These three have at most so many bytes.
+    Char(u32),
+    Varchar(u32),
+    Varbinary(u32),
+    /// Text that is valid JSON.
+    Json,
+    Bitmap,
+    Hll,
 }
 
 impl ColumnType {
@@ -65,8 +77,9 @@ impl ColumnType {
             Self::Float => DataType::Float32,
             Self::Double => DataType::Float64,
             Self::Decimal(precision, scale) => DataType::Decimal128(*precision, *scale),
-            Self::String => DataType::Utf8View,
-            Self::Binary => DataType::BinaryView,
+            Self::Largeint => DataType::Decimal128(38, 0),
+            Self::String | Self::Char(_) | Self::Varchar(_) | Self::Json => DataType::Utf8View,
+            Self::Binary | Self::Varbinary(_) | Self::Bitmap | Self::Hll => DataType::BinaryView,
             Self::Date => DataType::Date32,
             Self::Time => DataType::Time64(TimeUnit::Microsecond),
             Self::Datetime => DataType::Timestamp(TimeUnit::Microsecond, None),
@@ -83,6 +96,41 @@ impl ColumnType {
 
     /// Whether it can sort, bucket or partition a table. Floats cannot: values that differ in bits compare equal.
     pub fn can_be_key(&self) -> bool {
-        !matches!(self, Self::Float | Self::Double | Self::Array(_) | Self::Map(..) | Self::Struct(_))
+        use ColumnType::*;
+        !matches!(self, Float | Double | Array(_) | Map(..) | Struct(_) | Json | Bitmap | Hll)
+    }
+}
+
+/// As CREATE TABLE takes it.
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Boolean => "boolean",
+            Self::Tinyint => "tinyint",
+            Self::Smallint => "smallint",
+            Self::Int => "int",
+            Self::Bigint => "bigint",
+            Self::Largeint => "largeint",
+            Self::Float => "float",
+            Self::Double => "double",
+            Self::String => "varchar",
+            Self::Binary => "varbinary",
+            Self::Date => "date",
+            Self::Time => "time",
+            Self::Datetime => "datetime",
+            Self::Json => "json",
+            Self::Bitmap => "bitmap",
+            Self::Hll => "hll",
+            Self::Decimal(precision, scale) => return write!(f, "decimal({precision},{scale})"),
+            Self::Char(bytes) => return write!(f, "char({bytes})"),
+            Self::Varchar(bytes) => return write!(f, "varchar({bytes})"),
+            Self::Varbinary(bytes) => return write!(f, "varbinary({bytes})"),
+            Self::Array(item) => return write!(f, "array<{item}>"),
+            Self::Map(key, value) => return write!(f, "map<{key},{value}>"),
+            Self::Struct(fields) => {
+                let fields = fields.iter().map(|(name, field)| format!("{} {field}", quote_identifier(name)));
+                return write!(f, "struct<{}>", fields.collect::<Vec<_>>().join(", "));
+            }
+        })
     }
 }

@@ -4,6 +4,7 @@
 
 mod column_type;
 mod data_dir;
+mod declared;
 mod delete_vector;
 mod draft;
 mod encoder;
@@ -17,6 +18,9 @@ mod tablets;
 mod version;
 
 pub use column_type::ColumnType;
+pub use declared::{
+    Aggregation, BitmapIndex, ColumnDefault, DeclaredPartition, Holds, Model, PartitionExpression, Partitioning, Period,
+};
 pub use delete_vector::decode_delete_vector;
 pub use draft::Draft;
 pub use footer_bounds::row_group_bounds;

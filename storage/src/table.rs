@@ -5,17 +5,17 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use hydrofoil_cache::FileTag;
-use hydrofoil_catalog::{ColumnBounds, Datum, Deletes, Split, with_field_id};
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_catalog::{ColumnBinding, ColumnBounds, Datum, Deletes, InitialDefault, Split, with_field_id};
+use hydrofoil_conf::{Error, Properties, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{ColumnType, Record, Snapshot, Transaction};
+use crate::{Aggregation, BitmapIndex, ColumnDefault, ColumnType, Model, Partitioning, Record, Snapshot, Transaction};
 
 /// Written at every commit of rows too, so that two writers of one table conflict.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct NativeTable {
     pub id: u64,
-    /// Counts commits of rows.
+    /// Counts commits of rows, and changes of the definition.
     pub version: u64,
     /// Segment paths are relative to this volume. Only `local`, in the data directory, exists.
     pub volume: String,
@@ -27,6 +27,36 @@ pub struct NativeTable {
     pub distribution: Distribution,
     /// The type of each value in a partition's key.
     pub partition_types: Vec<ColumnType>,
+    #[serde(default)]
+    pub model: Model,
+    /// Column ids. They are the first columns, in order. Unless the model is duplicate, they include every partition
+    /// and bucket column, so a key has one tablet.
+    #[serde(default)]
+    pub key: Vec<i32>,
+    #[serde(default)]
+    pub partitioning: Partitioning,
+    /// The id of the last partition that was declared.
+    #[serde(default)]
+    pub last_partition_id: i64,
+    /// As BUCKETS gave it.
+    #[serde(default)]
+    pub declared_buckets: Option<u32>,
+    #[serde(default)]
+    pub bitmap_indexes: Vec<BitmapIndex>,
+    /// Column ids.
+    #[serde(default)]
+    pub bloom_filter_columns: Vec<i32>,
+    /// As given, but for `bloom_filter_columns`.
+    #[serde(default)]
+    pub properties: Properties,
+    #[serde(default)]
+    pub comment: Option<String>,
+    /// Counts the schema changes that added, dropped, renamed or changed columns.
+    #[serde(default)]
+    pub schema_version: u64,
+    /// In seconds since 1970.
+    #[serde(default)]
+    pub created: Option<i64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -37,6 +67,18 @@ pub struct Column {
     #[serde(rename = "type")]
     pub column_type: ColumnType,
     pub role: ColumnRole,
+    #[serde(default)]
+    pub is_not_null: bool,
+    #[serde(default)]
+    pub default: Option<ColumnDefault>,
+    /// Its value in the segments that were written before it was added, if that is not NULL.
+    #[serde(default)]
+    pub initial_value: Option<Datum>,
+    /// Set for the columns outside an aggregate table's key.
+    #[serde(default)]
+    pub aggregation: Option<Aggregation>,
+    #[serde(default)]
+    pub comment: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -56,7 +98,7 @@ pub enum ColumnRole {
     },
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Distribution {
     /// Column ids. With none, a row may be in any bucket.
     pub hash_key: Vec<i32>,
@@ -118,6 +160,13 @@ pub fn bucket_of(key: &[u8], buckets: u32) -> u32 {
     (xxhash_rust::xxh3::xxh3_64(key) % u64::from(buckets)) as u32
 }
 
+impl Column {
+    pub fn new(id: i32, name: String, column_type: ColumnType, role: ColumnRole) -> Self {
+        let (default, initial_value, aggregation, comment) = Default::default();
+        Self { id, name, column_type, role, is_not_null: false, default, initial_value, aggregation, comment }
+    }
+}
+
 impl NativeTable {
     pub fn get(snapshot: &Snapshot, id: u64) -> Result<Arc<Self>> {
         snapshot.get(&id.to_string())?.ok_or_else(|| Error::internal(format!("table {id} has no record")))
@@ -127,6 +176,17 @@ impl NativeTable {
         let field =
             |column: &Column| with_field_id(Field::new(&column.name, column.column_type.to_arrow(), true), column.id);
         Arc::new(Schema::new(self.columns.iter().map(field).collect::<Vec<_>>()))
+    }
+
+    /// How its columns are found in a segment. After a schema change the same files read differently, so the binding
+    /// then also holds the names, which gives each split a new identity.
+    pub fn binding(&self) -> ColumnBinding {
+        if self.schema_version == 0 {
+            return ColumnBinding::FieldId;
+        }
+        let names = self.columns.iter().map(|column| (column.id, vec![column.name.clone()]));
+        let initial = |column: &Column| Some((column.id, InitialDefault::Value(column.initial_value.clone()?)));
+        ColumnBinding::by_id(names.collect(), self.columns.iter().filter_map(initial).collect())
     }
 
     pub fn visible_count(&self) -> usize {
@@ -147,16 +207,25 @@ impl NativeTable {
 
     /// For people, such as `p20240102` or `p20240102_paris`. Only the values identify a partition.
     pub fn partition_name(&self, values: &[Datum]) -> String {
-        let text = |(value, column_type): (&Datum, &ColumnType)| {
+        if let Some(declared) = self.partitioning.declared_with(values) {
+            return declared.name.clone();
+        }
+        let digits = |position: usize| match &self.partitioning {
+            Partitioning::Expressions(expressions) => Some(expressions.get(position)?.period.as_ref()?.name_digits()),
+            _ => None,
+        };
+        let text = |(position, (value, column_type)): (usize, (&Datum, &ColumnType))| {
             let array = value.to_scalar(&column_type.to_arrow()).and_then(|scalar| scalar.to_array().ok());
             let text = array.and_then(|array| array_value_to_string(&array, 0).ok()).unwrap_or_default();
             match column_type {
                 _ if *value == Datum::Null => "NULL".to_owned(),
-                ColumnType::Date | ColumnType::Datetime => text.replace(['-', 'T', ':'], ""),
+                ColumnType::Date | ColumnType::Datetime => {
+                    text.replace(['-', 'T', ':'], "").chars().take(digits(position).unwrap_or(usize::MAX)).collect()
+                }
                 _ => text,
             }
         };
-        format!("p{}", values.iter().zip(&self.partition_types).map(text).collect::<Vec<_>>().join("_"))
+        format!("p{}", values.iter().zip(&self.partition_types).enumerate().map(text).collect::<Vec<_>>().join("_"))
     }
 
     pub fn save(&self, transaction: &mut Transaction) -> Result<()> {

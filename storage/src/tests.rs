@@ -15,11 +15,11 @@ fn table(id: u64) -> NativeTable {
         id,
         version: 0,
         volume: Storage::LOCAL_VOLUME.to_owned(),
-        columns: vec![Column { id: 1, name: "n".to_owned(), column_type: ColumnType::Int, role: ColumnRole::Visible }],
+        columns: vec![Column::new(1, "n".to_owned(), ColumnType::Int, ColumnRole::Visible)],
         next_column_id: 2,
         sort_key: vec![1],
         distribution: Distribution { hash_key: Vec::new(), buckets: 1 },
-        partition_types: Vec::new(),
+        ..NativeTable::default()
     }
 }
 

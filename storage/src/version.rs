@@ -85,10 +85,11 @@ impl TableFiles {
         volume: &Path,
     ) -> Self {
         let volume = volume.to_string_lossy();
-        let mut splits = Vec::new();
+        let (mut splits, binding) = (Vec::new(), table.binding());
         for partition in partitions {
             let label: Arc<str> = table.partition_name(&partition.values).into();
-            let split = |segment: &Segment| (segment.bucket, Arc::new(split(&table, &volume, &label, segment)));
+            let split =
+                |segment: &Segment| (segment.bucket, Arc::new(split(&table, &binding, &volume, &label, segment)));
             splits.extend(partition.segments.iter().map(split));
         }
         let info = TableInfo {
@@ -119,7 +120,7 @@ impl TableFiles {
     }
 }
 
-fn split(table: &NativeTable, volume: &str, partition: &Arc<str>, segment: &Segment) -> Split {
+fn split(table: &NativeTable, binding: &ColumnBinding, volume: &str, partition: &Arc<str>, segment: &Segment) -> Split {
     let file = |path: &str, size| FileKey {
         scope: "".into(),
         store: "file://".into(),
@@ -135,7 +136,7 @@ fn split(table: &NativeTable, volume: &str, partition: &Arc<str>, segment: &Segm
         constants: Vec::new(),
         row_count: Some(segment.rows),
         bounds: table.columns.iter().map(|column| bounds(column.id).unwrap_or_default()).collect(),
-        binding: ColumnBinding::FieldId,
+        binding: binding.clone(),
         deletes: segment.delete_vector.iter().map(|(path, size)| Deletes::Bitmap(file(path, *size))).collect(),
         index: Some(SegmentIndexFile {
             file: file(&segment.index_path(), segment.index_bytes),

@@ -1,1 +1,30 @@
 //! Native tables: their definitions, and transactions that change their rows.
+//!
+//! It knows no protocol and no session.
+
+mod ddl;
+mod definition;
+
+use std::sync::Arc;
+
+use hydrofoil_conf::Result;
+use hydrofoil_engine::Engine;
+use hydrofoil_mv::Views;
+use hydrofoil_storage::Storage;
+
+pub use ddl::NewColumns;
+pub use definition::{Fitted, Misfit, Placed, Table};
+
+pub struct Tables {
+    pub storage: Arc<Storage>,
+    pub engine: Arc<Engine>,
+    pub views: Arc<Views>,
+}
+
+impl Tables {
+    pub async fn open(storage: Arc<Storage>, engine: Arc<Engine>, views: Arc<Views>) -> Result<Arc<Self>> {
+        let tables = Arc::new(Self { storage, engine, views });
+        tables.purge_dropped(chrono::Utc::now()).await?;
+        Ok(tables)
+    }
+}

@@ -92,6 +92,7 @@ pub(super) fn inputs_of_views(snapshot: &Snapshot) -> Result<HashSet<TableName>>
     for database in Database::names(snapshot)? {
         for (_, object) in Object::list(snapshot, &database)? {
             inputs.extend(match object.as_ref() {
+                Object::Table(_) => Vec::new(),
                 Object::View(view) => view.query.tables()?,
                 Object::Materialized(id) => MaterializedView::get(snapshot, *id)?.query.tables()?,
             });

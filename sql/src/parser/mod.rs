@@ -1,5 +1,8 @@
 //! Parses statements. Queries and expressions go to sqlparser; the statements around them are read here.
 
+mod alter_table;
+mod create_table;
+mod edit_table;
 mod grammar;
 mod session;
 mod show;

@@ -12,12 +12,10 @@ const OTHER_VERBS: &[&str] = &[
     "BACKUP",
     "CALL",
     "DEALLOCATE",
-    "DELETE",
     "EXECUTE",
     "EXPORT",
     "FLUSH",
     "GRANT",
-    "INSERT",
     "INSTALL",
     "LOAD",
     "LOCK",
@@ -36,11 +34,13 @@ const OTHER_VERBS: &[&str] = &[
     "SUBMIT",
     "TRUNCATE",
     "UNLOCK",
-    "UPDATE",
 ];
 
 impl Parser<'_> {
     pub(super) fn statement(&mut self) -> Result<Statement> {
+        if let Some(statement) = self.table_statement()? {
+            return Ok(Statement::Table(statement.into()));
+        }
         if self.sees_query() {
             return self.query().map(Statement::Query);
         }
@@ -181,9 +181,9 @@ impl Parser<'_> {
             "CATALOG" => Statement::DropCatalog { name: self.identifier_or_string()?, if_exists },
             "VIEW" => Statement::DropView { name: self.name(3)?, if_exists },
             "MATERIALIZED VIEW" => Statement::DropMaterializedView { name: self.name(3)?, if_exists },
-            _ => Statement::DropDatabase { name: self.name(2)?, if_exists },
+            _ => Statement::DropDatabase { name: self.name(2)?, if_exists, force: self.eat("FORCE") },
         };
-        // FORCE skips StarRocks' recycle bin, and there is none here.
+        // FORCE skips StarRocks' recycle bin, which views do not have here.
         self.eat("FORCE");
         Ok(statement)
     }

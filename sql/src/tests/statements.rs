@@ -79,9 +79,9 @@ fn show_names_its_subject_and_filter() {
 #[test]
 fn other_statements_are_refused_by_name() {
     let statements = [
-        ("insert into t values (1)", "INSERT"),
+        ("replace into t values (1)", "REPLACE"),
         ("CREATE TEMPORARY TABLE t (a INT)", "CREATE TEMPORARY TABLE"),
-        ("DROP TABLE t", "DROP TABLE"),
+        ("DROP FUNCTION f", "DROP FUNCTION"),
         ("SHOW TABLE STATUS", "SHOW TABLE STATUS"),
         ("CREATE MATERIALIZED VIEW m AS SELECT 1", "synchronous"),
         ("ALTER MATERIALIZED VIEW m ADD COLUMN c AS 1", "ADD COLUMN"),

@@ -1,0 +1,173 @@
+//! A table's properties. Those that choose replicas, disks and file layouts elsewhere are kept, and change nothing.
+
+use hydrofoil_conf::{Error, PropertyReader, Result, TimeZone};
+use hydrofoil_functions::scalar::Unit;
+use hydrofoil_storage::{ColumnType, NativeTable, Partitioning};
+
+use super::check::columns;
+
+pub(super) const BLOOM_FILTER_COLUMNS: &str = "bloom_filter_columns";
+
+const FLAGS: &[&str] = &[
+    "in_memory",
+    "enable_persistent_index",
+    "replicated_storage",
+    "fast_schema_evolution",
+    "datacache.enable",
+    "enable_async_write_back",
+    "file_bundling",
+];
+const NUMBERS: &[&str] = &[
+    "replication_num",
+    "default.replication_num",
+    "bucket_size",
+    "primary_index_cache_expire_sec",
+    "dynamic_partition.buckets",
+    "dynamic_partition.replication_num",
+];
+const TEXTS: &[&str] = &[
+    "colocate_with",
+    "storage_medium",
+    "storage_cooldown_time",
+    "storage_cooldown_ttl",
+    "storage_format",
+    "storage_volume",
+    "compression",
+    "write_quorum",
+    "persistent_index_type",
+    "bloom_filter_fpp",
+    "datacache.partition_duration",
+    "unique_constraints",
+    "foreign_key_constraints",
+    BLOOM_FILTER_COLUMNS,
+];
+const MAX_PERIODS: i64 = 500;
+
+/// The properties that make and drop partitions as time passes.
+#[derive(Debug, Default)]
+pub(super) struct TableOptions {
+    pub dynamic: Option<DynamicPartitions>,
+    /// How many of the newest partitions to keep, besides those in the future.
+    pub live_number: Option<usize>,
+    pub time_to_live: Option<Unit>,
+    pub retention_condition: Option<String>,
+}
+
+#[derive(Debug)]
+pub(super) struct DynamicPartitions {
+    /// In lower case.
+    pub unit: &'static str,
+    /// In periods from the current one: the first that is kept, and the first and the last that are made.
+    pub kept_from: Option<i64>,
+    pub made: std::ops::RangeInclusive<i64>,
+    /// The days by which a week starts after Monday, or a month after its first.
+    pub shift_days: i64,
+    pub prefix: String,
+    pub time_zone: Option<TimeZone>,
+}
+
+impl TableOptions {
+    pub fn new(table: &NativeTable) -> Result<Self> {
+        let mut reader = PropertyReader::new(&table.properties);
+        for key in FLAGS {
+            reader.flag(key)?;
+        }
+        for key in NUMBERS {
+            number(&mut reader, key, 0..=i64::MAX)?;
+        }
+        for key in TEXTS {
+            reader.text(key);
+        }
+        let expected = "a count and a unit, such as \"30 DAY\"";
+        let time_to_live = reader.parsed("partition_ttl", expected, |text| {
+            let (count, unit) = text.split_once(' ').unwrap_or((text, "day"));
+            let count: u16 = count.parse().ok().filter(|count| *count == 0 || text.contains(' '))?;
+            let length = Unit::named(unit.trim().to_lowercase().trim_end_matches('s'))?.times(count.into())?;
+            Some((count > 0).then_some(length))
+        })?;
+        let live_number = reader.parsed("partition_live_number", "a number of partitions, or -1 for all", |text| {
+            text.parse::<i32>().ok().filter(|number| *number == -1 || *number > 0)
+        })?;
+        let options = Self {
+            dynamic: DynamicPartitions::new(&mut reader)?,
+            live_number: live_number.and_then(|number| number.try_into().ok()),
+            time_to_live: time_to_live.flatten(),
+            retention_condition: reader
+                .text("partition_retention_condition")
+                .filter(|text| !text.is_empty())
+                .map(Into::into),
+        };
+        reader.finish()?;
+        options.check(table).map(|()| options)
+    }
+
+    fn check(&self, table: &NativeTable) -> Result<()> {
+        use ColumnType::*;
+        let types: Vec<_> = columns(table, &table.partitioning.columns()).map(|column| &column.column_type).collect();
+        let is_range = matches!(table.partitioning, Partitioning::Range { .. });
+        let is_list = matches!(table.partitioning, Partitioning::List { .. });
+        let is_dated = matches!(types[..], [Date | Datetime]) && !is_list;
+        let (property, needed) = match &self.dynamic {
+            Some(_) if !is_range || !matches!(types[..], [Date | Datetime | Int | Bigint]) => {
+                ("dynamic_partition.enable", "PARTITION BY RANGE of one DATE, DATETIME or INT column")
+            }
+            Some(dynamic) if dynamic.unit == "hour" && types != [&Datetime] => {
+                ("dynamic_partition.time_unit", "a DATETIME column to be HOUR")
+            }
+            _ if self.live_number.is_some() && !(is_dated || is_range && types.len() == 1) => {
+                ("partition_live_number", "partitions by the range or the period of one column")
+            }
+            _ if self.time_to_live.is_some() && !is_dated => {
+                ("partition_ttl", "partitions by the range or the period of one DATE or DATETIME column")
+            }
+            _ if self.retention_condition.is_some() && types.is_empty() => {
+                ("partition_retention_condition", "PARTITION BY")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format!("property \"{property}\" needs {needed}")))
+    }
+}
+
+impl DynamicPartitions {
+    fn new(reader: &mut PropertyReader) -> Result<Option<Self>> {
+        let is_enabled = reader.flag("dynamic_partition.enable")?;
+        let unit = reader.choice("dynamic_partition.time_unit", &["hour", "day", "week", "month", "year"])?;
+        let start = number(reader, "dynamic_partition.start", i32::MIN.into()..=-1)?;
+        let end = number(reader, "dynamic_partition.end", 0..=MAX_PERIODS)?;
+        let history = number(reader, "dynamic_partition.history_partition_num", 0..=MAX_PERIODS)?.unwrap_or(0);
+        let day_of_week = number(reader, "dynamic_partition.start_day_of_week", 1..=7)?;
+        let day_of_month = number(reader, "dynamic_partition.start_day_of_month", 1..=28)?;
+        let time_zone = reader.parsed("dynamic_partition.time_zone", "a time zone", |text| text.parse().ok())?;
+        let prefix = reader.text("dynamic_partition.prefix").unwrap_or("p").to_owned();
+        hydrofoil_mv::check_name(&prefix).map_err(|error| error.context("property \"dynamic_partition.prefix\""))?;
+        if !is_enabled.unwrap_or(unit.is_some() || start.is_some() || end.is_some()) {
+            return Ok(None);
+        }
+        let (Some(unit), Some(end)) = (unit, end) else {
+            return Err(Error::invalid(
+                "dynamic partitions need the properties \"dynamic_partition.time_unit\" and \"dynamic_partition.end\"",
+            ));
+        };
+        let first_day = match unit {
+            "week" => day_of_week,
+            "month" => day_of_month,
+            _ => None,
+        };
+        let made = (-history).max(start.unwrap_or(i64::MIN))..=end;
+        Ok(Some(Self { unit, kept_from: start, made, shift_days: first_day.unwrap_or(1) - 1, prefix, time_zone }))
+    }
+}
+
+fn number(
+    reader: &mut PropertyReader,
+    key: &'static str,
+    allowed: std::ops::RangeInclusive<i64>,
+) -> Result<Option<i64>> {
+    let expected = match *allowed.end() {
+        i64::MAX => "a whole number".to_owned(),
+        -1 => "a whole number below 0".to_owned(),
+        end => format!("a whole number from {} to {end}", allowed.start()),
+    };
+    reader.parsed(key, &expected, |text| text.parse().ok().filter(|number| allowed.contains(number)))
+}
