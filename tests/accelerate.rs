@@ -18,6 +18,10 @@ const SOURCES: &[&str] = &[
     "sales LEFT JOIN items ON item = id",
     "(SELECT s.*, colour, weight FROM sales s, items WHERE id = item) joined",
     "(SELECT * FROM sales WHERE item IN (SELECT id FROM items WHERE weight > 0)) s JOIN items ON id = item",
+    "(SELECT * FROM sales WHERE item NOT IN (SELECT id FROM items WHERE weight > 1)) s JOIN items ON id = item",
+    "(SELECT * FROM sales JOIN items ON id = item WHERE qty NOT IN (SELECT id FROM items WHERE id > 2)) s",
+    "(SELECT * FROM sales WHERE item < 5) s FULL JOIN (SELECT * FROM items WHERE weight > 0) i ON id = item",
+    "sales FULL JOIN items ON id = item",
 ];
 const KEYS: &[&str] = &["region", "colour", "date_trunc('month', day)", "qty % 2", "coalesce(region, 'it''s')"];
 const AGGREGATES: &[&str] = &[
@@ -139,6 +143,15 @@ fn a_parameter_may_stand_in_an_aggregate_a_key_or_any_filter() {
             "SELECT region, percentile_cont(price, 0.5) FROM sales WHERE qty >= ? GROUP BY 1",
             "SELECT count(*) FROM sales, items i WHERE EXISTS (SELECT 1 FROM items j WHERE j.id = qty) \
              AND i.id = item AND i.weight < ?",
+            "SELECT region, count(*) FROM sales WHERE item NOT IN (SELECT id FROM items) AND qty > ? GROUP BY 1",
+            "SELECT count(*) FROM sales WHERE item NOT IN (SELECT weight FROM items) AND qty > ?",
+            "SELECT sum(price) FROM sales, items WHERE qty NOT IN (SELECT id FROM items WHERE weight = 2) \
+             AND id = item AND weight > ? AND item IN (SELECT id FROM items)",
+            "SELECT colour, sum(price) FROM sales FULL JOIN items ON id = item WHERE qty > ? GROUP BY 1",
+            "SELECT count(*) FROM sales FULL JOIN items ON id = item WHERE weight > ? AND qty < ?",
+            "SELECT count(*) FROM sales FULL JOIN items ON id = item WHERE coalesce(weight, 0) >= ?",
+            "SELECT colour, count(s.qty) FROM (SELECT qty FROM sales JOIN items ON id = item WHERE weight > 0) s \
+             FULL JOIN items ON id = s.qty WHERE coalesce(weight, 0) >= ? GROUP BY 1",
         ] {
             let view = harness.rows(&format!("ACCELERATE {query}")).await.remove(0).remove(0);
             for value in ["0", "2", "3"] {

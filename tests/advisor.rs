@@ -114,6 +114,37 @@ fn the_server_makes_views_within_its_budget_and_retires_only_its_own() {
 }
 
 #[test]
+fn the_server_weighs_a_query_again_only_once_its_runs_have_doubled() {
+    block_on(async {
+        let mut config = Config::default();
+        (config.advisor.storage_budget.0, config.advisor.interval) = (1 << 20, Duration::from_millis(20));
+        let mut harness = Harness::with_own_lake_and(config).await;
+        write_sales(&harness, 0);
+        // Each id has one row, so no view helps the first. That of the second shows when they have been weighed.
+        let by_id = "SELECT id, count(*) FROM sales GROUP BY 1";
+        for query in [by_id, "SELECT count(*) FROM sales a JOIN sales b USING (id)"].repeat(4) {
+            harness.rows(query).await;
+        }
+        harness.instance.start_schedules();
+        let built = format!("{VIEWS} WHERE LAST_REFRESH_STATE = 'SUCCESS'");
+        harness.wait_for(&built, |views| views.len() == 1).await;
+        // It would follow the table, and a change in its size is another cause to weigh.
+        let view = harness.rows(VIEWS).await.remove(0).remove(0);
+        harness.rows(&format!("ALTER MATERIALIZED VIEW default_catalog.accelerated.{view} REFRESH MANUAL")).await;
+
+        (1..4).for_each(|file| write_sales(&harness, file));
+        for _ in 4..7 {
+            harness.rows(by_id).await;
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+        assert_eq!(harness.rows(VIEWS).await.len(), 1);
+        harness.rows(by_id).await;
+        harness.wait_for(VIEWS, |views| views.len() > 1).await;
+        harness.instance.close().await;
+    });
+}
+
+#[test]
 fn hits_count_cached_plans_too_and_outlive_a_restart() {
     block_on(async {
         let mut harness = Harness::with_own_lake().await;

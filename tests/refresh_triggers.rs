@@ -217,3 +217,44 @@ fn a_view_follows_a_swap_of_two_views_that_it_reads() {
         harness.instance.close().await;
     });
 }
+
+#[test]
+fn a_deferred_view_is_first_built_by_a_swap_or_a_replaced_logical_view() {
+    block_on(async {
+        let mut harness = Harness::with_own_lake().await;
+        harness.write("t/0.parquet", &numbers("n", &[1, 5]));
+        harness.materialize("a", "", "SELECT max(n) AS n FROM t").await;
+        harness.materialize("b", "", "SELECT min(n) AS n FROM t").await;
+        harness.rows("USE default_catalog.db").await;
+        harness.rows("CREATE VIEW logical AS SELECT n FROM lake.shop.t").await;
+        for (name, query) in [("gap", "a.n - b.n AS n FROM a, b"), ("total", "sum(n) AS n FROM logical")] {
+            harness.rows(&format!("CREATE MATERIALIZED VIEW {name} REFRESH DEFERRED ASYNC AS SELECT {query}")).await;
+        }
+        harness.instance.start_schedules();
+        harness.rows("ALTER MATERIALIZED VIEW a SWAP WITH b").await;
+        wait_for(&mut harness, "SELECT * FROM gap", "-4").await;
+        assert!(harness.rows("SELECT * FROM total").await.is_empty());
+        harness.rows("CREATE OR REPLACE VIEW logical AS SELECT 2 * n AS n FROM lake.shop.t").await;
+        wait_for(&mut harness, "SELECT * FROM total", "12").await;
+        harness.instance.close().await;
+    });
+}
+
+#[test]
+fn a_view_with_a_subquery_that_is_no_plain_join_is_refreshed_in_full() {
+    block_on(async {
+        let mut harness = Harness::with_own_lake().await;
+        harness.write("t/0.parquet", &numbers("n", &[1, 5]));
+        harness.write("u/0.parquet", &numbers("m", &[0, 3]));
+        let query = "SELECT n, (SELECT count(*) FROM u WHERE m < n) AS below FROM t";
+        harness.materialize("v", "PARTITION BY n", query).await;
+        let stored = "SELECT * FROM default_catalog.db.v ORDER BY n";
+        assert_eq!(harness.rows(stored).await, [["1", "1"], ["5", "2"]]);
+        harness.write("u/1.parquet", &numbers("m", &[4]));
+        harness.refresh("v").await;
+        assert_eq!(harness.rows(stored).await, [["1", "1"], ["5", "3"]]);
+        let (mode, reason) = harness.last_refresh("v").await;
+        assert!(mode == "FULL" && reason.contains("no plain join"), "{mode}: {reason}");
+        assert!(!harness.uses_a_view(query).await && !harness.uses_a_view("SELECT n FROM t").await);
+    });
+}

@@ -112,7 +112,7 @@ impl Views {
             }
             let definition = self.validate(&view).await?;
             let deferred_past = match deferred && view.schedule == Schedule::OnChange {
-                true => Some(self.resolve_now(&view.query).await?.digest().await?),
+                true => Some(definition.input_digest(&self.resolve_now(&view.query).await?).await?),
                 false => None,
             };
             let create = |transaction: &mut Transaction| {

@@ -12,9 +12,11 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use hydrofoil_catalog::{VersionId, field_id};
 use hydrofoil_conf::{Error, ForeignView, Result, TableName, ViewColumn};
 use hydrofoil_functions::rollup::STATE_VERSION;
+use hydrofoil_functions::rules::has_dependent_subquery;
 use hydrofoil_functions::type_name;
 use hydrofoil_rewrite::{
-    Constraint, HiddenKind, KeySource, Refusal, ViewShape, key_sources, normalize, with_hidden_columns,
+    Constraint, DEPENDENT_SUBQUERY, HiddenKind, KeySource, Refusal, ViewShape, key_sources, normalize,
+    with_hidden_columns,
 };
 use hydrofoil_sql::{Bound, Context, Relation, Relations, StoredQuery, bind, bind_expression};
 use hydrofoil_storage::{ColumnRole, ColumnType, NativeTable};
@@ -30,6 +32,7 @@ pub(crate) struct Definition {
     inputs: Vec<(TableName, Relation)>,
     /// Its outputs are the stored columns, hidden ones too.
     pub plan: LogicalPlan,
+    /// As `plan`, if it has a subquery that only the engine can turn into a join.
     pub normalized: LogicalPlan,
     pub columns: Vec<(String, ColumnType, ColumnRole)>,
     /// Over the stored columns.
@@ -177,13 +180,15 @@ impl Definition {
             Some(retention) => LogicalPlanBuilder::from(plan).filter(retention.filter.clone())?.build()?,
             None => plan,
         };
-        let normalized = normalize(plan.clone())?;
+        let is_opaque = has_dependent_subquery(&plan);
+        let normalized = if is_opaque { plan.clone() } else { normalize(plan.clone())? };
         let has_versions =
             |(name, _): &(TableName, _)| resolved.pins.get(name).is_none_or(|pin| pin.info().has_versions());
         let is_repeatable = bound.is_repeatable && inputs.iter().all(has_versions);
-        let is_traced = is_repeatable && !partition_by.is_empty();
+        let is_traced = is_repeatable && !is_opaque && !partition_by.is_empty();
         let (scans, columns_read, meaning) = survey(&normalized, &inputs)?;
         let shape = match bound.is_repeatable {
+            true if is_opaque => Err(Refusal::ViewShape(DEPENDENT_SUBQUERY)),
             true => ViewShape::new(&normalized),
             false => Err(Refusal::ViewShape("a value that changes between runs, such as now()")),
         };

@@ -10,8 +10,10 @@ use hydrofoil_catalog::{Changes, Predicate, TableFormat, TableVersion, VersionId
 use hydrofoil_conf::{Result, TableName};
 use hydrofoil_sql::Schedule;
 use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::basis::Basis;
+use crate::definition::Definition;
 use crate::job::Job;
 use crate::{MaterializedView, RefreshRequest, Resolved, ViewOptions, Views};
 
@@ -80,11 +82,13 @@ impl Views {
         }
         let check = async {
             let resolved = self.resolve(snapshot, view.query.tables()?, arrival, Some(Duration::ZERO)).await?;
-            if runs.is_empty() && view.deferred_past == Some(resolved.digest().await?) {
-                return Ok(false);
-            }
             // Replacing a logical view changes the rows with no commit to any table.
             let definition = self.definition(view, &resolved)?;
+            if let Some(past) = view.deferred_past.as_ref().filter(|_| runs.is_empty())
+                && definition.input_digest(&resolved).await?.starts_with(past)
+            {
+                return Ok(false);
+            }
             let inputs = (definition.versions(&resolved).await?, definition.meaning);
             if followed.lock().handled.get(&view.id) == Some(&inputs) {
                 return Ok(false);
@@ -123,14 +127,16 @@ impl Views {
     }
 }
 
-impl Resolved {
-    /// Of the pinned versions.
-    pub(crate) async fn digest(&self) -> Result<String> {
-        let mut sum = 0u128;
-        for version in self.pins.values() {
-            sum = sum.wrapping_add(xxhash_rust::xxh3::xxh3_128(&version.id().await?.0.to_be_bytes()));
+impl Definition {
+    /// Of the pinned versions, and then of what each name stands for. Some views store only the first half.
+    pub(crate) async fn input_digest(&self, resolved: &Resolved) -> Result<String> {
+        let (mut versions, mut names) = (0u128, self.meaning);
+        for (name, version) in &resolved.pins {
+            let id = version.id().await?.0;
+            versions = versions.wrapping_add(xxh3_128(&id.to_be_bytes()));
+            names = names.wrapping_add(xxh3_128(format!("{name}\0{id}").as_bytes()));
         }
-        Ok(format!("{sum:032x}"))
+        Ok(format!("{versions:032x}{names:032x}"))
     }
 }
 

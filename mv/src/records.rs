@@ -58,7 +58,7 @@ pub struct MaterializedView {
     /// Which partitions its rows were limited to.
     #[serde(default)]
     pub retention: Option<Retention>,
-    /// If it is deferred and follows commits: a digest of its tables' versions at its creation.
+    /// If it is deferred and follows commits: a digest of what it read at its creation.
     #[serde(default)]
     pub deferred_past: Option<String>,
     /// The advisor made it, and has yet to decide that it stays. After a crash it goes.

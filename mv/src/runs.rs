@@ -144,7 +144,7 @@ impl Views {
             let outcome = tokio::select! {
                 biased;
                 () = run.cancel.cancelled() => Err(Error::new(ErrorKind::Cancelled, "the refresh was cancelled")),
-                outcome = aside(views.run(&view, &request, &key, input_runs)) => outcome,
+                outcome = views.run(&view, &request, &key, input_runs) => outcome,
             };
             let outcome = outcome
                 .map_err(|error| error.context(format_args!("cannot refresh materialized view `{}`", view.name)));
@@ -170,13 +170,21 @@ impl Views {
         }
         let _slot = self.runs.slots.acquire().await;
         self.record(key, |run| (run.state, run.started) = (RunState::Running, Some(Utc::now()))).await?;
+        self.refresh_in_time(view, request).await
+    }
+
+    pub(crate) async fn refresh_in_time(&self, view: &MaterializedView, request: &RefreshRequest) -> Result<Report> {
         let timeout = ViewOptions::new(&view.properties)?.refresh_timeout;
-        match tokio::time::timeout(timeout, AssertUnwindSafe(self.refresh(view.id, request)).catch_unwind()).await {
-            Ok(outcome) => outcome.unwrap_or_else(|_| Err(Error::internal("the refresh panicked"))),
-            Err(_) => Err(Error::new(
+        // The timer goes first: the runtime can shut down during `aside`, and a timer that is polled then panics.
+        tokio::select! {
+            biased;
+            () = tokio::time::sleep(timeout) => Err(Error::new(
                 ErrorKind::TimedOut,
                 format!("it took over {timeout:?}; raise its property \"session.query_timeout\""),
             )),
+            outcome = aside(AssertUnwindSafe(self.refresh(view.id, request)).catch_unwind()) => {
+                outcome.unwrap_or_else(|_| Err(Error::internal("the refresh panicked")))
+            }
         }
     }
 

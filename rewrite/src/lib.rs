@@ -33,7 +33,7 @@ pub use constraint::{Constraint, Key};
 pub use footprint::{Fit, Footprint};
 pub use hidden_columns::{HiddenColumn, HiddenKind, with_hidden_columns};
 pub use lineage::{KeySource, key_sources};
-pub use normalize::normalize;
+pub use normalize::{DEPENDENT_SUBQUERY, normalize};
 pub use prover::Guard;
 pub use refusal::Refusal;
 pub use rewriter::{Candidate, Rewritten, Settings, Usage, rewrite};

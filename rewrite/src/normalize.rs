@@ -14,6 +14,8 @@ use datafusion::optimizer::{
 };
 use hydrofoil_functions::rules::{has_dependent_subquery, sound_optimizer};
 
+pub const DEPENDENT_SUBQUERY: &str = "a subquery that is no plain join";
+
 static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
     sound_optimizer(vec![
         Arc::new(simplify_expressions::SimplifyExpressions::new()),

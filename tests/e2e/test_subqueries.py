@@ -146,9 +146,10 @@ def test_views_stay_out_of_the_way(engines):
     sql, duckdb = engines
     query = "SELECT k, (SELECT count(*) FROM u WHERE u.k < t.k) AS n FROM t"
     sql("CREATE DATABASE default_catalog.own")
-    assert "form of subquery" in sql.error(
-        f"CREATE MATERIALIZED VIEW default_catalog.own.bad REFRESH MANUAL AS {query}"
-    )
+    sql(f"CREATE MATERIALIZED VIEW default_catalog.own.whole REFRESH DEFERRED MANUAL AS {query}")
+    sql("REFRESH MATERIALIZED VIEW default_catalog.own.whole WITH SYNC MODE")
+    assert_same_rows(sql("SELECT * FROM default_catalog.own.whole"), duckdb.execute(query).fetchall(), query)
+    sql("DROP MATERIALIZED VIEW default_catalog.own.whole")
     sql("CREATE MATERIALIZED VIEW default_catalog.own.copy REFRESH DEFERRED MANUAL AS SELECT k, y FROM u")
     sql("REFRESH MATERIALIZED VIEW default_catalog.own.copy WITH SYNC MODE")
     assert_same_rows(sql(query), duckdb.execute(query).fetchall(), query)

@@ -29,7 +29,7 @@ struct Manager {
 impl Views {
     /// Until [`Views::stop`]. With a budget of 0 it does nothing.
     pub async fn follow_advice(self: Arc<Self>, config: AdvisorConfig, zone: TimeZone) {
-        let stopping = self.runs.stopping.clone();
+        let (stopping, _awaited_at_close) = (self.runs.stopping.clone(), self.runs.tasks.token());
         let mut manager = Manager {
             views: self,
             budget: config.storage_budget.as_u64(),

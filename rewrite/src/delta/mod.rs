@@ -16,6 +16,7 @@ use std::collections::HashMap;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, TableReference};
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use hydrofoil_functions::rules::has_dependent_subquery;
 
 pub use cost::{TableSize, Work, work};
 pub use groups::GroupDelta;
@@ -79,6 +80,9 @@ impl From<DataFusionError> for Obstacle {
 
 /// `definition` is normalized, and its outputs are the stored columns. `None` if it reads no table of `changes`.
 pub fn delta(definition: &LogicalPlan, changes: &TableChanges) -> Result<Option<Delta>, Obstacle> {
+    if has_dependent_subquery(definition) {
+        return Err(Obstacle::Operator(crate::DEPENDENT_SUBQUERY));
+    }
     if let Some(grouping) = groups::Grouping::of(definition) {
         return Ok(GroupDelta::new(definition, grouping, changes)?.map(|groups| Delta::Groups(Box::new(groups))));
     }

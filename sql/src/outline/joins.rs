@@ -1,9 +1,10 @@
 //! A FROM clause as a list of tables and conditions, and its text in one fixed order.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
 use datafusion::common::JoinType;
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, visit_expressions_mut};
 
 use super::Source;
 use super::expressions::{Named, aliases, comparisons, condition_text, is_open};
@@ -42,6 +43,9 @@ impl Rows {
             _ => return other.join(self, kind.swap(), on),
         };
         if let Some(keyword) = keyword {
+            if kind == JoinType::Full {
+                [&mut self, &mut other].into_iter().for_each(|side| side.enclose_filters(&mut on));
+            }
             let sides = self.joined().zip(other.joined());
             on.append(&mut other.predicates);
             match sides {
@@ -60,6 +64,60 @@ impl Rows {
         }
         self.parts.append(&mut other.parts);
         Self { obstacle: self.obstacle.or(other.obstacle), ..self }
+    }
+
+    /// Keeps the rows in which `tested` is `NOT IN` the first column of `list`.
+    pub fn exclude(&mut self, tested: &Expr, mut list: Self) {
+        let (joined, item) = (list.joined(), list.columns.first().map(|column| &column.value));
+        self.obstacle = self.obstacle.or(list.obstacle);
+        match joined.zip(item) {
+            _ if list.predicates.iter().chain(item).chain([tested]).any(is_open) => self.obstacle = Some(OPEN_JOIN),
+            Some((joined, item)) => {
+                let source = Source { joins: joined.text, conditions: texts(&list.predicates) };
+                self.enclose(vec![format!("({tested}) NOT IN (SELECT {item} {})", source.clauses(&[]))], &mut []);
+            }
+            None => self.obstacle = self.obstacle.or(Some(CROSS_JOIN)),
+        }
+        self.parts.append(&mut list.parts);
+    }
+
+    /// The filters of a side of a full join can move neither above it nor into its condition, `on`.
+    fn enclose_filters(&mut self, on: &mut [Expr]) {
+        let Some(joined) = self.joined() else { return };
+        self.items.push(joined);
+        match std::mem::take(&mut self.predicates) {
+            filters if filters.iter().any(is_open) => self.obstacle = Some(OPEN_JOIN),
+            filters if !filters.is_empty() => self.enclose(texts(&filters), on),
+            _ => {}
+        }
+    }
+
+    /// Makes a derived table of the rows that pass `conditions`. It takes the alias of its first table.
+    fn enclose(&mut self, conditions: Vec<String>, other_uses: &mut [Expr]) {
+        let Some(Item { text, aliases, .. }) = self.joined() else { return };
+        let alias = aliases.first().cloned().unwrap_or_default();
+        let mut outputs = BTreeSet::new();
+        let values = self.columns.iter_mut().map(|column| &mut column.value);
+        for expression in values.chain(&mut self.predicates).chain(other_uses) {
+            _ = visit_expressions_mut(expression, |part| {
+                if let Expr::CompoundIdentifier(path) = part
+                    && let [table, column, ..] = path.as_mut_slice()
+                    && aliases.contains(&table.value)
+                {
+                    let inner = format!("{table}.{column}");
+                    if table.value != alias {
+                        // Both are in backquotes.
+                        column.value = format!("{}_{}", &table.value[..table.value.len() - 1], &column.value[1..]);
+                        table.value.clone_from(&alias);
+                    }
+                    outputs.insert(format!("{inner} AS {column}"));
+                }
+                ControlFlow::<()>::Continue(())
+            });
+        }
+        let outputs = if aliases.len() == 1 { "*".to_owned() } else { Vec::from_iter(outputs).join(", ") };
+        let text = format!("(SELECT {outputs} {}) AS {alias}", Source { joins: text, conditions }.clauses(&[]));
+        self.items.push(Item { is_table: true, text, aliases: [alias].into() });
     }
 
     /// Leaves only the predicates that compare with a value.

@@ -167,15 +167,16 @@ impl<'a> Outliner<'a> {
         for table in &select.from {
             rows = rows.join(self.joined(table, place)?, JoinType::Inner, Vec::new());
         }
-        let visible = [&rows.columns, outer].concat();
         let mut tests = Vec::from_iter(select.selection.iter().flat_map(|test| chain(test, &BinaryOperator::And)));
         // A subquery is joined to all the tables, so the equalities between those come first.
         tests.sort_by_key(|test| matches!(test, Expr::Exists { .. } | Expr::InSubquery { .. }));
         for test in tests {
+            let visible = [&rows.columns, outer].concat();
             let (tested, subquery, kind) = match &test {
                 Expr::Exists { subquery, negated: false } => (None, Some(subquery), JoinType::LeftSemi),
                 Expr::Exists { subquery, negated: true } => (None, Some(subquery), JoinType::LeftAnti),
                 Expr::InSubquery { expr, subquery, negated: false } => (Some(expr), Some(subquery), JoinType::LeftSemi),
+                Expr::InSubquery { expr, subquery, negated: true } => (Some(expr), Some(subquery), JoinType::LeftAnti),
                 _ => (None, None, JoinType::Inner),
             };
             let subquery = subquery.filter(|query| query.with.is_none() && query.limit_clause.is_none());
@@ -186,8 +187,12 @@ impl<'a> Outliner<'a> {
             let (side, mut on) = (self.filtered(inner, place, &visible)?, Vec::new());
             if let Some(tested) = tested {
                 let tested = self.spell(tested, &visible, place)?;
-                let item = self.items(inner, &side.columns, place)?.into_iter().next();
-                on.extend(item.map(|item| binary(tested, BinaryOperator::Eq, item.value)));
+                let columns = self.items(inner, &side.columns, place)?;
+                if kind == JoinType::LeftAnti {
+                    rows.exclude(&tested, Rows { columns, ..side });
+                    continue;
+                }
+                on.extend(columns.into_iter().next().map(|item| binary(tested, BinaryOperator::Eq, item.value)));
             }
             rows = rows.join(side, kind, on);
         }
