@@ -33,10 +33,10 @@ pub struct Changes {
 }
 
 /// What a commit did that changed no row.
-pub(crate) type Compaction = Vec<Move>;
+pub type Compaction = Vec<Move>;
 
 /// Two lists of splits that hold the same rows, by their writer's word.
-pub(crate) struct Move {
+pub struct Move {
     before: Vec<Arc<Split>>,
     after: Vec<Arc<Split>>,
 }
@@ -64,7 +64,7 @@ impl Changes {
 
     /// `compactions` are oldest first. One that took only files that came and went is ignored: those files are no
     /// cheaper to read than the ones that it wrote, and they are cleaned away sooner.
-    pub(crate) fn without(self, compactions: Result<Vec<Compaction>>) -> Self {
+    pub fn without(self, compactions: Result<Vec<Compaction>>) -> Self {
         let compactions = compactions.unwrap_or_else(|error| {
             tracing::debug!(%error, "a table's history cannot be read, so its compactions count as changes");
             Vec::new()

@@ -101,14 +101,23 @@ impl Datum {
     /// NULL is `00`. Any other value is `01` and then: an integer as 16 big-endian bytes with the sign bit flipped;
     /// a float likewise in 8; text or bytes with each `00` written `00 FF`, ended by `00 00`.
     pub fn write_key(&self, key: &mut Vec<u8>) {
-        key.push(u8::from(*self != Self::Null));
-        let bytes: &[u8] = match self {
-            Self::Null => return,
-            Self::Int(value) => return key.extend((value ^ i128::MIN).to_be_bytes()),
-            Self::Float(bits) => return key.extend((bits ^ i64::MIN).to_be_bytes()),
-            Self::Text(text) => text.as_bytes(),
-            Self::Bytes(bytes) => bytes,
-        };
+        match self {
+            Self::Null => key.push(0),
+            Self::Int(value) => Self::write_int_key(*value, key),
+            Self::Float(bits) => key.extend([1].into_iter().chain((bits ^ i64::MIN).to_be_bytes())),
+            Self::Text(text) => Self::write_bytes_key(text.as_bytes(), key),
+            Self::Bytes(bytes) => Self::write_bytes_key(bytes, key),
+        }
+    }
+
+    #[inline]
+    pub fn write_int_key(value: i128, key: &mut Vec<u8>) {
+        key.push(1);
+        key.extend_from_slice(&(value ^ i128::MIN).to_be_bytes());
+    }
+
+    pub fn write_bytes_key(bytes: &[u8], key: &mut Vec<u8>) {
+        key.push(1);
         for &byte in bytes {
             key.push(byte);
             if byte == 0 {

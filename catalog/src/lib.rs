@@ -32,7 +32,7 @@ use hydrofoil_conf::{Error, PropertyReader, Result, parse_duration};
 pub use avro_limits::{AvroCodec, read_avro_value};
 pub use binding::{ColumnBinding, FieldMapping, InitialDefault};
 pub use catalog::Catalog;
-pub use changes::{Changes, HistoryMark};
+pub use changes::{Changes, Compaction, HistoryMark, Move};
 pub use datum::Datum;
 pub use deletes::{DeleteFiles, Deletes, RecordedPath};
 pub use file_slice::{BlockKind, EventTime, FileSlice, HUDI_RECORD_KEY, LogBlock, Reach};
@@ -45,7 +45,7 @@ pub use record_syntax::{CsvDialect, RecordSyntax};
 pub use row_format::{
     CsvSyntax, DelimitedSyntax, JsonSyntax, LineSyntax, RowColumn, RowEncoding, RowFormat, TextCodec, TextLimit,
 };
-pub use split::{FileFormat, SegmentIndexFile, Split};
+pub use split::{FileFormat, REPAIR_SEGMENT, SegmentIndexFile, Split};
 pub use store::LocalFiles;
 pub use table::EITHER_TIME_ZONE;
 pub use table::{FileAccess, Table, TableFormat, TableInfo, TableVersion, VersionId, field_id, with_field_id};

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ColumnBinding, ColumnBounds, Datum, Deletes, FileSlice, HiveOrc, Predicate, RowFormat};
 
+/// The next step in a message about a damaged file of a native table or a view.
+pub const REPAIR_SEGMENT: &str = "restore it from a backup, or for a view run REFRESH MATERIALIZED VIEW ... FORCE";
+
 /// Columns are numbered by their position in the table's schema.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Split {

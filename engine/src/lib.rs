@@ -16,7 +16,6 @@ mod reuse;
 mod running;
 mod scan;
 mod size;
-mod sorting;
 mod write;
 
 use std::collections::HashMap;
@@ -32,6 +31,7 @@ pub use planner::{BatchStream, Engine, Plan};
 pub use reuse::ReusablePlan;
 pub use running::{MemoryBudget, Threads, aside};
 pub use scan::{CacheReport, ScanDescription, ScanSource, pin_files, row_number_field};
+pub use write::{Picked, Placement, Tablet, as_stored};
 
 /// The version of each table that a statement reads.
 pub type Pins = HashMap<TableName, Arc<dyn TableVersion>>;

@@ -44,6 +44,7 @@ impl Views {
             }
             Database::require(&snapshot, name)?;
             transaction.delete::<Database>(name);
+            transaction.delete_labels(name);
             Object::list(&snapshot, name)?
                 .iter()
                 .map(|(object, found)| {

@@ -61,6 +61,11 @@ fn list(files: &Files) -> BTreeSet<ListedFile> {
     files.iter().flat_map(|(table, splits)| splits.iter().map(move |split| listed(table, split))).collect()
 }
 
+/// See [`Restricted::with_addresses`].
+pub async fn with_addresses(version: &Arc<dyn TableVersion>) -> Result<Arc<dyn TableVersion>> {
+    Ok(Restricted::with_addresses(version).await?)
+}
+
 /// Some of a version's files, scanned as if they were the table.
 #[derive(Debug)]
 pub(crate) struct Restricted {

@@ -42,6 +42,7 @@ use parking_lot::Mutex;
 pub use advisor::{Accelerated, Advice, Proposal, UnusedView, Usage, Watch};
 pub use ddl::check_name;
 pub use definition::bind_stored;
+pub use file_lists::with_addresses;
 pub use options::ViewOptions;
 pub use records::{
     Build, Database, LogicalView, MaterializedView, Object, RefreshMode, RefreshRequest, RunState, TaskRun,

@@ -64,15 +64,21 @@ impl Instance {
             tokio::spawn(Arc::clone(&self.views).follow_schedules());
             let (advisor, zone) = (self.config.advisor.clone(), self.config.time_zone.clone());
             tokio::spawn(aside(Arc::clone(&self.views).follow_advice(advisor, zone)));
-            let storage = Arc::clone(&self.storage);
+            let tables = Arc::clone(&self.tables);
+            tables.resume_merges().unwrap_or_else(|error| tracing::warn!("{error}"));
             tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
                 loop {
                     tokio::time::sleep(COLLECTION_INTERVAL).await;
-                    collect_garbage(&storage).await;
+                    tables.tidy().await.unwrap_or_else(|error| tracing::warn!("{error}"));
+                    collect_garbage(&tables.storage).await;
                 }
             }));
             stop
         });
+    }
+
+    pub fn native_tables(&self) -> &Arc<Tables> {
+        &self.tables
     }
 
     pub fn memory(&self) -> &Arc<MemoryBudget> {
@@ -97,12 +103,13 @@ impl Instance {
         Session::new(Arc::clone(self), self.next_connection_id(), ROOT, "local")
     }
 
-    /// A server cancels its refreshes. An embedded shell lets those that its script started finish.
+    /// A server cancels its refreshes and merges. An embedded shell lets those that its script started finish.
     pub async fn close(&self) {
         if let Some(background) = self.background.get() {
             background.cancel();
             self.views.stop();
         }
+        self.tables.close(self.background.get().is_none()).await;
         self.views.wait_for_refreshes().await;
         self.views.save_usage().await;
         collect_garbage(&self.storage).await;

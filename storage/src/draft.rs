@@ -8,33 +8,30 @@ use hydrofoil_catalog::{Datum, TableVersion};
 use hydrofoil_conf::{Error, Result, TableName};
 use roaring::RoaringBitmap;
 
-use crate::data_dir::{sync_folder, write_synced};
-use crate::delete_vector::{self, decode_delete_vector};
-use crate::garbage::WriteLease;
-use crate::segment_writer::SEGMENT_BYTES;
 use crate::version::{NativeVersion, TableFiles};
-use crate::{NativeTable, Partition, Segment, Snapshot, Transaction, Written, partition_key};
+use crate::{NativeTable, NewFiles, Partition, Segment, Snapshot, Transaction, Written, due_for_merge, partition_key};
 
-/// Fewer small segments than this are never merged.
-const SEGMENTS_PER_MERGE: usize = 4;
-
-/// Its new files are durable, and are collected if it is dropped. The caller holds the snapshot that keeps the others.
+/// Its new files are collected if it is dropped. The caller holds the snapshot that keeps the others.
 pub struct Draft {
     table: NativeTable,
     volume: PathBuf,
     /// By key. One that has been emptied stays, with no segments.
     partitions: BTreeMap<String, Arc<Partition>>,
     /// The first is for delete vectors.
-    leases: Vec<WriteLease>,
-    vector_count: usize,
+    files: Vec<Arc<NewFiles>>,
 }
 
 impl Draft {
-    pub(crate) fn new(snapshot: &Snapshot, mut table: NativeTable, volume: PathBuf, lease: WriteLease) -> Result<Self> {
+    pub(crate) fn new(
+        snapshot: &Snapshot,
+        mut table: NativeTable,
+        volume: PathBuf,
+        files: Arc<NewFiles>,
+    ) -> Result<Self> {
         let partitions = table.partitions(snapshot)?.into_iter().map(|(key, partition)| (key.to_owned(), partition));
         let partitions = partitions.collect();
         table.version = snapshot.get::<NativeTable>(&table.id.to_string())?.map_or(0, |stored| stored.version) + 1;
-        Ok(Self { table, volume, partitions, leases: vec![lease], vector_count: 0 })
+        Ok(Self { table, volume, partitions, files: vec![files] })
     }
 
     /// The version that it will be.
@@ -67,22 +64,29 @@ impl Draft {
 
     pub fn add(&mut self, written: Written) {
         for (values, segments) in written.partitions {
-            let partition = self.partitions.entry(partition_key(&values));
-            let partition =
-                partition.or_insert_with(|| Arc::new(Partition { values, version: 0, segments: Vec::new() }));
-            segments_to_change(partition, &self.table).extend(segments);
+            self.segments_mut(&values).extend(segments);
         }
-        self.leases.push(written.lease);
+        self.files.push(written.files);
+    }
+
+    /// Where its own new files go.
+    pub fn files(&self) -> &Arc<NewFiles> {
+        &self.files[0]
+    }
+
+    pub fn segments(&self, partition: &[Datum]) -> &[Segment] {
+        self.partitions.get(&partition_key(partition)).map_or(&[], |partition| &partition.segments)
+    }
+
+    /// The caller has the transaction keep the files of any that it adds.
+    pub fn segments_mut(&mut self, partition: &[Datum]) -> &mut Vec<Segment> {
+        let empty = || Arc::new(Partition { values: partition.to_vec(), version: 0, segments: Vec::new() });
+        segments_to_change(self.partitions.entry(partition_key(partition)).or_insert_with(empty), &self.table)
     }
 
     /// Segments go by their position among the table's splits. It blocks on the disk.
     pub fn delete_rows(&mut self, mut rows: BTreeMap<usize, RoaringBitmap>) -> Result<()> {
-        let folder = self.volume.join(self.table.id.to_string());
-        let failed = |cause| {
-            let folder = folder.display();
-            Error::external(format!("cannot update a delete vector in {folder}: {cause}; check the disk's free space"))
-        };
-        let (mut first, vectors_before) = (0, self.vector_count);
+        let (mut first, files) = (0, &self.files[0]);
         for partition in self.partitions.values_mut() {
             let positions = first..first + partition.segments.len();
             first = positions.end;
@@ -91,22 +95,12 @@ impl Draft {
             }
             let segments = segments_to_change(partition, &self.table);
             for (position, segment) in positions.zip(segments.iter_mut()) {
-                let Some(mut deleted) = rows.remove(&position) else { continue };
-                if let Some((path, _)) = &segment.delete_vector {
-                    deleted |= decode_delete_vector(path, &std::fs::read(self.volume.join(path)).map_err(failed)?)?;
-                }
-                segment.deleted_rows = deleted.len();
-                if segment.live_rows() > 0 {
-                    self.vector_count += 1;
-                    let (ending, bytes) = delete_vector::encode(&deleted)?;
-                    let path = format!("{}/{}.{}.{ending}", self.table.id, self.leases[0].id(), self.vector_count);
-                    write_synced(&self.volume.join(&path), &bytes).map_err(failed)?;
-                    segment.delete_vector = Some((path, bytes.len() as u64));
-                }
+                let Some(deleted) = rows.remove(&position) else { continue };
+                files.set_deleted_rows(segment, &(deleted | files.deleted_rows(segment)?))?;
             }
             segments.retain(|segment| segment.live_rows() > 0);
         }
-        if self.vector_count > vectors_before { sync_folder(&folder).map_err(failed) } else { Ok(()) }
+        Ok(())
     }
 
     /// Takes out the segments of changed partitions that are due to be merged, whose rows the caller must add again.
@@ -129,7 +123,7 @@ impl Draft {
     pub fn into_version(self, name: &TableName) -> Arc<dyn TableVersion> {
         let partitions = self.partitions.values().map(Arc::as_ref);
         let files = TableFiles::of(Arc::new(self.table), partitions, name, &self.volume);
-        Arc::new(NativeVersion::uncommitted(files, self.leases))
+        Arc::new(NativeVersion::uncommitted(files, self.files))
     }
 
     pub fn commit(self, transaction: &mut Transaction) -> Result<()> {
@@ -140,7 +134,7 @@ impl Draft {
                 false => transaction.put(&self.table.record_key(key), &**partition)?,
             }
         }
-        transaction.leases.extend(self.leases);
+        self.files.into_iter().for_each(|files| transaction.keep(files));
         self.table.save(transaction)
     }
 }
@@ -151,22 +145,9 @@ fn segments_to_change<'a>(partition: &'a mut Arc<Partition>, table: &NativeTable
     &mut partition.segments
 }
 
-/// The paths of the segments that are mostly deleted, and in each bucket of the small ones from the largest that the
-/// smaller outweigh. So a tablet has a logarithmic number of small segments, and a row is rewritten as rarely.
 fn crowded(segments: &[Segment]) -> HashSet<String> {
-    let (mut due, mut small): (Vec<_>, Vec<_>) =
-        segments.iter().partition(|segment| segment.deleted_rows > segment.live_rows());
-    small.retain(|segment| segment.bytes < SEGMENT_BYTES as u64 / 2);
-    small.sort_by_key(|segment| (segment.bucket, segment.live_rows()));
-    for tablet in small.chunk_by(|left, right| left.bucket == right.bucket) {
-        let (mut smaller_rows, mut merged) = (0, 0);
-        for (count, segment) in (1..).zip(tablet) {
-            if count >= SEGMENTS_PER_MERGE && segment.live_rows() <= smaller_rows {
-                merged = count;
-            }
-            smaller_rows += segment.live_rows();
-        }
-        due.extend(&tablet[..merged]);
-    }
-    due.into_iter().map(|segment| segment.path.clone()).collect()
+    let mut segments = Vec::from_iter(segments);
+    segments.sort_by_key(|segment| segment.bucket);
+    let tablets = segments.chunk_by(|left, right| left.bucket == right.bucket);
+    tablets.flat_map(|tablet| due_for_merge(tablet, u64::MAX, false)).map(|segment| segment.path.clone()).collect()
 }

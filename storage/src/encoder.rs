@@ -1,10 +1,9 @@
 //! Encodes one segment's Parquet file in memory, several columns at a time.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Schema, SchemaRef};
-use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::basic::{Compression, Encoding};
@@ -14,14 +13,14 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 
+use crate::in_parallel;
+
 const ROW_GROUP_ROWS: usize = 128 << 10;
 const PAGE_ROWS: usize = 8 << 10;
 /// Fewer values than this do not repay the start of a thread.
 const VALUES_PER_THREAD: usize = 16 << 10;
 /// Up to this precision, Parquet holds a decimal as an integer, which is several times quicker to write and to read.
 const NARROW_PRECISION: u8 = 18;
-
-static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 pub(crate) struct Encoder {
     schema: SchemaRef,
@@ -88,14 +87,11 @@ impl Encoder {
         for (field, column) in self.schema.fields().iter().zip(rows.columns()) {
             leaves.extend(compute_leaves(field, &labelled(column, field)?)?);
         }
-        let threads = (leaves.len() * rows.num_rows() / VALUES_PER_THREAD).min(leaves.len()).min(*CORES);
-        let pending = Mutex::new(self.columns.iter_mut().zip(leaves));
-        let work = || std::iter::from_fn(|| pending.lock().next()).try_for_each(|(writer, leaf)| writer.write(&leaf));
-        std::thread::scope(|scope| {
-            let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
-            work()?;
-            helpers.into_iter().try_for_each(|helper| helper.join().unwrap_or_else(|at| std::panic::resume_unwind(at)))
-        })
+        let (values, mut columns) = (leaves.len() * rows.num_rows(), self.columns.iter_mut().zip(leaves));
+        match values < 2 * VALUES_PER_THREAD {
+            true => columns.try_for_each(|(writer, leaf)| writer.write(&leaf)),
+            false => in_parallel(columns.collect(), |(writer, leaf)| writer.write(&leaf)).map(drop),
+        }
     }
 
     fn close_group(&mut self) -> Result<()> {

@@ -8,9 +8,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use hydrofoil_conf::{Error, Result};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::table::RetainedFiles;
-use crate::{Metadata, NativeTable, Partition};
+use crate::{Merges, Metadata, NativeTable, Partition, Record};
+
+/// Files that no table has yet, and that must outlive a restart: those of a prepared write.
+#[derive(Serialize, Deserialize)]
+pub struct HeldFiles {
+    pub paths: Vec<String>,
+}
+
+impl Record for HeldFiles {
+    const KIND: &'static str = "held_files";
+}
 
 #[derive(Default)]
 pub(crate) struct Collector {
@@ -53,6 +64,12 @@ impl Collector {
             for (_, partition) in snapshot.list::<Partition>("")? {
                 named.extend(partition.segments.iter().flat_map(|segment| segment.paths()));
             }
+            for (_, merges) in snapshot.list::<Merges>("")? {
+                named.extend(merges.segments().flat_map(|segment| segment.paths()));
+            }
+            for (_, held) in snapshot.list::<HeldFiles>("")? {
+                named.extend(held.paths.iter().cloned());
+            }
             let has_table = |path: &&String| {
                 path.split_once('/').is_some_and(|(id, _)| snapshot.revision_of::<NativeTable>(id).is_some())
             };
@@ -64,7 +81,7 @@ impl Collector {
         for (folder, file) in files {
             let path = format!("{folder}/{file}");
             if !named.contains(&path) && !file.split_once('.').is_some_and(|(writer, _)| writers.contains(writer)) {
-                fs::remove_file(volume.join(path)).map_err(failed)?;
+                metadata.disk.remove(&volume.join(path)).map_err(failed)?;
                 let no_writers = self.writers.lock();
                 if no_writers.is_empty() {
                     // Fails, as it should, while the table has other files.

@@ -6,14 +6,21 @@ mod column_type;
 mod data_dir;
 mod declared;
 mod delete_vector;
+mod disk;
 mod draft;
 mod encoder;
 mod footer_bounds;
 mod garbage;
+mod key_file;
+mod keys;
+mod merges;
 mod metadata;
+mod new_files;
+mod parallel;
 mod segment_index;
 mod segment_writer;
 mod table;
+mod tablet_draft;
 mod tablets;
 mod version;
 
@@ -22,16 +29,23 @@ pub use declared::{
     Aggregation, BitmapIndex, ColumnDefault, DeclaredPartition, Holds, Model, PartitionExpression, Partitioning, Period,
 };
 pub use delete_vector::decode_delete_vector;
+pub use disk::{Disk, DiskCall};
 pub use draft::Draft;
 pub use footer_bounds::row_group_bounds;
-pub use metadata::{Metadata, Record, Snapshot, Transaction};
+pub use garbage::HeldFiles;
+pub use keys::{KeyColumns, Keys};
+pub use merges::{Merge, Merges, due_for_merge};
+pub use metadata::{EndedWrite, Metadata, Record, Snapshot, Transaction};
+pub use new_files::NewFiles;
+pub use parallel::in_parallel;
 pub use segment_index::SegmentIndex;
 pub use segment_writer::{SegmentWriter, Written};
 pub use table::{Column, ColumnRole, Distribution, NativeTable, Partition, Segment, bucket_of, partition_key};
+pub use tablet_draft::{Address, TabletDraft};
 pub use tablets::Storage;
 
 /// Covers the metadata database, its records and the segment files. Raising it needs a migration.
-pub const FORMAT_VERSION: i64 = 1;
+pub const FORMAT_VERSION: i64 = 2;
 
 #[cfg(test)]
 mod tests;

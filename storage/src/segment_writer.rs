@@ -1,37 +1,33 @@
-//! Writes sorted rows as segments. Every file is synced before [`SegmentWriter::finish`] returns, so a commit
-//! can name only durable files, and a crash leaves at worst orphans.
+//! Writes sorted rows as segments.
 
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use hydrofoil_catalog::{ColumnBounds, Datum};
 use hydrofoil_conf::{Error, Result};
+use parquet::basic::Type;
 use parquet::file::metadata::{FooterTail, ParquetMetaData};
 
-use crate::data_dir::{sync_folder, write_synced};
 use crate::encoder::{Encoder, narrowed, widened_for};
-use crate::garbage::WriteLease;
 use crate::segment_index::ROWS_PER_KEY;
-use crate::{NativeTable, Segment, SegmentIndex, row_group_bounds};
+use crate::{KeyColumns, Keys, Model, NativeTable, NewFiles, Segment, SegmentIndex, key_file, row_group_bounds};
 
 pub(crate) const SEGMENT_BYTES: usize = 128 << 20;
 
 /// It blocks on the disk.
 pub struct SegmentWriter {
-    table: NativeTable,
+    table: Arc<NativeTable>,
     /// Of its files. A wide decimal is narrow in them until a value needs the width.
     schema: SchemaRef,
-    volume: PathBuf,
     open: Option<OpenSegment>,
     written: Written,
-    segment_count: usize,
 }
 
-/// Durable files that no version names yet. They are collected if this is dropped without a commit.
+/// Segments that no version names yet. They are collected if this is dropped without a commit.
 pub struct Written {
-    pub(crate) partitions: Vec<(Vec<Datum>, Vec<Segment>)>,
-    pub(crate) lease: WriteLease,
+    pub partitions: Vec<(Vec<Datum>, Vec<Segment>)>,
+    pub files: Arc<NewFiles>,
 }
 
 struct OpenSegment {
@@ -39,15 +35,17 @@ struct OpenSegment {
     bucket: u32,
     parquet: Encoder,
     index: SegmentIndex,
+    /// `None` in a table that keeps duplicates.
+    keys: Option<Keys>,
 }
 
 impl SegmentWriter {
-    pub(crate) fn new(table: NativeTable, volume: PathBuf, lease: WriteLease) -> Self {
-        let written = Written { partitions: Vec::new(), lease };
-        Self { schema: narrowed(&table.schema()), table, volume, open: None, written, segment_count: 0 }
+    pub fn new(table: Arc<NativeTable>, files: Arc<NewFiles>) -> Self {
+        let written = Written { partitions: Vec::new(), files };
+        Self { schema: narrowed(&table.schema()), table, open: None, written }
     }
 
-    /// Rows must come ordered by partition, bucket and sort key, with the table's schema.
+    /// The rows of a tablet must come together, ordered by the sort key, and with the table's schema.
     pub fn write(&mut self, partition: &[Datum], bucket: u32, rows: &RecordBatch) -> Result<()> {
         if let Some(widened) = widened_for(&self.schema, rows) {
             self.schema = widened;
@@ -68,6 +66,7 @@ impl SegmentWriter {
                 bucket,
                 parquet: Encoder::new(self.schema.clone()).map_err(Error::internal)?,
                 index: SegmentIndex::default(),
+                keys: (self.table.model != Model::Duplicate).then(Keys::default),
             }),
         };
 
@@ -82,6 +81,10 @@ impl SegmentWriter {
             }
             open.index.keys.push(key);
         }
+        if let Some(keys) = &mut open.keys {
+            let key = self.table.positions(&self.table.key).into_iter().map(|column| rows.column(column));
+            keys.extend(&KeyColumns::new(key)?, rows.num_rows());
+        }
         open.index.rows += rows.num_rows();
         open.parquet.write(rows).map_err(Error::internal)
     }
@@ -89,9 +92,6 @@ impl SegmentWriter {
     pub fn finish(mut self) -> Result<Written> {
         if let Some(open) = self.open.take() {
             self.close(open)?;
-            let synced =
-                sync_folder(&self.volume.join(self.table.id.to_string())).and_then(|()| sync_folder(&self.volume));
-            synced.map_err(|cause| self.disk_error(cause))?;
         }
         Ok(self.written)
     }
@@ -101,9 +101,9 @@ impl SegmentWriter {
         let (file, footer) = open.parquet.finish().map_err(Error::internal)?;
         open.index.blocks = checksums(file, &footer)?;
         let index = open.index.encode();
-        self.segment_count += 1;
+        let (files, keys) = (&self.written.files, open.keys.as_ref().map(key_file::encode).transpose()?);
         let segment = Segment {
-            path: format!("{}/{}.{}.parquet", self.table.id, self.written.lease.id(), self.segment_count),
+            path: files.unused_path(self.table.id, "parquet"),
             bucket: open.bucket,
             rows: open.index.rows as u64,
             bytes: file.len() as u64,
@@ -112,16 +112,14 @@ impl SegmentWriter {
             bounds: self.bounds(&footer, &schema),
             delete_vector: None,
             deleted_rows: 0,
+            key_file: keys.as_ref().map(|keys| (self.table.key.clone(), keys.len() as u64)),
+            decoded_bytes: decoded_bytes(&footer),
         };
-        std::fs::create_dir_all(self.volume.join(self.table.id.to_string()))
-            .and_then(|()| write_synced(&self.volume.join(&segment.path), file))
-            .and_then(|()| write_synced(&self.volume.join(segment.index_path()), &index))
-            .map_err(|cause| self.disk_error(cause))?;
+        files.write(&segment.path, file)?;
+        files.write(&segment.index_path(), &index)?;
+        keys.map_or(Ok(()), |keys| files.write(&segment.key_path(), &keys))?;
         match self.written.partitions.last_mut() {
             Some((values, segments)) if *values == open.partition => segments.push(segment),
-            Some((values, _)) if *values > open.partition => {
-                return Err(Error::internal("partitions came out of order"));
-            }
             _ => self.written.partitions.push((open.partition, vec![segment])),
         }
         Ok(())
@@ -138,13 +136,20 @@ impl SegmentWriter {
         };
         (0..leaves.num_columns()).filter_map(of_leaf).collect()
     }
+}
 
-    fn disk_error(&self, cause: std::io::Error) -> Error {
-        Error::external(format!(
-            "cannot write a segment in {}: {cause}; check the disk's free space",
-            self.volume.display()
-        ))
-    }
+fn decoded_bytes(footer: &ParquetMetaData) -> u64 {
+    let chunks = footer.row_groups().iter().flat_map(|group| group.columns()).map(|chunk| {
+        let width = match chunk.column_type() {
+            _ if chunk.column_descr().type_precision() > 0 => 16,
+            Type::BOOLEAN => 1,
+            Type::INT32 | Type::FLOAT => 4,
+            Type::INT64 | Type::DOUBLE => 8,
+            _ => 16,
+        };
+        width * chunk.num_values() + chunk.unencoded_byte_array_data_bytes().unwrap_or(0)
+    });
+    chunks.sum::<i64>() as u64
 }
 
 fn checksums(file: &[u8], footer: &ParquetMetaData) -> Result<Vec<(std::ops::Range<u64>, u32)>> {

@@ -130,6 +130,12 @@ pub struct Segment {
     /// How many rows the delete vector holds.
     #[serde(default)]
     pub deleted_rows: u64,
+    /// The ids of the columns that its key file indexes, and that file's size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_file: Option<(Vec<i32>, u64)>,
+    /// About what all its rows take in memory. 0 if that is not known.
+    #[serde(default)]
+    pub decoded_bytes: u64,
 }
 
 /// The version of other tables that a table was computed from, so that their later changes can be read. Keyed by its id.
@@ -261,6 +267,9 @@ impl NativeTable {
         for (key, _) in self.partitions(&transaction.snapshot())? {
             transaction.delete::<Partition>(&self.record_key(key));
         }
+        for (key, _) in crate::Merges::of_table(&transaction.snapshot(), self.id)? {
+            transaction.delete::<crate::Merges>(key);
+        }
         transaction.delete_documents(self.id);
         transaction.delete::<RetainedFiles>(&self.id.to_string());
         transaction.delete::<Self>(&self.id.to_string());
@@ -283,11 +292,23 @@ impl Segment {
         self.rows - self.deleted_rows
     }
 
+    pub fn live_bytes(&self) -> u64 {
+        self.decoded_bytes.div_ceil(self.rows.max(1)) * self.live_rows()
+    }
+
+    pub(crate) fn key_path(&self) -> String {
+        format!("{}.keys", self.path.trim_end_matches(".parquet"))
+    }
+
     pub(crate) fn index_path(&self) -> String {
         format!("{}.index", self.path.trim_end_matches(".parquet"))
     }
 
-    pub(crate) fn paths(&self) -> impl Iterator<Item = String> {
-        [self.path.clone(), self.index_path()].into_iter().chain(self.delete_vector.clone().map(|(path, _)| path))
+    pub fn paths(&self) -> impl Iterator<Item = String> {
+        let vector = self.delete_vector.clone().map(|(path, _)| path);
+        [self.path.clone(), self.index_path()]
+            .into_iter()
+            .chain(vector)
+            .chain(self.key_file.as_ref().map(|_| self.key_path()))
     }
 }

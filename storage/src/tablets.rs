@@ -8,10 +8,10 @@ use hydrofoil_catalog::TableVersion;
 use hydrofoil_conf::{Error, Result, TableName};
 use parking_lot::RwLock;
 
-use crate::data_dir::{DataDir, sync_folder};
+use crate::data_dir::{DataDir, sync_path};
 use crate::garbage::Collector;
 use crate::version::{NativeVersion, TableFiles};
-use crate::{Draft, Metadata, NativeTable, SegmentWriter, Snapshot};
+use crate::{Disk, Draft, Metadata, NativeTable, NewFiles, Partition, Snapshot};
 
 pub struct Storage {
     directory: DataDir,
@@ -39,7 +39,7 @@ impl Storage {
         }
         let metadata = Metadata::open(&database).await?;
         std::fs::create_dir_all(&volume)
-            .and_then(|()| sync_folder(directory.path()))
+            .and_then(|()| sync_path(directory.path()))
             .map_err(|cause| Error::external(format!("cannot create {}: {cause}", volume.display())))?;
         Ok(Arc::new(Self { directory, volume, metadata, collector: Arc::default(), files: RwLock::default() }))
     }
@@ -67,13 +67,28 @@ impl Storage {
         Ok(Arc::new(NativeVersion::new(files, Arc::clone(snapshot))))
     }
 
-    pub fn writer(&self, table: NativeTable) -> SegmentWriter {
-        SegmentWriter::new(table, self.volume.clone(), self.collector.lease())
+    /// Any segments of a table, to be read as if they were all of it. The caller keeps their files.
+    pub fn part(
+        &self,
+        table: &Arc<NativeTable>,
+        name: &TableName,
+        partitions: &[Partition],
+    ) -> Result<Arc<dyn TableVersion>> {
+        let files = TableFiles::of(Arc::clone(table), partitions.iter(), name, &self.volume);
+        Ok(Arc::new(NativeVersion::uncommitted(files, Vec::new())))
+    }
+
+    pub fn new_files(&self) -> Arc<NewFiles> {
+        NewFiles::new(self.volume.clone(), Arc::clone(&self.metadata.disk), self.collector.lease())
+    }
+
+    pub fn disk(&self) -> &Disk {
+        &self.metadata.disk
     }
 
     /// The next version of `table`, which starts with the partitions that it has in `snapshot`.
     pub fn draft(&self, snapshot: &Snapshot, table: NativeTable) -> Result<Draft> {
-        Draft::new(snapshot, table, self.volume.clone(), self.collector.lease())
+        Draft::new(snapshot, table, self.volume.clone(), self.new_files())
     }
 
     /// Deletes the files that nothing reads any more. It blocks on the disk.

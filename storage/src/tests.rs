@@ -24,7 +24,7 @@ fn table(id: u64) -> NativeTable {
 }
 
 fn write(storage: &Storage, id: u64, values: Vec<i32>) -> Written {
-    let mut writer = storage.writer(table(id));
+    let mut writer = SegmentWriter::new(table(id).into(), storage.new_files());
     let rows = RecordBatch::try_new(table(id).schema(), vec![Arc::new(Int32Array::from(values))]).unwrap();
     writer.write(&[], 0, &rows).unwrap();
     writer.finish().unwrap()

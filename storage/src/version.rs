@@ -1,20 +1,18 @@
 //! A native table behind the table trait.
 
 use std::collections::HashSet;
-use std::fmt::Debug;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use hydrofoil_cache::{FileKey, FileTag};
 use hydrofoil_catalog::{
-    ColumnBinding, Datum, Deletes, FileAccess, FileFormat, LocalFiles, Predicate, SegmentIndexFile, Split, TableFormat,
-    TableInfo, TableVersion, VersionId,
+    Changes, ColumnBinding, Compaction, Datum, Deletes, FileAccess, FileFormat, HistoryMark, LocalFiles, Move,
+    Predicate, SegmentIndexFile, Split, TableFormat, TableInfo, TableVersion, VersionId,
 };
 use hydrofoil_conf::{Result, TableName};
 
-use crate::garbage::WriteLease;
-use crate::{NativeTable, Partition, Segment, Snapshot, bucket_of};
+use crate::{Merge, Merges, NativeTable, NewFiles, Partition, Segment, Snapshot, bucket_of};
 
 /// More combinations of listed key values than this are taken to reach every bucket.
 const MAX_HASHED_KEYS: usize = 1024;
@@ -23,7 +21,9 @@ const MAX_HASHED_KEYS: usize = 1024;
 pub(crate) struct NativeVersion {
     files: Arc<TableFiles>,
     id: VersionId,
-    _keeps_files: Arc<dyn Debug + Send + Sync>,
+    /// These two keep its files.
+    snapshot: Option<Arc<Snapshot>>,
+    _new_files: Vec<Arc<NewFiles>>,
 }
 
 /// The splits of one version. Unlike the version, holding them keeps no file.
@@ -32,6 +32,7 @@ pub(crate) struct TableFiles {
     info: Arc<TableInfo>,
     table: Arc<NativeTable>,
     revision: Option<i64>,
+    volume: PathBuf,
     /// With each one's bucket.
     splits: Vec<(u32, Arc<Split>)>,
 }
@@ -39,12 +40,17 @@ pub(crate) struct TableFiles {
 impl NativeVersion {
     pub fn new(files: Arc<TableFiles>, snapshot: Arc<Snapshot>) -> Self {
         let id = VersionId(u128::from(files.table.id) << 64 | u128::from(files.table.version));
-        Self { files, id, _keeps_files: snapshot }
+        Self { files, id, snapshot: Some(snapshot), _new_files: Vec::new() }
     }
 
-    /// One that no commit names. The leases keep only the files that they were taken for.
-    pub fn uncommitted(files: TableFiles, leases: Vec<WriteLease>) -> Self {
-        Self { files: Arc::new(files), id: VersionId(uuid::Uuid::new_v4().as_u128()), _keeps_files: Arc::new(leases) }
+    /// One that no commit names. It keeps only the new files.
+    pub fn uncommitted(files: TableFiles, new_files: Vec<Arc<NewFiles>>) -> Self {
+        Self {
+            files: Arc::new(files),
+            id: VersionId(uuid::Uuid::new_v4().as_u128()),
+            snapshot: None,
+            _new_files: new_files,
+        }
     }
 }
 
@@ -68,6 +74,15 @@ impl TableVersion for NativeVersion {
 
     fn files(&self) -> Arc<dyn FileAccess> {
         Arc::new(LocalFiles)
+    }
+
+    /// A merge counts only if it took one of the earlier splits, so no mark is needed.
+    async fn changes_since(&self, earlier: &[Arc<Split>], _: Option<&HistoryMark>) -> Result<Changes> {
+        let changes = Changes::between(earlier, &self.splits(&Predicate::Always).await?);
+        Ok(match self.snapshot.as_ref().filter(|_| !changes.removed.is_empty()) {
+            Some(snapshot) => changes.without(self.files.compactions(snapshot)),
+            None => changes,
+        })
     }
 }
 
@@ -99,7 +114,20 @@ impl TableFiles {
             partitioning: Vec::new(),
             location: format!("{volume}/{}", table.id),
         };
-        Self { info: Arc::new(info), table, revision: None, splits }
+        Self { info: Arc::new(info), table, revision: None, volume: volume.as_ref().into(), splits }
+    }
+
+    fn compactions(&self, snapshot: &Snapshot) -> Result<Vec<Compaction>> {
+        let splits = |merge: &Merge, segments: &[Segment]| -> Result<Vec<_>> {
+            let partition = Partition { values: merge.partition.clone(), version: 0, segments: segments.to_vec() };
+            let files = Self::of(Arc::clone(&self.table), [&partition].into_iter(), &self.info.name, &self.volume);
+            Ok(files.splits.into_iter().map(|(_, split)| split).collect())
+        };
+        let moved = |merge: &Merge| Ok(Move::new(&splits(merge, &merge.before)?, &splits(merge, &merge.after)?));
+        Merges::of_table(snapshot, self.table.id)?
+            .iter()
+            .map(|(_, merges)| merges.0.iter().map(moved).collect())
+            .collect()
     }
 
     pub fn describes(&self, name: &TableName, revision: Option<i64>) -> bool {

@@ -4,6 +4,7 @@
 
 mod ddl;
 mod definition;
+mod write;
 
 use std::sync::Arc;
 
@@ -14,17 +15,20 @@ use hydrofoil_storage::Storage;
 
 pub use ddl::NewColumns;
 pub use definition::{Fitted, Misfit, Placed, Table};
+pub use write::{Label, LabelState, Overwrite, Write, WriteOptions};
 
 pub struct Tables {
     pub storage: Arc<Storage>,
     pub engine: Arc<Engine>,
     pub views: Arc<Views>,
+    writes: write::Writes,
 }
 
 impl Tables {
     pub async fn open(storage: Arc<Storage>, engine: Arc<Engine>, views: Arc<Views>) -> Result<Arc<Self>> {
-        let tables = Arc::new(Self { storage, engine, views });
+        let tables = Arc::new(Self { storage, engine, views, writes: Default::default() });
         tables.purge_dropped(chrono::Utc::now()).await?;
+        tables.tidy().await?;
         Ok(tables)
     }
 }

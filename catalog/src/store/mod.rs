@@ -32,7 +32,7 @@ use self::gcs::Gcs;
 use self::hdfs::Hdfs;
 use self::remote::{Remote, Service, is_replaced};
 use self::s3::S3;
-use crate::{FileAccess, blocking};
+use crate::{FileAccess, REPAIR_SEGMENT, blocking};
 
 /// The stores of one catalog, with its credentials.
 #[derive(Debug, Clone)]
@@ -175,9 +175,7 @@ impl FileAccess for Stores {
 fn changed(file: &FileKey) -> Error {
     Error::external(match file.tag {
         FileTag::ETag(_) | FileTag::Prefix(_) => format!("{file} changed after it was listed; run the statement again"),
-        FileTag::Unique(_) => {
-            format!("segment {file} is damaged: its size differs; run REFRESH MATERIALIZED VIEW ... FORCE")
-        }
+        FileTag::Unique(_) => format!("segment {file} is damaged: its size differs; {REPAIR_SEGMENT}"),
         FileTag::Immutable(_) => format!(
             "{file} does not have the {} bytes that its table's metadata records; restore or rewrite the file",
             file.size

@@ -46,7 +46,7 @@ pub(super) fn used_bytes(column: &ArrayRef) -> usize {
 
 /// A copy, if the column keeps far more memory than its values take. That is so of a slice, and of strings that a
 /// filter or a join has picked from many.
-pub(super) fn compacted(column: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn compacted(column: &ArrayRef) -> Result<ArrayRef> {
     const MOST_BUFFERS: usize = 8;
     if is_loose(column) { copied(column) } else { with_few_buffers(column, MOST_BUFFERS) }
 }

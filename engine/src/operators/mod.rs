@@ -2,6 +2,7 @@
 
 mod buckets;
 mod budget;
+mod clusters;
 mod columns;
 mod compact;
 mod gather;
@@ -32,6 +33,8 @@ use datafusion::physical_plan::{Partitioning, PlanProperties};
 use crate::loops::sorted_by_id;
 pub(crate) use crate::loops::{mapped, rows_where};
 pub(crate) use crate::scan::BATCH_ROWS;
+pub(crate) use clusters::Clusters;
+pub(crate) use columns::compacted;
 pub(crate) use compact::CompactExec;
 pub(crate) use group::GroupExec;
 pub(crate) use key::mix;

@@ -44,7 +44,7 @@ impl MemoryBudget {
         self.reserved() > self.query_bytes() / 2
     }
 
-    fn query_bytes(&self) -> usize {
+    pub(crate) fn query_bytes(&self) -> usize {
         self.shares.query_bytes as usize
     }
 

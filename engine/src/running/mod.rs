@@ -13,9 +13,8 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{StreamExt, TryStreamExt, stream};
 use hydrofoil_conf::{Config, Error, Result};
@@ -67,13 +66,6 @@ impl Runner {
         let (root, stop) = join_conditions::stoppable(root)?;
         let run = Run { runner: Arc::clone(self), is_small, stop };
         Ok(Plan { root, task: Arc::clone(task), reusable: None, query: None, run })
-    }
-}
-
-impl Threads {
-    /// For batches that take work to make, but no plan.
-    pub(crate) fn compute(&self, schema: SchemaRef, batches: BatchStream) -> BatchStream {
-        computed_on(self.for_large_work(), Box::pin(RecordBatchStreamAdapter::new(schema, batches.err_into())), None)
     }
 }
 

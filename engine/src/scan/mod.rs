@@ -32,6 +32,7 @@ mod sampling;
 mod selection;
 mod sketch;
 mod source;
+mod stored_rows;
 
 pub use caching::CacheReport;
 pub(crate) use conform::conform;

@@ -328,5 +328,5 @@ fn damaged(file: &FileKey, cause: impl std::fmt::Display) -> Error {
 }
 
 fn damaged_segment(file: &FileKey) -> Error {
-    Error::external(format!("segment {file} is damaged: its checksum differs; run REFRESH MATERIALIZED VIEW ... FORCE"))
+    Error::external(format!("segment {file} is damaged: its checksum differs; {}", hydrofoil_catalog::REPAIR_SEGMENT))
 }

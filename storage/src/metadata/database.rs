@@ -7,7 +7,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, SqliteConnection, query, query_as, query_scalar};
 
 use super::transaction::DocumentWrite;
-use super::{Snapshot, Transaction};
+use super::{EndedWrite, Snapshot, Transaction, labels};
 use crate::FORMAT_VERSION;
 
 const TABLES: [&str; 3] = [
@@ -25,7 +25,7 @@ pub(super) struct Database {
     epoch: i64,
 }
 
-enum Failure {
+pub(super) enum Failure {
     Sql(sqlx::Error),
     Refused(Error),
 }
@@ -60,7 +60,7 @@ impl Database {
         let opened = async {
             let mut connection = options.connect().await?;
             let mut sql = connection.begin().await?;
-            for table in TABLES {
+            for table in TABLES.into_iter().chain(labels::TABLES) {
                 query(table).execute(&mut *sql).await?;
             }
             let (format, epoch): (i64, i64) = query_as(
@@ -70,7 +70,10 @@ impl Database {
             .bind(FORMAT_VERSION)
             .fetch_one(&mut *sql)
             .await?;
-            if format != FORMAT_VERSION {
+            if format == 1 {
+                // Format 2 only adds to it. An older release would delete the files that it does not know.
+                query("UPDATE store SET format_version = $1").bind(FORMAT_VERSION).execute(&mut *sql).await?;
+            } else if format != FORMAT_VERSION {
                 return Err(Failure::Refused(Error::unsupported(format!(
                     "{} has storage format {format}, and this release reads format {FORMAT_VERSION}; upgrade Hydrofoil",
                     path.display()
@@ -97,6 +100,10 @@ impl Database {
         let body =
             query_scalar("SELECT body FROM documents WHERE owner = $1 AND key = $2").bind(owner as i64).bind(key);
         body.fetch_optional(&mut self.connection).await.map_err(|cause| Failure::Sql(cause).at(&self.path))
+    }
+
+    pub async fn label(&mut self, database: &str, label: &str) -> Result<Option<EndedWrite>> {
+        labels::find(&mut self.connection, database, label).await.map_err(|cause| Failure::Sql(cause).at(&self.path))
     }
 
     /// Returns the new revision.
@@ -135,6 +142,9 @@ async fn swap(sql: &mut SqliteConnection, revision: i64, transaction: &Transacti
             let insert = query("INSERT INTO records VALUES ($1, $2, $3, $4)");
             insert.bind(kind).bind(key).bind(revision).bind(body).execute(&mut *sql).await?;
         }
+    }
+    for write in &transaction.labels {
+        write.apply(sql).await?;
     }
     for write in &transaction.documents {
         let statement = match write {

@@ -4,6 +4,7 @@
 //! opened the database, so a process that has been replaced can no longer write.
 
 mod database;
+mod labels;
 mod snapshot;
 mod transaction;
 
@@ -18,7 +19,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use crate::{Disk, DiskCall};
 use database::Database;
+pub use labels::EndedWrite;
 pub use snapshot::Snapshot;
 pub use transaction::Transaction;
 
@@ -36,6 +39,7 @@ pub struct Metadata {
     changes: watch::Sender<()>,
     /// Set while a failed commit may have landed, so that memory may be behind the disk.
     in_doubt: AtomicBool,
+    pub(crate) disk: Arc<Disk>,
 }
 
 impl Metadata {
@@ -48,6 +52,7 @@ impl Metadata {
             current: snapshot.into(),
             changes: watch::Sender::new(()),
             in_doubt: false.into(),
+            disk: Arc::default(),
         }))
     }
 
@@ -87,6 +92,11 @@ impl Metadata {
         body.map(|body| snapshot::decode("document", key, &body)).transpose()
     }
 
+    /// How the last write with that label ended, unless the label has expired.
+    pub async fn label(&self, database: &str, label: &str) -> Result<Option<EndedWrite>> {
+        self.database.lock().await.label(database, label).await
+    }
+
     /// The current snapshot and every older one still in use, or `None` if the current one is in doubt.
     pub(crate) fn snapshots_in_use(&self) -> Option<Vec<Arc<Snapshot>>> {
         let snapshots = self.published.lock().iter().filter_map(Weak::upgrade).collect();
@@ -97,8 +107,18 @@ impl Metadata {
         if transaction.is_empty() {
             return Ok(());
         }
+        if !transaction.files.is_empty() {
+            let files = transaction.files.clone();
+            let sync = move || files.iter().try_for_each(|files| files.sync());
+            tokio::task::spawn_blocking(sync).await.map_err(Error::internal)??;
+        }
         let mut database = self.database.lock().await;
-        match database.write(&transaction).await {
+        let announce = |call| {
+            let failed = |cause| Error::external(format!("cannot commit: {cause}; check the disk's free space"));
+            self.disk.announce(call).map_err(failed)
+        };
+        announce(DiskCall::Commit)?;
+        match database.write(&transaction).await.and_then(|revision| announce(DiskCall::Committed).map(|()| revision)) {
             Ok(revision) if !self.in_doubt.load(Ordering::SeqCst) => {
                 self.publish(self.snapshot().after(&transaction, revision));
                 Ok(())

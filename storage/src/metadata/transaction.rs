@@ -6,8 +6,9 @@ use std::sync::Arc;
 use hydrofoil_conf::{Error, Result};
 use serde::Serialize;
 
-use super::{Record, Snapshot};
-use crate::garbage::WriteLease;
+use super::labels::LabelWrite;
+use super::{EndedWrite, Record, Snapshot};
+use crate::NewFiles;
 
 type RecordId = (&'static str, String);
 
@@ -18,8 +19,8 @@ pub struct Transaction {
     pub(super) writes: BTreeMap<RecordId, Option<String>>,
     pub(super) documents: Vec<DocumentWrite>,
     pub(super) changes_plans: bool,
-    /// Keep new files from the collector until the commit has an outcome.
-    pub(crate) leases: Vec<WriteLease>,
+    pub(super) labels: Vec<LabelWrite>,
+    pub(super) files: Vec<Arc<NewFiles>>,
 }
 
 pub(super) enum DocumentWrite {
@@ -36,7 +37,8 @@ impl Transaction {
             writes: BTreeMap::new(),
             documents: Vec::new(),
             changes_plans: false,
-            leases: Vec::new(),
+            labels: Vec::new(),
+            files: Vec::new(),
         }
     }
 
@@ -73,8 +75,22 @@ impl Transaction {
         self.documents.push(DocumentWrite::DeleteAll { owner });
     }
 
+    /// The commit fails with `AlreadyExists` if a write with that label has been committed and has not expired.
+    pub fn put_label(&mut self, database: &str, label: &str, write: EndedWrite) {
+        self.labels.push(LabelWrite::Put { database: database.to_owned(), label: label.to_owned(), write });
+    }
+
+    pub fn delete_labels(&mut self, database: &str) {
+        self.labels.push(LabelWrite::DeleteAll { database: database.to_owned() });
+    }
+
+    /// The files are synced before the commit, and kept from the collector until it has an outcome.
+    pub fn keep(&mut self, files: Arc<NewFiles>) {
+        self.files.push(files);
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.writes.is_empty() && self.documents.is_empty()
+        self.writes.is_empty() && self.documents.is_empty() && self.labels.is_empty()
     }
 
     fn write<R: Record>(&mut self, key: &str, body: Option<String>) {

@@ -1,0 +1,70 @@
+//! Some rows of some batches. They are copied only as they are encoded.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::arrow::compute::{SortOptions, interleave};
+use hydrofoil_conf::Result;
+use hydrofoil_storage::{NativeTable, NewFiles, Segment, SegmentWriter};
+
+use super::Tablet;
+use crate::operators::SortCodes;
+
+const ENCODED_BATCH_ROWS: usize = 32 << 10;
+
+pub struct Picked {
+    /// There is at least one.
+    pub(super) batches: Arc<Vec<RecordBatch>>,
+    /// A batch, and a row of it.
+    pub(super) rows: Vec<(usize, usize)>,
+}
+
+impl Picked {
+    pub fn all(batches: Vec<RecordBatch>) -> Self {
+        let rows = batches.iter().enumerate().flat_map(|(at, batch)| (0..batch.num_rows()).map(move |row| (at, row)));
+        Self { rows: rows.collect(), batches: Arc::new(batches) }
+    }
+
+    pub fn count(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// Those of its rows, in that order.
+    pub fn only(&self, rows: impl IntoIterator<Item = u32>) -> Self {
+        Self { batches: Arc::clone(&self.batches), rows: rows.into_iter().map(|row| self.rows[row as usize]).collect() }
+    }
+
+    pub fn column(&self, column: usize) -> Result<ArrayRef> {
+        self.gather(column, &self.rows)
+    }
+
+    /// Sorts and encodes its first columns, which are the table's. Also gives its rows in the order written.
+    pub fn write(
+        &self,
+        table: &Arc<NativeTable>,
+        tablet: &Tablet,
+        files: &Arc<NewFiles>,
+    ) -> Result<(Vec<Segment>, Vec<u32>)> {
+        if self.rows.is_empty() {
+            return Ok(Default::default());
+        }
+        let mut codes = SortCodes::equal(self.count());
+        for key in table.positions(&table.sort_key) {
+            codes = codes.then_by(&self.column(key)?, SortOptions::default())?;
+        }
+        let (order, schema) = (codes.sorted_rows(), table.schema());
+        drop(codes);
+        let mut writer = SegmentWriter::new(Arc::clone(table), Arc::clone(files));
+        for part in order.chunks(ENCODED_BATCH_ROWS) {
+            let rows: Vec<_> = part.iter().map(|&row| self.rows[row as usize]).collect();
+            let columns = (0..schema.fields().len()).map(|column| self.gather(column, &rows)).collect::<Result<_>>()?;
+            writer.write(&tablet.partition, tablet.bucket, &RecordBatch::try_new(Arc::clone(&schema), columns)?)?;
+        }
+        Ok((writer.finish()?.partitions.into_iter().flat_map(|(_, segments)| segments).collect(), order))
+    }
+
+    fn gather(&self, column: usize, rows: &[(usize, usize)]) -> Result<ArrayRef> {
+        let arrays: Vec<&dyn Array> = self.batches.iter().map(|batch| batch.column(column).as_ref()).collect();
+        Ok(interleave(&arrays, rows)?)
+    }
+}

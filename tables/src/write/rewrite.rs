@@ -1,0 +1,160 @@
+//! Rewrites a whole table for a new definition, while loads go on.
+//!
+//! It copies a snapshot, and then what has changed since: once more beside the loads, and last in the table's turn.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use futures::{StreamExt, TryStreamExt, stream};
+use hydrofoil_catalog::Datum;
+use hydrofoil_conf::{Error, Result};
+use hydrofoil_engine::ScanSource;
+use hydrofoil_storage::{Model, NativeTable, Partition, Segment, Snapshot, Transaction};
+
+use super::{Overwrite, Write, WriteOptions, all_rows, altered_meanwhile, current};
+use crate::{Table, Tables};
+
+struct Rewrite<'a> {
+    tables: &'a Tables,
+    old: &'a Table,
+    new: &'a Table,
+    convert: &'a (dyn Fn(LogicalPlan) -> Result<LogicalPlan> + Sync),
+}
+
+#[derive(Default)]
+struct Difference {
+    added: Vec<Partition>,
+    /// The segments that have lost rows: their partition, what they were, and what is left of them.
+    shrunk: Vec<(Vec<Datum>, Segment, Option<Segment>)>,
+}
+
+impl Tables {
+    /// `convert` makes the fitted columns of `next` from a scan of the table, row by row. Rows whose keys have become
+    /// equal merge. `next` is committed with the rows and with the records of `extra`.
+    pub async fn rewrite(
+        self: &Arc<Self>,
+        table: &Table,
+        next: NativeTable,
+        convert: &(dyn Fn(LogicalPlan) -> Result<LogicalPlan> + Sync),
+        extra: impl FnMut(&mut Transaction) -> Result<()> + Send,
+    ) -> Result<()> {
+        let locks = self.locks(table.id());
+        let _no_merges = locks.may_merge.read().await;
+        let new = Table { name: table.name.clone(), definition: Arc::new(next) };
+        let rewrite = Rewrite { tables: self, old: table, new: &new, convert };
+        let mut write = self.begin(&table.name.database, None).await?;
+
+        let mut copied = rewrite.snapshot()?;
+        rewrite.copy_all(&mut write, &copied).await?;
+        let later = rewrite.snapshot()?;
+        if rewrite.catch_up(&mut write, &copied, &later).await? {
+            copied = later;
+        }
+        write.lock(table).await?;
+        let last = rewrite.snapshot()?;
+        if !rewrite.catch_up(&mut write, &copied, &last).await? {
+            rewrite.copy_all(&mut write, &last).await?;
+        }
+        write.commit_as(Some(&new), extra).await
+    }
+}
+
+impl Rewrite<'_> {
+    /// The newest, in which only the table's rows have changed.
+    fn snapshot(&self) -> Result<Arc<Snapshot>> {
+        let (snapshot, old) = (self.tables.storage.metadata().snapshot(), &*self.old.definition);
+        let now = NativeTable {
+            version: old.version,
+            ..Arc::unwrap_or_clone(current(&snapshot, old.id, &self.old.name)?.definition)
+        };
+        if now == *old { Ok(snapshot) } else { Err(altered_meanwhile(&self.old.name)) }
+    }
+
+    async fn copy_all(&self, write: &mut Write, snapshot: &Snapshot) -> Result<()> {
+        write.staged.clear();
+        let partitions = self.old.definition.partitions(snapshot)?.into_iter();
+        let partitions = Vec::from_iter(partitions.map(|(_, partition)| Arc::unwrap_or_clone(partition)));
+        self.copy(write, &partitions, Overwrite::All).await
+    }
+
+    async fn copy(&self, write: &mut Write, partitions: &[Partition], overwrite: Overwrite) -> Result<()> {
+        let (Table { name, definition }, Tables { storage, engine, .. }) = (self.old, self.tables);
+        let scan = LogicalPlanBuilder::scan(name.to_reference(), ScanSource::table(definition.schema()), None)?;
+        let pins = [(name.clone(), storage.part(definition, name, partitions)?)].into();
+        let rows = engine.plan(&(self.convert)(scan.build()?)?, &pins, &[]).await?.execute()?;
+        let options = WriteOptions { overwrite, ..WriteOptions::default() };
+        write.staged.push(Arc::new(self.tables.stage(self.new, rows, &options, usize::MAX).await?.0));
+        Ok(())
+    }
+
+    /// False if rows have gone whose copies cannot be found by their keys. It has then done nothing.
+    async fn catch_up(&self, write: &mut Write, copied: &Snapshot, now: &Snapshot) -> Result<bool> {
+        let Difference { added, shrunk } = self.difference(copied, now)?;
+        let (old, new) = (&self.old.definition, &self.new.definition);
+        let key = Vec::from_iter(0..old.key.len());
+        let is_same = |&column: &usize| old.columns[column].column_type == new.columns[column].column_type;
+        if !shrunk.is_empty() {
+            if old.model == Model::Duplicate || old.key != new.key || !key.iter().all(is_same) {
+                return Ok(false);
+            }
+            let deletes =
+                stream::iter(shrunk).then(|(partition, before, after)| self.deletes(partition, before, after));
+            let deletes = deletes.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed();
+            let options = WriteOptions { columns: Some(key), ..WriteOptions::default() };
+            write.staged.push(Arc::new(self.tables.stage(self.new, deletes, &options, usize::MAX).await?.0));
+        }
+        if !added.is_empty() {
+            self.copy(write, &added, Overwrite::No).await?;
+        }
+        Ok(true)
+    }
+
+    fn difference(&self, before: &Snapshot, after: &Snapshot) -> Result<Difference> {
+        let (before, mut difference) = (self.old.definition.partitions(before)?, Difference::default());
+        let mut unseen = HashMap::new();
+        for (_, partition) in &before {
+            unseen.extend(partition.segments.iter().map(|segment| (&segment.path, (&partition.values, segment))));
+        }
+        for (_, partition) in self.old.definition.partitions(after)? {
+            let mut segments = Vec::new();
+            for segment in &partition.segments {
+                match unseen.remove(&segment.path) {
+                    None => segments.push(segment.clone()),
+                    Some((_, old)) if old.deleted_rows == segment.deleted_rows => {}
+                    Some((values, old)) => difference.shrunk.push((values.clone(), old.clone(), Some(segment.clone()))),
+                }
+            }
+            if !segments.is_empty() {
+                difference.added.push(Partition { values: partition.values.clone(), version: 0, segments });
+            }
+        }
+        difference.shrunk.extend(unseen.into_values().map(|(values, old)| (values.clone(), old.clone(), None)));
+        Ok(difference)
+    }
+
+    /// The keys of the rows that a segment has lost, marked as deletes.
+    async fn deletes(
+        &self,
+        partition: Vec<Datum>,
+        before: Segment,
+        after: Option<Segment>,
+    ) -> Result<Vec<RecordBatch>> {
+        let Table { name, definition } = self.old;
+        let split = self.tables.split_of(definition, name, &partition, &before).await?;
+        let files = self.tables.storage.new_files();
+        let lost = tokio::task::spawn_blocking(move || {
+            let deleted = after.map_or_else(|| Ok(all_rows(&before)), |after| files.deleted_rows(&after))?;
+            Ok::<_, Error>(Vec::from_iter(deleted - files.deleted_rows(&before)?))
+        });
+        let lost = lost.await.map_err(Error::internal)??;
+        let schema = Arc::new(definition.schema().project(&Vec::from_iter(0..definition.key.len()))?);
+        let marked = |keys: RecordBatch| {
+            let marks: ArrayRef = Arc::new(BooleanArray::from(vec![true; keys.num_rows()]));
+            let columns = keys.columns().iter().cloned().chain([marks]);
+            Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?)
+        };
+        self.tables.engine.stored_rows(&split, &schema, &lost).await?.into_iter().map(marked).collect()
+    }
+}

@@ -1,0 +1,207 @@
+//! Labels, prepared writes, writers side by side, compaction, and damaged files.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use hydrofoil_conf::ErrorKind;
+use hydrofoil_storage::Model;
+use hydrofoil_tables::{LabelState, Tables};
+
+use crate::harness::{Harness, block_on, run};
+use crate::table_model::{Load, TableModel};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+async fn with_table(model: Model) -> (Harness, Arc<Tables>, TableModel) {
+    let mut harness = Harness::with_own_lake().await;
+    let table = TableModel::create(&mut harness, "t", model, 1, "DISTRIBUTED BY HASH (a) BUCKETS 1").await;
+    harness.rows("USE default_catalog.db").await;
+    let tables = Arc::clone(harness.instance.native_tables());
+    (harness, tables, table)
+}
+
+async fn state(tables: &Tables, label: &str) -> Option<LabelState> {
+    tables.label_state("db", label).await.unwrap().map(|label| label.state)
+}
+
+fn files(tables: &Tables, table_id: u64) -> Vec<PathBuf> {
+    tables.storage.collect_garbage().unwrap();
+    let entries = std::fs::read_dir(tables.storage.path().join(format!("tablets/{table_id}")));
+    entries.into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+}
+
+#[test]
+fn a_label_is_used_once_in_a_database() {
+    block_on(async {
+        let (mut harness, tables, model) = with_table(Model::Duplicate).await;
+        let (table, load) = (model.find(&tables), Load::of(0..3, 1));
+        let is_taken = async |label| {
+            tables.begin("db", Some(label)).await.is_err_and(|error| error.kind == ErrorKind::AlreadyExists)
+        };
+        assert_eq!(state(&tables, "l").await, None);
+        let open = tables.begin("db", Some("l")).await.unwrap();
+        assert!(is_taken("l").await);
+        assert_eq!(state(&tables, "l").await, Some(LabelState::Open));
+        drop(open);
+        assert_eq!(state(&tables, "l").await, Some(LabelState::Aborted));
+
+        load.commit(&tables, &table, Some("l")).await.unwrap();
+        assert!(is_taken("l").await);
+        assert_eq!(state(&tables, "l").await, Some(LabelState::Committed));
+        assert!(tables.begin("db", Some(&"x".repeat(129))).await.is_err_and(|error| error.message.contains("128")));
+        harness.rows("CREATE DATABASE other").await;
+        tables.begin("other", Some("l")).await.unwrap();
+        harness.rows("DROP DATABASE db").await;
+        harness.rows("CREATE DATABASE db").await;
+        assert!(!is_taken("l").await);
+    });
+}
+
+#[test]
+fn a_write_that_times_out_frees_its_label_and_its_files() {
+    block_on(async {
+        let (mut harness, tables, model) = with_table(Model::Primary).await;
+        let (table, load) = (model.find(&tables), Load::of(0..3, 1));
+        let mut late = tables.begin("db", Some("l")).await.unwrap();
+        load.add_to(&mut late, &table).await.unwrap();
+        late.set_timeout(Duration::ZERO);
+        assert_eq!(state(&tables, "l").await, Some(LabelState::Aborted));
+
+        let mut next = tables.begin("db", Some("l")).await.unwrap();
+        assert_eq!(late.commit(|_| Ok(())).await.unwrap_err().kind, ErrorKind::TimedOut);
+        assert_eq!(state(&tables, "l").await, Some(LabelState::Open));
+        load.add_to(&mut next, &table).await.unwrap();
+        next.prepare(Duration::ZERO).await.unwrap();
+        assert!(tables.prepared("db", "l").unwrap().is_none());
+        tables.tidy().await.unwrap();
+        assert_eq!(state(&tables, "l").await, Some(LabelState::Aborted));
+        assert_eq!(files(&tables, table.id()), [PathBuf::new(); 0]);
+        model.check(&mut harness, "nothing was committed").await;
+    });
+}
+
+#[test]
+fn a_prepared_write_commits_once_and_not_after_its_table_is_dropped() {
+    block_on(async {
+        let (mut harness, tables, mut model) = with_table(Model::Aggregate).await;
+        let (table, load) = (model.find(&tables), Load::of(0..3, 1));
+        for label in ["first", "second"] {
+            let mut write = tables.begin("db", Some(label)).await.unwrap();
+            load.add_to(&mut write, &table).await.unwrap();
+            write.prepare(HOUR).await.unwrap();
+        }
+        let [one, other, third] = [(); 3].map(|()| tables.prepared("db", "first").unwrap().unwrap());
+        tokio::try_join!(one.commit(|_| Ok(())), other.commit(|_| Ok(()))).unwrap();
+        assert!(third.abort().await.unwrap_err().message.contains("has been committed"));
+        model.apply(&load);
+        model.check(&mut harness, "it was added once").await;
+
+        harness.rows("DROP TABLE t FORCE").await;
+        let refused = tables.prepared("db", "second").unwrap().unwrap().commit(|_| Ok(())).await.unwrap_err();
+        assert!(refused.message.contains("was dropped"), "{refused}");
+        tables.tidy().await.unwrap();
+        assert_eq!(state(&tables, "second").await, Some(LabelState::Aborted));
+    });
+}
+
+#[test]
+fn a_sum_that_overflows_fails_the_whole_load() {
+    block_on(async {
+        let (mut harness, tables, mut model) = with_table(Model::Aggregate).await;
+        let (table, load) = (model.find(&tables), Load::of([1], i64::MAX));
+        load.commit(&tables, &table, None).await.unwrap();
+        model.apply(&load);
+        let refused = Load::of(0..3, 1).commit(&tables, &table, None).await.unwrap_err();
+        assert!(refused.message.contains("SUM of column `c` overflows bigint"), "{refused}");
+        model.check(&mut harness, "after the overflow").await;
+    });
+}
+
+/// `HYDROFOIL_CASES` loads, from eight writers that all change the same rows.
+#[test]
+fn many_small_loads_side_by_side_all_count_and_leave_few_files() {
+    block_on(async {
+        let (mut harness, tables, mut model) = with_table(Model::Aggregate).await;
+        let (table, rounds) = (model.find(&tables), crate::harness::setting("HYDROFOIL_CASES", 240) as i64 / 8);
+        let load = |writer: i64, round: i64| Load::of([0, 1 + writer * rounds + round], 1);
+        let writer = async |writer| {
+            for round in 0..rounds {
+                load(writer, round).commit(&tables, &table, Some(&format!("{writer}-{round}"))).await?;
+                let segments =
+                    table.definition.partitions(&tables.storage.metadata().snapshot()).unwrap()[0].1.segments.len();
+                assert!(segments < 80, "{segments} segments");
+            }
+            Ok::<_, hydrofoil_conf::Error>(())
+        };
+        try_join_all((0..8).map(writer)).await.unwrap();
+        (0..8).for_each(|writer| (0..rounds).for_each(|round| model.apply(&load(writer, round))));
+        model.check(&mut harness, "after all loads").await;
+        harness.instance.close().await;
+        assert!(files(&tables, table.id()).len() < 4 * 12);
+    });
+}
+
+#[test]
+fn a_view_sees_a_compaction_as_no_change() {
+    block_on(async {
+        let (mut harness, tables, model) = with_table(Model::Primary).await;
+        let table = model.find(&tables);
+        Load::of(0..2000, 1).commit(&tables, &table, None).await.unwrap();
+        harness.materialize("v", "", "SELECT e, count(*) AS n, sum(c) AS total FROM t GROUP BY e").await;
+        let version =
+            || tables.storage.version(&tables.storage.metadata().snapshot(), table.id(), &table.name).unwrap();
+        let earlier = version().splits(&hydrofoil_catalog::Predicate::Always).await.unwrap();
+        for key in [5000, 5001] {
+            Load::of([key], 2).commit(&tables, &table, None).await.unwrap();
+            tables.compact(&table).await.unwrap();
+        }
+        let changes = version().changes_since(&earlier, None).await.unwrap();
+        let added: u64 = changes.added.iter().filter_map(|split| split.row_count).sum();
+        assert_eq!((added, changes.removed.len(), changes.skipped_compactions), (2, 0, 2));
+
+        Load::of([7], 2).deleting([8]).commit(&tables, &table, None).await.unwrap();
+        tables.compact(&table).await.unwrap();
+        tables.tidy().await.unwrap();
+        files(&tables, table.id());
+        harness.rows("ALTER MATERIALIZED VIEW v SET ('refresh_mode' = 'incremental')").await;
+        harness.refresh("v").await;
+        assert_eq!(harness.last_refresh("v").await.0, "INCREMENTAL");
+        assert_eq!(harness.answer("SELECT * FROM v").await.1, [["1", "1998", "1998"], ["2", "3", "6"]]);
+        tables.tidy().await.unwrap();
+        assert!(tables.storage.metadata().snapshot().list::<hydrofoil_storage::Merges>("").unwrap().is_empty());
+    });
+}
+
+#[test]
+fn a_damaged_file_is_named_and_the_table_is_left_as_it_was() {
+    block_on(async {
+        let (mut harness, tables, mut model) = with_table(Model::Primary).await;
+        let table = model.find(&tables);
+        for load in [Load::of(0..100, 1), Load::default().deleting([3])] {
+            load.commit(&tables, &table, None).await.unwrap();
+            model.apply(&load);
+        }
+        let paths = files(&tables, table.id());
+        assert_eq!(paths.len(), 4);
+        drop(tables);
+        for path in paths {
+            let intact = std::fs::read(&path).unwrap();
+            for position in [8, intact.len() - 6] {
+                let mut damaged = intact.clone();
+                damaged[position] ^= 4;
+                harness = harness.reopened().await;
+                std::fs::write(&path, damaged).unwrap();
+                let error = match path.extension().unwrap() == "keys" {
+                    true => Load::of([5], 2).commit(harness.instance.native_tables(), &table, None).await.unwrap_err(),
+                    false => run(&mut harness.session, "SELECT * FROM default_catalog.db.t").await.unwrap_err(),
+                };
+                let name = path.file_name().unwrap().to_str().unwrap();
+                assert!(error.message.contains(name) && error.message.contains("damaged"), "{error}");
+                std::fs::write(&path, &intact).unwrap();
+            }
+        }
+        model.check(&mut harness, "with the files restored").await;
+    });
+}
