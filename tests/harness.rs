@@ -180,7 +180,11 @@ impl Harness {
 
 /// `None` for a statement without rows.
 pub async fn run(session: &mut Session, sql: &str) -> Result<Option<(Vec<String>, Table)>> {
-    let Outcome::Rows(rows) = session.execute(sql).await? else { return Ok(None) };
+    read(session.execute(sql).await?, sql).await
+}
+
+pub async fn read(outcome: Outcome, sql: &str) -> Result<Option<(Vec<String>, Table)>> {
+    let Outcome::Rows(rows) = outcome else { return Ok(None) };
     let mut table = Table::new();
     for batch in rows.batches.try_collect::<Vec<_>>().await? {
         for (column, declared) in batch.columns().iter().zip(rows.columns.fields()) {

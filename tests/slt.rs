@@ -4,9 +4,10 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use hydrofoil_conf::Error;
+use hydrofoil_session::Outcome;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Record, Runner};
 
-use crate::harness::{Harness, block_on, run};
+use crate::harness::{Harness, block_on, read};
 
 #[async_trait]
 impl AsyncDB for Harness {
@@ -14,8 +15,10 @@ impl AsyncDB for Harness {
     type ColumnType = DefaultColumnType;
 
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
-        let Some((columns, mut rows)) = run(&mut self.session, sql).await? else {
-            return Ok(DBOutput::StatementComplete(0));
+        let outcome = self.session.execute(sql).await?;
+        let changed_rows = if let Outcome::Changed(rows) = outcome { rows } else { 0 };
+        let Some((columns, mut rows)) = read(outcome, sql).await? else {
+            return Ok(DBOutput::StatementComplete(changed_rows));
         };
         rows.iter_mut().flatten().filter(|value| value.is_empty()).for_each(|value| "(empty)".clone_into(value));
         Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; columns.len()], rows })
@@ -32,6 +35,11 @@ fn sql_meanings() {
 #[test]
 fn statements() {
     run_folder("statements", Harness::with_tpch);
+}
+
+#[test]
+fn native_tables() {
+    run_folder("tables", Harness::new);
 }
 
 /// Reports every record that fails, not only the first.

@@ -10,6 +10,7 @@ pub mod parse;
 pub mod rollup;
 pub mod rules;
 pub mod scalar;
+pub mod sets;
 pub mod simd;
 pub mod text;
 pub mod types;

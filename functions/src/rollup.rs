@@ -74,5 +74,5 @@ pub fn uncapped(mut state: Expr) -> Expr {
 pub fn ignores_duplicates(call: &AggregateFunction) -> bool {
     call.params.distinct
         || matches!(call.func.name(), "min" | "max" | "any_value" | "bool_and" | "bool_or" | "bit_and" | "bit_or")
-        || matches!(Summary::of(&call.func), Some((Summary::ValueSet | Summary::Hashes, _)))
+        || matches!(Summary::of(&call.func), Some((Summary::ValueSet | Summary::Hashes | Summary::Bitmap, _)))
 }

@@ -165,9 +165,16 @@ impl Database {
 }
 
 impl Object {
+    /// Starts the name of a table that is still being created, which no listing has and no statement can claim.
+    pub const HIDDEN_PREFIX: &str = "\u{1}";
+
     /// The separator is a control character, which no name may hold.
     pub fn key(database: &str, name: &str) -> String {
         format!("{database}\u{1f}{name}")
+    }
+
+    pub fn split_key(key: &str) -> Option<(&str, &str)> {
+        key.split_once('\u{1f}')
     }
 
     pub fn find(snapshot: &Snapshot, name: &TableName) -> Result<Option<Arc<Self>>> {
@@ -204,6 +211,7 @@ impl Object {
             .list::<Self>(&prefix)?
             .into_iter()
             .map(|(key, object)| (key[prefix.len()..].to_owned(), object))
+            .filter(|(name, _)| !name.starts_with(Self::HIDDEN_PREFIX))
             .collect())
     }
 }

@@ -8,7 +8,7 @@ use hydrofoil_conf::{Config, Result};
 use hydrofoil_engine::{Engine, MemoryBudget, aside};
 use hydrofoil_mv::Views;
 use hydrofoil_storage::Storage;
-use hydrofoil_tables::Tables;
+use hydrofoil_tables::{Clock, Tables};
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::{self, ROOT};
@@ -43,6 +43,7 @@ impl Instance {
         let catalogs = Arc::new(Catalogs::new(Arc::clone(&bytes)));
         let views = Views::open(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&catalogs) as _).await?;
         let tables = Tables::open(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&views)).await?;
+        tables.expire(Clock { now: chrono::Utc::now(), zone: &config.time_zone }).await;
         Ok(Arc::new(Self {
             config,
             storage,
@@ -66,6 +67,8 @@ impl Instance {
             tokio::spawn(aside(Arc::clone(&self.views).follow_advice(advisor, zone)));
             let tables = Arc::clone(&self.tables);
             tables.resume_merges().unwrap_or_else(|error| tracing::warn!("{error}"));
+            let expiry = Arc::clone(&self.tables).follow_time(self.config.time_zone.clone());
+            tokio::spawn(stop.clone().run_until_cancelled_owned(expiry));
             tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
                 loop {
                     tokio::time::sleep(COLLECTION_INTERVAL).await;

@@ -17,9 +17,11 @@ mod set;
 mod show;
 mod show_changes;
 mod show_create;
+mod show_tables;
 mod statements;
 mod system;
 mod table_statements;
+mod transaction;
 mod warming;
 
 pub use auth::Proof;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use chrono::NaiveDateTime;
 use datafusion::arrow::array::{RecordBatch, new_empty_array};
+use datafusion::arrow::compute::{SortColumn, SortOptions, lexsort_to_indices, take_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::common::ScalarValue;
-use hydrofoil_conf::Result;
+use hydrofoil_conf::{Error, ErrorKind, Result};
 
 pub(crate) const TEXT: DataType = DataType::Utf8View;
 pub(crate) const NUMBER: DataType = DataType::Int64;
@@ -51,6 +52,20 @@ pub(crate) fn text_table(columns: &[&str], rows: &[Row]) -> Result<RecordBatch> 
 
 pub(crate) fn lines(column: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<RecordBatch> {
     text_table(&[column], &lines.into_iter().map(|line| row![line.as_ref()]).collect::<Vec<_>>())
+}
+
+/// By named columns, each with whether it is descending.
+pub(crate) fn sorted(listing: RecordBatch, order: &[(String, bool)]) -> Result<RecordBatch> {
+    let key = |(name, descending): &(String, bool)| {
+        let position = listing.schema_ref().fields().iter().position(|field| field.name().eq_ignore_ascii_case(name));
+        let unknown = || Error::new(ErrorKind::UnknownColumn, format!("ORDER BY names `{name}`, which is not listed"));
+        let options = Some(SortOptions { descending: *descending, nulls_first: !descending });
+        Ok(SortColumn { values: Arc::clone(listing.column(position.ok_or_else(unknown)?)), options })
+    };
+    match order.iter().map(key).collect::<Result<Vec<_>>>()?.as_slice() {
+        [] => Ok(listing),
+        keys => Ok(take_record_batch(&listing, &lexsort_to_indices(keys, None)?)?),
+    }
 }
 
 impl Cell for &str {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, Variables};
+use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName, Variables};
 use hydrofoil_engine::Plan;
 use hydrofoil_mv::{Resolved, Selection, Verdict, Views, Watch};
 use hydrofoil_rewrite::Refusal;
@@ -106,8 +106,18 @@ impl Session {
     }
 
     pub(crate) async fn resolve(&self, query: &Query, variables: &Variables, running: &Running) -> Result<Resolved> {
-        let (snapshot, names) =
-            (self.instance.storage.metadata().snapshot(), query.tables(&self.scope, variables.time_zone())?);
+        self.resolve_names(query.tables(&self.scope, variables.time_zone())?, query, variables, running).await
+    }
+
+    /// `names` are those of the query's tables that the caller does not supply.
+    pub(crate) async fn resolve_names(
+        &self,
+        names: Vec<TableName>,
+        query: &Query,
+        variables: &Variables,
+        running: &Running,
+    ) -> Result<Resolved> {
+        let snapshot = self.instance.storage.metadata().snapshot();
         let mut resolved =
             self.instance.views.resolve(snapshot, names, running.arrival, variables.metadata_staleness()).await?;
         self.instance.resolve_files(query, &mut resolved).await?;

@@ -22,12 +22,15 @@ pub struct Session {
     pub(crate) scope: Scope,
     pub(crate) variables: Variables,
     pub(crate) user_variables: HashMap<String, ScalarValue>,
+    pub(crate) transaction: crate::transaction::ClientTransaction,
     /// All of the above that can change a plan, as part of its key in the plan cache.
     pub(crate) plan_context: Arc<str>,
 }
 
 pub enum Outcome {
     Rows(Rows),
+    /// How many rows a statement wrote or deleted.
+    Changed(u64),
     Done,
 }
 
@@ -51,6 +54,7 @@ impl Session {
             scope: Scope { catalog: DEFAULT_CATALOG.to_owned(), database: None },
             variables: Variables::new(instance.config.time_zone.clone()),
             user_variables: HashMap::new(),
+            transaction: Default::default(),
             plan_context: "".into(),
             instance,
         };
@@ -106,6 +110,7 @@ impl Session {
     pub fn reset(&mut self) {
         self.variables = Variables::new(self.instance.config.time_zone.clone());
         self.user_variables.clear();
+        self.transaction = Default::default();
         self.settings_changed();
     }
 
@@ -125,6 +130,7 @@ impl Session {
                 let query = self.plan_query(&query, Some(lexed), &running).await?;
                 query.start(running, &self.instance.views).map(Outcome::Rows)
             }
+            Statement::Table(statement) => self.table_statement(*statement, &running).await,
             other => self.run_statement(other, running).await,
         }
     }

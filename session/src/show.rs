@@ -13,12 +13,13 @@ use hydrofoil_functions::type_name;
 use hydrofoil_mv::{Database, MaterializedView, Object};
 use hydrofoil_sql::{ColumnAlias, Show, ShowFilter, ShowSubject, bind_expression};
 use hydrofoil_storage::NativeTable;
+use hydrofoil_tables::Table;
 
 use crate::catalogs::CatalogDefinition;
 use crate::connections::Running;
-use crate::listing::{NUMBER, Row, TEXT, lines, row, schema, table, text_table};
+use crate::listing::{NUMBER, Row, TEXT, lines, row, schema, sorted, table, text_table};
 use crate::system::views;
-use crate::{Control, Session};
+use crate::{Control, Session, show_tables};
 
 const KEY_COLUMNS: &[&str] = &[
     "Table",
@@ -39,7 +40,14 @@ impl Session {
     pub(crate) async fn show(&self, show: Show, running: &Running) -> Result<RecordBatch> {
         let named_by = if matches!(show.subject, ShowSubject::MaterializedViews { .. }) { 2 } else { 0 };
         let listing = self.list(show.subject, running).await?;
-        let condition = match show.filter {
+        let listing = sorted(self.filtered(listing, show.filter, named_by)?, &show.order_by)?;
+        let (skipped, shown) = show.limit.unwrap_or((0, usize::MAX));
+        let first = skipped.min(listing.num_rows());
+        Ok(listing.slice(first, shown.min(listing.num_rows() - first)))
+    }
+
+    fn filtered(&self, listing: RecordBatch, filter: Option<ShowFilter>, named_by: usize) -> Result<RecordBatch> {
+        let condition = match filter {
             None => return Ok(listing),
             Some(ShowFilter::Like(pattern)) => ident(listing.schema().field(named_by).name())
                 .like(Expr::Literal(ScalarValue::Utf8View(Some(pattern)), None)),
@@ -55,7 +63,7 @@ impl Session {
     }
 
     async fn list(&self, subject: ShowSubject, running: &Running) -> Result<RecordBatch> {
-        let instance = &self.instance;
+        let (instance, snapshot) = (&self.instance, self.instance.storage.metadata().snapshot());
         match subject {
             ShowSubject::Catalogs => self.catalogs(),
             ShowSubject::Databases { catalog } => {
@@ -74,9 +82,20 @@ impl Session {
             ShowSubject::Columns { table, full } => self.columns(&self.scope.table(&table)?, full, running).await,
             ShowSubject::Files(call) => Self::described(&instance.pin_files(&call).await?.info().schema, &[], false),
             ShowSubject::Keys(table) => {
-                instance.columns(&self.scope.table(&table)?, running.arrival).await?;
-                text_table(KEY_COLUMNS, &[])
+                let name = self.scope.table(&table)?;
+                instance.columns(&name, running.arrival).await?;
+                text_table(
+                    KEY_COLUMNS,
+                    &Table::if_named(&snapshot, &name)?.iter().flat_map(show_tables::index_rows).collect::<Vec<_>>(),
+                )
             }
+            ShowSubject::AllColumns(table) => {
+                show_tables::all_columns(&Table::named(&snapshot, &self.scope.table(&table)?)?)
+            }
+            ShowSubject::Tablets { table, partitions } => {
+                show_tables::tablets(&Table::named(&snapshot, &self.scope.table(&table)?)?, &partitions, &snapshot)
+            }
+            ShowSubject::SchemaChanges { database } => self.schema_changes(database.as_ref()),
             ShowSubject::Partitions(table) => self.partitions(&self.scope.table(&table)?, running).await,
             ShowSubject::Changes { table, since } => {
                 self.show_changes(&self.scope.table(&table)?, &since, running).await
@@ -122,7 +141,10 @@ impl Session {
         let aliases = match Object::find(&snapshot, name)?.as_deref() {
             Some(Object::View(view)) => view.columns.clone(),
             Some(Object::Materialized(id)) => MaterializedView::get(&snapshot, *id)?.columns.clone(),
-            None | Some(Object::Table(_)) => Vec::new(),
+            Some(Object::Table(_)) => {
+                return column_listing(&show_tables::column_rows(&Table::named(&snapshot, name)?), full);
+            }
+            None => Vec::new(),
         };
         Self::described(&*self.instance.columns(name, running.arrival).await?, &aliases, full)
     }
@@ -133,12 +155,7 @@ impl Session {
             let nullable = if field.is_nullable() { "YES" } else { "NO" };
             row![field.name(), type_name(field.data_type()), None::<&str>, nullable, "", None::<&str>, "", "", comment]
         };
-        let rows: Vec<Row> = columns.fields().iter().enumerate().map(column).collect();
-        let all = text_table(
-            &["Field", "Type", "Collation", "Null", "Key", "Default", "Extra", "Privileges", "Comment"],
-            &rows,
-        )?;
-        Ok(if full { all } else { all.project(&[0, 1, 3, 4, 5, 6])? })
+        column_listing(&columns.fields().iter().enumerate().map(column).collect::<Vec<_>>(), full)
     }
 
     async fn partitions(&self, name: &TableName, running: &Running) -> Result<RecordBatch> {
@@ -148,6 +165,9 @@ impl Session {
             let names: std::collections::BTreeSet<_> =
                 splits.iter().map(|split| &split.partition).filter(|name| !name.is_empty()).collect();
             return lines("PartitionName", names);
+        }
+        if let Some(table) = Table::if_named(&snapshot, name)? {
+            return show_tables::partitions(&table, &snapshot);
         }
         let view = MaterializedView::named(&snapshot, name)?;
         let stored = NativeTable::get(&snapshot, view.id)?;
@@ -226,4 +246,10 @@ impl Session {
         ];
         table(schema(&columns), &self.instance.connections.all().into_iter().map(process).collect::<Vec<_>>())
     }
+}
+
+fn column_listing(rows: &[Row], full: bool) -> Result<RecordBatch> {
+    let all =
+        text_table(&["Field", "Type", "Collation", "Null", "Key", "Default", "Extra", "Privileges", "Comment"], rows)?;
+    Ok(if full { all } else { all.project(&[0, 1, 3, 4, 5, 6])? })
 }

@@ -30,8 +30,7 @@ impl Session {
         let instance = Arc::clone(&self.instance);
         let (views, metadata) = (&instance.views, instance.storage.metadata());
         match statement {
-            Statement::Query(_) => return Err(Error::internal("a query was taken for another statement")),
-            Statement::Table(statement) => return self.table_statement(*statement).await,
+            Statement::Query(_) | Statement::Table(_) => return Err(Error::internal("a statement went astray")),
             Statement::Explain { query, analyze } => return self.explain(&query, analyze, running).await,
             Statement::TraceRewrite(query) => return self.trace_rewrite(&query, running).await,
             Statement::CacheSelect(query) => return self.cache_select(&query, running).await,
@@ -57,7 +56,7 @@ impl Session {
                     (user.as_ref().unwrap_or(&self.control.0.user), instance.config.bind.is_loopback());
                 metadata.update(|transaction| auth::set_password(transaction, user, &password, is_loopback)).await
             }
-            Statement::TransactionControl => Ok(()),
+            Statement::TransactionControl(control) => self.control_transaction(control),
             Statement::Kill { connection, query_only } => instance.connections.kill(connection, query_only),
             Statement::CreateCatalog { name, if_not_exists, comment, properties } => {
                 instance.catalogs.create(metadata, &name, if_not_exists, comment, properties).await

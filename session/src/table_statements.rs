@@ -1,39 +1,191 @@
-//! Statements about native tables.
+//! Statements about native tables. A timeout or KILL ends one only before it starts to commit, so an error means
+//! that nothing was written.
 
-use hydrofoil_conf::{Error, Result};
-use hydrofoil_sql::{CreateTable, TableSource, TableStatement};
-use hydrofoil_tables::NewColumns;
+use std::sync::Arc;
+use std::time::Duration;
 
+use chrono::Utc;
+use hydrofoil_conf::{Error, ErrorKind, PropertyReader, Result, TableName, Variables};
+use hydrofoil_engine::{BatchStream, ScanSource};
+use hydrofoil_mv::{Object, Resolved};
+use hydrofoil_sql::{
+    Bound, CreateTable, Insert, Query, RowEdit, TableClauses, TableSource, TableStatement, bind, bind_values,
+};
+use hydrofoil_tables::{Clock, Edit, InsertSettings, NewColumns, NewRows};
+
+use crate::connections::Running;
+use crate::query::Rewritten;
 use crate::{Outcome, Session};
 
 impl Session {
-    pub(crate) async fn table_statement(&mut self, statement: TableStatement) -> Result<Outcome> {
-        let tables = &self.instance.tables;
+    pub(crate) async fn table_statement(&mut self, statement: TableStatement, running: &Running) -> Result<Outcome> {
+        if self.transaction.is_read_only || self.variables.flag("transaction_read_only") {
+            return Err(Error::invalid("the transaction is READ ONLY; end it, or SET transaction_read_only = 0"));
+        }
+        let (name, written) = match &statement {
+            TableStatement::Insert(insert) => (&insert.table, self.insert(insert, running).await),
+            TableStatement::Edit(edit) => (&edit.table, self.edit(edit, running).await),
+            _ => {
+                // As in MySQL, DDL ends a transaction.
+                self.transaction = Default::default();
+                return self.define(statement, running).await;
+            }
+        };
+        let name = self.scope.table(name)?;
+        let rows = written.map_err(|error| error.context(format_args!("cannot write to `{name}`")))?;
+        self.note_write();
+        Ok(Outcome::Changed(rows))
+    }
+
+    async fn define(&self, statement: TableStatement, running: &Running) -> Result<Outcome> {
+        let (tables, clock) = (&self.instance.tables, self.clock());
         match statement {
             TableStatement::Create(CreateTable { name, if_not_exists, source, clauses }) => {
                 let name = self.scope.table(&name)?;
-                match source {
-                    TableSource::Columns(columns) => {
-                        tables.create(&name, if_not_exists, NewColumns::Written(&columns), &clauses).await
-                    }
+                let created = match source {
+                    TableSource::Columns(columns) => tables
+                        .create(&name, if_not_exists, NewColumns::Written(&columns), &clauses, clock)
+                        .await
+                        .map(|()| Outcome::Done),
                     TableSource::Like(source) => {
-                        tables
-                            .create(&name, if_not_exists, NewColumns::Like(&self.scope.table(&source)?), &clauses)
-                            .await
+                        let source = NewColumns::Like(&self.scope.table(&source)?);
+                        tables.create(&name, if_not_exists, source, &clauses, clock).await.map(|()| Outcome::Done)
                     }
-                    TableSource::Query { .. } => Err(Error::unsupported("CREATE TABLE AS is not supported")),
-                }
+                    _ if if_not_exists
+                        && Object::find(&self.instance.storage.metadata().snapshot(), &name)?.is_some() =>
+                    {
+                        Ok(Outcome::Done)
+                    }
+                    TableSource::Query { names, query } => {
+                        self.create_as(&name, &names, &query, &clauses, running).await.map(Outcome::Changed)
+                    }
+                };
+                return created.map_err(|error| error.context(format_args!("cannot create table `{name}`")));
             }
             TableStatement::Drop { names, if_exists } => {
                 let names = names.iter().map(|name| self.scope.table(name)).collect::<Result<Vec<_>>>()?;
                 tables.drop_tables(&names, if_exists).await
             }
             TableStatement::RecoverDatabase(name) => tables.recover_database(&self.own_database(&name)?).await,
-            TableStatement::Alter { .. } => Err(Error::unsupported("ALTER TABLE is not supported")),
-            TableStatement::Truncate { .. } => Err(Error::unsupported("TRUNCATE is not supported")),
-            TableStatement::Insert(_) => Err(Error::unsupported("INSERT is not supported")),
-            TableStatement::Edit(_) => Err(Error::unsupported("UPDATE and DELETE are not supported")),
+            TableStatement::Alter { name, changes } => {
+                running.guard(Duration::ZERO, tables.alter(&self.scope.table(&name)?, &changes, clock)).await
+            }
+            TableStatement::Truncate { name, partitions } => {
+                tables.truncate(&self.scope.table(&name)?, &partitions).await
+            }
+            TableStatement::Insert(_) | TableStatement::Edit(_) => Err(Error::internal("a write was taken for DDL")),
         }
         .map(|()| Outcome::Done)
     }
+
+    /// Partitions come and go by the server's zone, whoever asks.
+    fn clock(&self) -> Clock<'_> {
+        Clock { now: Utc::now(), zone: &self.instance.config.time_zone }
+    }
+
+    async fn create_as(
+        &self,
+        name: &TableName,
+        names: &[String],
+        query: &Query,
+        clauses: &TableClauses,
+        running: &Running,
+    ) -> Result<u64> {
+        let (tables, variables) = (&self.instance.tables, self.variables_for(query)?);
+        let staging = async {
+            let mut resolved = self.resolve(query, &variables, running).await?;
+            let (bound, batches) = self.start_query(query, &variables, &mut resolved).await?;
+            let columns = (if names.is_empty() { &bound.column_names } else { names }, bound.plan.schema().as_arrow());
+            let created = tables.create_unfinished(name, columns, clauses, self.clock()).await?;
+            let mut write = tables.begin(&name.database, None).await?;
+            let rows = write.fill(&created.table, batches, variables.time_zone().wall_clock(Utc::now())).await?;
+            Ok((created, write, rows))
+        };
+        let (created, write, rows) = in_time(running, write_timeout(&variables), staging).await?;
+        created.finish(write).await.map(|()| rows)
+    }
+
+    async fn insert(&self, insert: &Insert, running: &Running) -> Result<u64> {
+        let (tables, variables) = (&self.instance.tables, self.variables_for(&insert.query)?);
+        let table = tables.find(&self.scope.table(&insert.table)?)?;
+        let mut properties = PropertyReader::new(&insert.properties);
+        let timeout = properties.duration("timeout")?.unwrap_or(write_timeout(&variables));
+        // Nothing is ever let through or left out.
+        properties.choice("strict_mode", &["true"])?;
+        properties.parsed("max_filter_ratio", "0, or a load job to skip bad rows", |text| {
+            (text.parse() == Ok(0.0)).then_some(())
+        })?;
+        properties.finish()?;
+        let staging = async {
+            let mut write = tables.begin(&table.name.database, insert.label.as_deref()).await?;
+            let mut resolved = self.resolve(&insert.query, &variables, running).await?;
+            let rows = match bind_values(&insert.query, &self.context(&variables, false), &resolved)? {
+                Some(values) => NewRows::Values(values),
+                None => {
+                    let (bound, batches) = self.start_query(&insert.query, &variables, &mut resolved).await?;
+                    NewRows::Query { plan: bound.plan.into(), names: bound.column_names, batches }
+                }
+            };
+            let now = variables.time_zone().wall_clock(Utc::now());
+            let settings = InsertSettings { now, is_dynamic_overwrite: variables.flag("dynamic_overwrite") };
+            let rows = write.insert(&table, insert, rows, &resolved.snapshot, settings).await?;
+            Ok((write, rows))
+        };
+        let (write, rows) = in_time(running, timeout, staging).await?;
+        write.commit(|_| Ok(())).await.map(|()| rows)
+    }
+
+    async fn edit(&self, edit: &RowEdit, running: &Running) -> Result<u64> {
+        let (instance, variables) = (&self.instance, self.variables_for(&edit.query)?);
+        let table = instance.tables.find(&self.scope.table(&edit.table)?)?;
+        if variables.flag("sql_safe_updates") && !edit.has_condition {
+            return Err(Error::invalid("sql_safe_updates is on, and there is no WHERE; add one, if only WHERE true"));
+        }
+        let target = TableName { table: table.name.table.clone() + RowEdit::TARGET_SUFFIX, ..table.name.clone() };
+        let staging = async {
+            let mut write = instance.tables.begin(&table.name.database, None).await?;
+            // First, so that its subqueries see the version that it changes.
+            let addressed = write.lock(&table).await?;
+            let mut names = edit.query.tables(&self.scope, variables.time_zone())?;
+            names.retain(|name| *name != target);
+            let mut resolved = self.resolve_names(names, &edit.query, &variables, running).await?;
+            resolved.add_table(target.clone(), ScanSource::table(Arc::clone(&addressed.info().schema)));
+            resolved.pins.insert(target.clone(), addressed);
+            let bound = bind(&edit.query, &self.context(&variables, false), &resolved)?;
+            let edit = Edit::new(&table, edit, bound.plan, &resolved.snapshot)?;
+            let batches = instance
+                .engine
+                .plan_with(&edit.plan, &resolved.pins, &[], variables.optimizations())
+                .await?
+                .execute()?;
+            let rows = write.edit(&table, edit, batches, variables.time_zone().wall_clock(Utc::now())).await?;
+            Ok((write, rows))
+        };
+        let (write, rows) = in_time(running, write_timeout(&variables), staging).await?;
+        write.commit(|_| Ok(())).await.map(|()| rows)
+    }
+
+    /// Unlike a query whose rows go to the client, it ignores `sql_select_limit`. `resolved` keeps its files.
+    async fn start_query(
+        &self,
+        query: &Query,
+        variables: &Variables,
+        resolved: &mut Resolved,
+    ) -> Result<(Bound, BatchStream)> {
+        let Rewritten { bound, selection, .. } = self.rewrite(query, variables, resolved, false).await?;
+        let plan =
+            self.instance.engine.plan_with(&selection.plan, &resolved.pins, &[], variables.optimizations()).await?;
+        Ok((bound, plan.execute()?))
+    }
+}
+
+fn write_timeout(variables: &Variables) -> Duration {
+    Duration::from_secs(variables.number("insert_timeout") as u64)
+}
+
+async fn in_time<T>(running: &Running, timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    running.guard(timeout, Box::pin(work)).await.map_err(|error| match error.kind {
+        ErrorKind::TimedOut => Error::new(error.kind, error.message.replace("query_timeout", "insert_timeout")),
+        _ => error,
+    })
 }

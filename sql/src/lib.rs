@@ -20,7 +20,7 @@ mod table_statement;
 mod tests;
 mod typed;
 
-pub use bind::{Bound, Context, Parameter, Relation, Relations, bind, bind_expression};
+pub use bind::{Bound, Context, InsertedValue, Parameter, Relation, Relations, bind, bind_expression, bind_values};
 pub use files::FilesCall;
 pub use foreign::foreign_tables;
 pub use lexed::{Lexed, Literal, lex, split_statements};

@@ -40,8 +40,7 @@ pub enum Statement {
         user: Option<String>,
         password: String,
     },
-    /// `BEGIN`, `START TRANSACTION`, `COMMIT` or `ROLLBACK`. Every statement commits by itself.
-    TransactionControl,
+    TransactionControl(TransactionControl),
     Kill {
         connection: u64,
         query_only: bool,
@@ -94,6 +93,16 @@ impl fmt::Debug for Statement {
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TransactionControl {
+    /// `START TRANSACTION` too.
+    Begin {
+        is_read_only: bool,
+    },
+    Commit,
+    Rollback,
+}
+
 #[derive(Debug, Clone)]
 pub struct Assignment {
     pub variable: String,
@@ -122,6 +131,10 @@ pub enum AssignedValue {
 pub struct Show {
     pub subject: ShowSubject,
     pub filter: Option<ShowFilter>,
+    /// Column names, each with whether it is descending.
+    pub order_by: Vec<(String, bool)>,
+    /// The rows to skip, and then to show.
+    pub limit: Option<(usize, usize)>,
 }
 
 #[derive(Debug, Clone)]
@@ -138,6 +151,16 @@ pub enum ShowSubject {
     Columns {
         table: ObjectName,
         full: bool,
+    },
+    /// `DESC table ALL`
+    AllColumns(ObjectName),
+    Tablets {
+        table: ObjectName,
+        partitions: Vec<String>,
+    },
+    /// `SHOW ALTER TABLE COLUMN`
+    SchemaChanges {
+        database: Option<ObjectName>,
     },
     /// `DESC FILES(...)`
     Files(crate::FilesCall),

@@ -211,6 +211,7 @@ pub struct RowEdit {
     /// Empty for DELETE. With each column, whether it is set to DEFAULT.
     pub assignments: Vec<(String, bool)>,
     pub partitions: Vec<String>,
+    pub has_condition: bool,
     /// Selects all columns of the rows to change, and then the assigned values other than DEFAULT. It reads the table
     /// with [`RowEdit::TARGET_SUFFIX`] after its name, so that its subqueries do not see the addresses of rows.
     pub query: Query,

@@ -27,7 +27,7 @@ impl Client {
         match self {
             Self::Embedded(session) => match session.execute(sql).await? {
                 Outcome::Rows(rows) => print_rows(rows, printer).await.map(Some),
-                Outcome::Done => Ok(None),
+                Outcome::Changed(_) | Outcome::Done => Ok(None),
             },
             Self::Remote(remote) => remote.execute(sql, printer).await,
         }

@@ -7,6 +7,7 @@ use arrow::util::display::array_value_to_string;
 use hydrofoil_cache::FileTag;
 use hydrofoil_catalog::{ColumnBinding, ColumnBounds, Datum, Deletes, InitialDefault, Split, with_field_id};
 use hydrofoil_conf::{Error, Properties, Result};
+use hydrofoil_functions::sets::TYPE_KEY;
 use serde::{Deserialize, Serialize};
 
 use crate::{Aggregation, BitmapIndex, ColumnDefault, ColumnType, Model, Partitioning, Record, Snapshot, Transaction};
@@ -179,8 +180,12 @@ impl NativeTable {
     }
 
     pub fn schema(&self) -> SchemaRef {
-        let field =
-            |column: &Column| with_field_id(Field::new(&column.name, column.column_type.to_arrow(), true), column.id);
+        let field = |column: &Column| {
+            let is_marked = matches!(column.column_type, ColumnType::Json | ColumnType::Bitmap | ColumnType::Hll);
+            let mark = is_marked.then(|| (TYPE_KEY.to_owned(), column.column_type.to_string()));
+            let field = Field::new(&column.name, column.column_type.to_arrow(), true);
+            with_field_id(field.with_metadata(mark.into_iter().collect()), column.id)
+        };
         Arc::new(Schema::new(self.columns.iter().map(field).collect::<Vec<_>>()))
     }
 

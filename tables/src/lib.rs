@@ -4,6 +4,7 @@
 
 mod ddl;
 mod definition;
+mod dml;
 mod write;
 
 use std::sync::Arc;
@@ -13,8 +14,9 @@ use hydrofoil_engine::Engine;
 use hydrofoil_mv::Views;
 use hydrofoil_storage::Storage;
 
-pub use ddl::NewColumns;
+pub use ddl::{Clock, NewColumns, SchemaChange, UnfinishedTable};
 pub use definition::{Fitted, Misfit, Placed, Table};
+pub use dml::{Edit, InsertSettings, NewRows};
 pub use write::{Label, LabelState, Overwrite, Write, WriteOptions};
 
 pub struct Tables {
@@ -27,7 +29,7 @@ pub struct Tables {
 impl Tables {
     pub async fn open(storage: Arc<Storage>, engine: Arc<Engine>, views: Arc<Views>) -> Result<Arc<Self>> {
         let tables = Arc::new(Self { storage, engine, views, writes: Default::default() });
-        tables.purge_dropped(chrono::Utc::now()).await?;
+        tables.drop_unfinished().await?;
         tables.tidy().await?;
         Ok(tables)
     }

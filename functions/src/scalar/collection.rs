@@ -1,11 +1,15 @@
 //! Arrays and maps. Positions count from 1.
 
+use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray, MapArray, StructArray, UInt32Array, make_comparator};
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::{SortOptions, take};
 use arrow::datatypes::DataType::{self, Int32};
-use arrow::datatypes::{Int32Type, UInt64Type};
+use arrow::datatypes::{Field, Int32Type, UInt64Type};
+use arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, exec_err};
 
 use super::kernel::Arguments;
@@ -79,4 +83,40 @@ impl<'a> Rows<'a> {
         let row = row & self.row_mask;
         self.offsets[row] as usize..self.offsets[row + 1] as usize
     }
+}
+
+// (array of keys, array of values). Of equal keys, the last is kept.
+function!(map_from_arrays, |types| map_type(child_type(&types[0], 0), child_type(&types[1], 0)), |args| {
+    let [keys, values] = [0, 1].map(|index| args.arrays[index].as_list::<i32>());
+    let span = |index: usize, offsets: &[i32], row: usize| {
+        let row = row & args.row_mask(index);
+        offsets[row] as u32..offsets[row + 1] as u32
+    };
+    let converter = RowConverter::new(vec![SortField::new(keys.value_type())])?;
+    let (comparable, nulls) = (converter.convert_columns(&[keys.values().clone()])?, keys.values().logical_nulls());
+    let (mut kept, mut lengths) = (Vec::new(), vec![0; args.rows]);
+    for row in (0..args.rows).filter(|row| args.is_valid(*row)) {
+        let (keys, values) = (span(0, keys.value_offsets(), row), span(1, values.value_offsets(), row));
+        if keys.len() != values.len()
+            || keys.clone().any(|key| nulls.as_ref().is_some_and(|nulls| nulls.is_null(key as usize)))
+        {
+            return exec_err!("a map needs one value for each key, and no key that is NULL");
+        }
+        let (mut seen, first) = (HashSet::new(), kept.len());
+        kept.extend(keys.zip(values).rev().filter(|(key, _)| seen.insert(comparable.row(*key as usize))));
+        kept[first..].reverse();
+        lengths[row] = kept.len() - first;
+    }
+    let (key_rows, value_rows): (Vec<u32>, Vec<u32>) = kept.into_iter().unzip();
+    let parts = [(keys, key_rows), (values, value_rows)]
+        .map(|(list, rows)| take(list.values(), &UInt32Array::from(rows), None));
+    let entry = children(&args.result_type)[0].clone();
+    let entries =
+        StructArray::try_new(children(entry.data_type()).into(), parts.into_iter().collect::<Result<_, _>>()?, None)?;
+    Ok(Arc::new(MapArray::try_new(entry, OffsetBuffer::from_lengths(lengths), entries, args.nulls.clone(), false)?))
+});
+
+fn map_type(key: DataType, value: DataType) -> DataType {
+    let pair = vec![Field::new("key", key, false), Field::new("value", value, true)];
+    DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
 }

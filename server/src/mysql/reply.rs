@@ -41,12 +41,12 @@ impl<W: AsyncWrite + Unpin> Replies<W> {
     }
 
     pub fn ok(&mut self) {
-        self.ok_with_header(OK_HEADER);
+        self.ok_with_header(OK_HEADER, 0);
     }
 
     /// Ends a list of rows or fields.
     pub fn end(&mut self) {
-        if self.uses_classic_eof() { self.classic_eof() } else { self.ok_with_header(EOF_HEADER) }
+        if self.uses_classic_eof() { self.classic_eof() } else { self.ok_with_header(EOF_HEADER, 0) }
     }
 
     /// Queues the error packet, or hands back a fault that no client can hear.
@@ -65,6 +65,7 @@ impl<W: AsyncWrite + Unpin> Replies<W> {
     pub async fn outcome(&mut self, outcome: Outcome, format: RowFormat) -> Result<()> {
         match outcome {
             Outcome::Rows(rows) => self.rows(rows, format).await?,
+            Outcome::Changed(rows) => self.ok_with_header(OK_HEADER, rows),
             Outcome::Done => self.ok(),
         }
         Ok(())
@@ -156,9 +157,11 @@ impl<W: AsyncWrite + Unpin> Replies<W> {
         });
     }
 
-    fn ok_with_header(&mut self, header: u8) {
+    fn ok_with_header(&mut self, header: u8, affected_rows: u64) {
         self.packets.queue(|out| {
-            out.put_slice(&[header, 0, 0]); // No affected rows, and no generated key.
+            out.put_u8(header);
+            out.put_lenenc_int(affected_rows);
+            out.put_u8(0); // No generated key.
             out.put_u16_le(self.status.bits());
             out.put_u16_le(0); // No warnings.
         });

@@ -1,5 +1,6 @@
 //! `information_schema`, in every catalog. Rows are made when a query is planned.
 
+mod native;
 mod schemas;
 mod usage;
 pub(crate) mod views;
@@ -26,8 +27,10 @@ enum Kind {
     Columns,
     DataCache,
     MaterializedViews,
+    Partitions,
     Schemata,
     Tables,
+    TablesConfig,
     TaskRuns,
     Tasks,
     ViewUsage,
@@ -41,8 +44,10 @@ const TABLES: &[(&str, Kind, Columns)] = &[
     ("data_cache", Kind::DataCache, DATA_CACHE),
     ("materialized_view_usage", Kind::ViewUsage, usage::COLUMNS),
     ("materialized_views", Kind::MaterializedViews, views::MATERIALIZED_VIEWS),
+    ("partitions", Kind::Partitions, native::PARTITIONS),
     ("schemata", Kind::Schemata, schemas::SCHEMATA),
     ("tables", Kind::Tables, schemas::TABLES),
+    ("tables_config", Kind::TablesConfig, native::TABLES_CONFIG),
     ("task_runs", Kind::TaskRuns, views::TASK_RUNS),
     ("tasks", Kind::Tasks, views::TASKS),
 ];
@@ -91,8 +96,11 @@ impl SystemTable {
         let browser = schemas::Browser { instance: &self.instance, catalog: &self.catalog, filters };
         match self.kind {
             Kind::Schemata => browser.schemata().await,
-            Kind::Tables => browser.tables().await,
+            Kind::Tables => browser.tables(&self.time_zone).await,
             Kind::Columns => browser.columns().await,
+            Kind::TablesConfig | Kind::Partitions if self.catalog != DEFAULT_CATALOG => Ok(Vec::new()),
+            Kind::TablesConfig => native::tables_config(&snapshot),
+            Kind::Partitions => native::partitions(&snapshot),
             Kind::MaterializedViews => views::materialized_views(&snapshot, &self.time_zone),
             Kind::ViewUsage => usage::rows(&self.instance.views, &snapshot, &self.time_zone),
             Kind::Tasks => views::tasks(&snapshot, &self.time_zone),

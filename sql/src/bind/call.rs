@@ -117,7 +117,18 @@ impl Binder<'_> {
                 other => return Err(unsupported(&format!("{other} in {name}"))),
             }
         }
-        let result = aggregates::call(name, args, clauses).ok_or_else(|| unknown_function(name))??;
+        let counts_distinct = name == "count" && clauses.distinct
+            || matches!(name, "multi_distinct_count" | "approx_count_distinct" | "ndv");
+        // The distinct values of sets are those in them.
+        let counted_by = match &args[..] {
+            [Typed { expr: Expr::Column(column), .. }] if counts_distinct => {
+                self.shared.sets.borrow().get(column).copied()
+            }
+            _ => None,
+        };
+        clauses.distinct &= counted_by.is_none();
+        let result =
+            aggregates::call(counted_by.unwrap_or(name), args, clauses).ok_or_else(|| unknown_function(name))??;
         self.shared.count_copy(&result.expr).map(|()| result)
     }
 

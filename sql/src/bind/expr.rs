@@ -85,6 +85,9 @@ impl Binder<'_> {
                 types::cast(self.operand(expr, site)?, &types::data_type(data_type)?)
             }
             Written::Array(array) => functions::array(self.operands(&array.elem, site)?),
+            Written::Map(map) => crate::starrocks::composite::map(
+                self.operands(map.entries.iter().flat_map(|entry| [&*entry.key, &*entry.value]), site)?,
+            ),
             other => self.special_form(other, site),
         }
     }

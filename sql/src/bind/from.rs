@@ -10,6 +10,7 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast::{self, JoinOperator, TableFactor};
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
 use hydrofoil_functions::rules::marked_dependent;
+use hydrofoil_functions::sets::marked_type;
 use hydrofoil_functions::types::without_instants;
 
 use super::names::{Block, Clause, Columns, NamedColumn, Site};
@@ -182,6 +183,14 @@ impl Binder<'_> {
         let qualifier = self.shared.qualifiers.borrow_mut().fresh(wanted);
         let keeps_own_name = alias.is_none() && qualifier == wanted && matches!(rows.plan, LogicalPlan::TableScan(_));
         let plan = if keeps_own_name { rows.plan } else { aliased(rows.plan, qualifier)? };
+        for column in plan.schema().iter() {
+            let counted_by = match marked_type(column.1) {
+                Some("bitmap") => "bitmap_union_count",
+                Some("hll") => "hll_union_agg",
+                _ => continue,
+            };
+            self.shared.sets.borrow_mut().insert(column.into(), counted_by);
+        }
         let columns = Columns::new(name, rows.names.into_iter().zip(outputs(&plan)));
         Ok((plan, columns))
     }

@@ -12,6 +12,7 @@ mod parameter;
 mod query;
 mod select;
 mod subquery;
+mod values;
 mod window;
 
 use std::cell::{Cell, RefCell};
@@ -31,6 +32,7 @@ pub(crate) use self::names::Ctes;
 use self::names::{Block, Clause, Columns, Site};
 use self::parameter::Lifter;
 pub use self::parameter::Parameter;
+pub use self::values::{InsertedValue, bind_values};
 use crate::foreign::Rules;
 use crate::limits::{self, Limit};
 use crate::typed::Typed;
@@ -141,6 +143,8 @@ struct Shared<'a> {
     relations: &'a dyn Relations,
     is_repeatable: Cell<bool>,
     qualifiers: RefCell<Namer>,
+    /// The columns that are BITMAP or HLL, with the aggregate that counts the values in them.
+    sets: RefCell<HashMap<Column, &'static str>>,
     /// The views being inlined, outermost first.
     open_views: RefCell<Vec<TableName>>,
     expression_depth: Cell<usize>,
@@ -156,6 +160,7 @@ impl<'a> Shared<'a> {
             relations,
             is_repeatable: Cell::new(true),
             qualifiers: RefCell::default(),
+            sets: RefCell::default(),
             open_views: RefCell::default(),
             expression_depth: Cell::new(0),
             query_depth: Cell::new(0),

@@ -174,7 +174,7 @@ impl Binder<'_> {
     }
 }
 
-fn check_clauses(query: &ast::Query) -> Result<()> {
+pub(super) fn check_clauses(query: &ast::Query) -> Result<()> {
     let mut names = HashSet::new();
     if let Some(repeated) =
         query.with.iter().flat_map(|with| &with.cte_tables).find(|cte| !names.insert(&cte.alias.name.value))

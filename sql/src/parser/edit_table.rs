@@ -108,13 +108,20 @@ impl Parser<'_> {
                 parser.delegate(|inner| inner.parse_comma_separated(|inner| inner.parse_table_and_joins())).map(drop)
             })?);
         }
-        if self.eat("WHERE") {
+        let has_condition = self.eat("WHERE");
+        if has_condition {
             query.push(word("WHERE"));
             query.extend(self.expression_tokens()?);
         }
         let syntax = inner_parser(self.grammar, query).parse_query().map_err(|error| self.explain(error))?;
         let text = self.lexed.sql();
-        Ok(RowEdit { table, assignments, partitions, query: self.new_query(syntax, text.to_owned(), 0..text.len()) })
+        Ok(RowEdit {
+            table,
+            assignments,
+            partitions,
+            has_condition,
+            query: self.new_query(syntax, text.to_owned(), 0..text.len()),
+        })
     }
 
     fn expression_tokens(&mut self) -> Result<Tokens> {

@@ -55,6 +55,7 @@ impl Dialect for Grammar {
 
     enable!(
         require_interval_qualifier,
+        support_map_literal_syntax,
         supports_bang_not_operator,
         supports_comma_separated_trim,
         supports_cross_join_constraint,

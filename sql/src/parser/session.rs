@@ -149,15 +149,19 @@ impl Parser<'_> {
         Ok(Assignment { variable: variable.into(), scope, value: AssignedValue::Word(value) })
     }
 
-    pub(super) fn transaction_control(&mut self) -> Result<Statement> {
+    pub(super) fn transaction_control(&mut self, verb: &str) -> Result<Statement> {
         self.eat("WORK");
-        self.eat_any(&ACCESS_MODES);
+        let is_read_only = self.eat_any(&ACCESS_MODES) == Some("READ ONLY");
         match self.eat_any(&["WITH CONSISTENT SNAPSHOT", "TO"]) {
             Some("TO") => Err(Error::unsupported("ROLLBACK TO is not supported; every statement commits by itself")),
             Some(clause) => {
                 Err(Error::unsupported(format!("{clause} is not supported; each statement has its own snapshot")))
             }
-            None => Ok(Statement::TransactionControl),
+            None => Ok(Statement::TransactionControl(match verb {
+                "COMMIT" => crate::TransactionControl::Commit,
+                "ROLLBACK" => crate::TransactionControl::Rollback,
+                _ => crate::TransactionControl::Begin { is_read_only },
+            })),
         }
     }
 

@@ -11,9 +11,10 @@ impl Parser<'_> {
         let subject = if self.inner.peek_nth_token_ref(1).token == Token::LParen && self.eat("FILES") {
             ShowSubject::Files(FilesCall::new(self.offset(), self.properties()?))
         } else {
-            ShowSubject::Columns { table: self.name(3)?, full: false }
+            let table = self.name(3)?;
+            if self.eat("ALL") { ShowSubject::AllColumns(table) } else { ShowSubject::Columns { table, full: false } }
         };
-        Ok(Statement::Show(Show { subject, filter: None }))
+        Ok(Statement::Show(Show { subject, filter: None, order_by: Vec::new(), limit: None }))
     }
 
     pub(super) fn show(&mut self) -> Result<Statement> {
@@ -23,7 +24,18 @@ impl Parser<'_> {
             Some(_) => Some(ShowFilter::Where(self.expression_text()?)),
             None => None,
         };
-        Ok(Statement::Show(Show { subject, filter }))
+        let key = |parser: &mut Self| Ok((parser.identifier()?, parser.eat_any(&["ASC", "DESC"]) == Some("DESC")));
+        let order_by = if self.eat("ORDER BY") { self.comma_separated(key)? } else { Vec::new() };
+        let limit = self.eat("LIMIT").then(|| self.shown_rows()).transpose()?;
+        Ok(Statement::Show(Show { subject, filter, order_by, limit }))
+    }
+
+    fn shown_rows(&mut self) -> Result<(usize, usize)> {
+        let first = self.number("a number of rows")?;
+        if self.eat_token(Token::Comma) {
+            return Ok((first, self.number("a number of rows")?));
+        }
+        Ok((if self.eat("OFFSET") { self.number("a number of rows")? } else { 0 }, first))
     }
 
     /// A statement is prepared with NULL for each `?`. Like the empty pattern, it matches no name.
@@ -46,6 +58,10 @@ impl Parser<'_> {
             ShowSubject::Keys(self.shown_table()?)
         } else if self.eat("PARTITIONS") {
             ShowSubject::Partitions(self.shown_table()?)
+        } else if self.eat_any(&["TABLET", "TABLETS"]).is_some() {
+            ShowSubject::Tablets { table: self.shown_table()?, partitions: self.partition_names()? }
+        } else if self.eat("ALTER TABLE COLUMN") {
+            ShowSubject::SchemaChanges { database: self.container(2)? }
         } else if self.eat("CHANGES") {
             ShowSubject::Changes { table: self.shown_table()?, since: self.past_version()? }
         } else if self.eat("MATERIALIZED VIEWS") {

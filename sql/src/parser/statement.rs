@@ -84,7 +84,7 @@ impl Parser<'_> {
             "SET" => self.set(),
             "SHOW" => self.show(),
             "KILL" => self.kill(),
-            "BEGIN" | "COMMIT" | "ROLLBACK" | "START TRANSACTION" => self.transaction_control(),
+            "BEGIN" | "COMMIT" | "ROLLBACK" | "START TRANSACTION" => self.transaction_control(verb),
             "CREATE" => self.create(),
             "DROP" => self.drop_(),
             "ALTER" if self.eat("MATERIALIZED VIEW") => self.alter_materialized_view(),

@@ -70,6 +70,9 @@ fn token(kind: Kind, text: &str, mode: Mode, follows_period: bool) -> Token {
             ")" => Token::RParen,
             "[" => Token::LBracket,
             "]" => Token::RBracket,
+            "{" => Token::LBrace,
+            "}" => Token::RBrace,
+            ":" => Token::Colon,
             "." => Token::Period,
             ";" => Token::SemiColon,
             "=" => Token::Eq,
@@ -144,8 +147,8 @@ fn check_depth(list: &[TokenWithSpan]) -> Result<()> {
     let (mut brackets, mut angles, mut links) = (0_usize, 0_usize, 0);
     for (before, token) in list.iter().zip(list.iter().skip(1)) {
         match token.token {
-            Token::LParen | Token::LBracket => brackets += 1,
-            Token::RParen | Token::RBracket => brackets = brackets.saturating_sub(1),
+            Token::LParen | Token::LBracket | Token::LBrace => brackets += 1,
+            Token::RParen | Token::RBracket | Token::RBrace => brackets = brackets.saturating_sub(1),
             Token::Lt if matches!(keyword(before), ARRAY | MAP | STRUCT) => angles += 1,
             Token::Gt => angles = angles.saturating_sub(1),
             _ => links += usize::from(matches!(keyword(token), UNION | EXCEPT | INTERSECT | MINUS | PIVOT | UNPIVOT)),
@@ -203,8 +206,8 @@ pub fn select_items<'a>(sql: &'a str, list: &[TokenWithSpan], select: Span) -> V
                 items.extend(item.take());
                 continue;
             }
-            (Token::LParen | Token::LBracket, ..) => depth += 1,
-            (Token::RParen | Token::RBracket, ..) => depth -= 1,
+            (Token::LParen | Token::LBracket | Token::LBrace, ..) => depth += 1,
+            (Token::RParen | Token::RBracket | Token::RBrace, ..) => depth -= 1,
             _ => {}
         }
         item = Some(token.span.union_opt(&item));

@@ -17,6 +17,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, Operator, WindowFrame, Window
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_functions::aggregate::{Step, Summary, count, max, min, sum};
 use hydrofoil_functions::scalar::{self, Arithmetic};
+use hydrofoil_functions::sets::{bitmap_union, hll_union};
 
 use super::coercion::{common_type, condition};
 use super::functions::Kind::*;
@@ -78,6 +79,20 @@ const FUNCTIONS: &[(&str, Signature, Meaning)] = &[
         takes(&[Double, Double, Double]).optional(1),
         Built(|args, clauses| percentile(Summary::Histogram, args, clauses)),
     ),
+    ("bitmap_union", takes(&[Set]), Aggregate(bitmap_union)),
+    ("bitmap_union_count", takes(&[Set]), Built(bitmap_count)),
+    ("bitmap_agg", takes(&[Any]), Built(|args, clauses| aggregate(bitmap_union(), as_bitmap(args)?, clauses))),
+    (
+        "bitmap_union_int",
+        takes(&[Integer]),
+        Built(|args, clauses| count_values(args, Clauses { distinct: true, ..clauses })),
+    ),
+    ("hll_union hll_raw_agg", takes(&[Set]), Aggregate(hll_union)),
+    (
+        "hll_union_agg",
+        takes(&[Set]),
+        Built(|args, clauses| Typed::call(scalar::hll_cardinality(), vec![aggregate(hll_union(), args, clauses)?])),
+    ),
     ("any_value", takes(&[Any]), Aggregate(stock::any_value::any_value_udaf)),
     ("min_by", takes(&[Any, Any]), Built(|args, clauses| value_at_extreme(args, clauses, true))),
     ("max_by", takes(&[Any, Any]), Built(|args, clauses| value_at_extreme(args, clauses, false))),
@@ -120,8 +135,12 @@ pub fn call(name: &str, args: Vec<Typed>, clauses: Clauses) -> Option<Result<Typ
 fn check_clauses(name: &str, meaning: &Meaning, clauses: &Clauses) -> Result<()> {
     let is_one_of = |names: &[&str]| names.contains(&name);
     let is_ordered = is_one_of(&["group_concat", "array_agg"]);
-    let cannot_slide =
-        is_ordered || name.starts_with("multi_") || name.starts_with("percentile_") || is_one_of(&["min_by", "max_by"]);
+    let cannot_slide = is_ordered
+        || name.starts_with("multi_")
+        || name.starts_with("percentile_")
+        || is_one_of(&["min_by", "max_by"])
+        || name.starts_with("bitmap_")
+        || name.starts_with("hll_");
     let refused = [
         ("DISTINCT", clauses.distinct && !is_ordered && !is_one_of(&["count", "sum", "avg", "min", "max"])),
         ("DISTINCT and OVER", clauses.distinct && clauses.over.is_some()),
@@ -244,6 +263,14 @@ fn approximate_count(mut args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
             Typed::call(scalar::distinct_estimate(), vec![sketch])
         }
     }
+}
+
+fn bitmap_count(args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
+    Typed::call(scalar::bitmap_count(), vec![aggregate(bitmap_union(), args, clauses)?])
+}
+
+fn as_bitmap(args: Vec<Typed>) -> Result<Vec<Typed>> {
+    args.into_iter().map(super::composite::to_bitmap).collect()
 }
 
 /// A third argument, StarRocks' compression, tunes a sketch that this one does not resemble.

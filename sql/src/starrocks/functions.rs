@@ -28,6 +28,8 @@ pub enum Kind {
     Double,
     Number,
     Moment,
+    /// A BITMAP or an HLL.
+    Set,
 }
 
 use Kind::*;
@@ -70,6 +72,7 @@ impl Signature {
             Double => cast(arg, &DataType::Float64),
             Number => number(arg),
             Moment => moment(arg),
+            Set => super::composite::set(arg),
         };
         args.into_iter()
             .zip(kinds)
@@ -224,7 +227,7 @@ const FUNCTIONS: &[Function] = &[
 ];
 
 fn all() -> impl Iterator<Item = &'static Function> {
-    FUNCTIONS.iter().chain(super::time::FUNCTIONS)
+    FUNCTIONS.iter().chain(super::time::FUNCTIONS).chain(super::composite::FUNCTIONS)
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {

@@ -2,6 +2,7 @@
 
 pub mod aggregates;
 pub mod coercion;
+pub mod composite;
 pub mod functions;
 pub mod literal;
 pub mod operators;

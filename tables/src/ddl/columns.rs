@@ -6,7 +6,7 @@ use hydrofoil_storage::{Aggregation, Column, ColumnDefault, ColumnRole, ColumnTy
 
 /// What STRING stands for.
 const STRING_BYTES: u32 = 65_533;
-const MAX_VARCHAR_BYTES: u32 = 1 << 20;
+pub(super) const MAX_VARCHAR_BYTES: u32 = 1 << 20;
 const MAX_CHAR_BYTES: u32 = 255;
 /// The metadata's JSON may be nested only so deep.
 const MAX_TYPE_DEPTH: usize = 15;

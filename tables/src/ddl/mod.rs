@@ -1,19 +1,26 @@
 //! Creates, alters and drops tables.
 
+mod alter;
+mod changes;
 mod check;
 mod columns;
 mod create;
+mod expiry;
 mod options;
 mod partitions;
 mod recovery;
 mod text;
+mod unfinished;
 
-use chrono::Utc;
 use hydrofoil_conf::{Error, Result, TableName};
 use hydrofoil_mv::Object;
 use hydrofoil_sql::{ColumnDefinition, TableClauses};
 use hydrofoil_storage::{NativeTable, Transaction};
 
+pub use self::alter::SchemaChange;
+pub(crate) use self::columns::repeated;
+pub use self::expiry::Clock;
+pub use self::unfinished::UnfinishedTable;
 use crate::definition::require_own_catalog;
 use crate::{Table, Tables};
 
@@ -30,6 +37,7 @@ impl Tables {
         if_not_exists: bool,
         columns: NewColumns<'_>,
         clauses: &TableClauses,
+        clock: Clock<'_>,
     ) -> Result<()> {
         let create = |transaction: &mut Transaction| {
             let snapshot = transaction.snapshot();
@@ -41,13 +49,9 @@ impl Tables {
                 NewColumns::Written(columns) => create::from_columns(columns, clauses)?,
                 NewColumns::Like(source) => create::like(&Table::named(&snapshot, source)?.definition, clauses)?,
             };
-            let table = NativeTable { id: snapshot.unused_id(), created: Some(Utc::now().timestamp()), ..table };
-            check::check(&table)?;
-            Object::Table(table.id).claim(transaction, name, false)?;
-            table.save(transaction)
+            Object::Table(store_new(transaction, table, clock)?.id).claim(transaction, name, false)
         };
-        let created = self.storage.metadata().update(create).await;
-        created.map_err(|error| error.context(format_args!("cannot create table `{name}`")))
+        self.storage.metadata().update(create).await
     }
 
     /// All or none.
@@ -61,7 +65,7 @@ impl Tables {
                     Some(Object::View(_)) => "VIEW",
                     Some(Object::Materialized(_)) => "MATERIALIZED VIEW",
                     _ => {
-                        Table::named(&snapshot, name)?.definition.delete(transaction)?;
+                        delete(transaction, Table::named(&snapshot, name)?.id())?;
                         Object::release(transaction, name);
                         continue;
                     }
@@ -72,4 +76,20 @@ impl Tables {
         };
         self.storage.metadata().update(drop).await
     }
+}
+
+/// Gives it an id, and the dynamic partitions that are due.
+fn store_new(transaction: &mut Transaction, table: NativeTable, clock: Clock) -> Result<NativeTable> {
+    let snapshot = transaction.snapshot();
+    let mut table = NativeTable { id: snapshot.unused_id(), created: Some(clock.now.timestamp()), ..table };
+    check::check(&table)?;
+    let expired = expiry::advance(&mut table, &snapshot, clock)?;
+    changes::forget(&mut table, &expired);
+    table.save(transaction).map(|()| table)
+}
+
+/// All its records but that of its name.
+fn delete(transaction: &mut Transaction, id: u64) -> Result<()> {
+    transaction.delete::<alter::SchemaChanges>(&id.to_string());
+    NativeTable::get(&transaction.snapshot(), id)?.delete(transaction)
 }

@@ -6,7 +6,7 @@ use chrono::{DateTime, Datelike, NaiveDateTime};
 use hydrofoil_catalog::Datum;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_functions::parse;
-use hydrofoil_functions::scalar::Unit;
+use hydrofoil_functions::scalar::{MICROS_PER_DAY, Unit};
 use hydrofoil_mv::check_name;
 use hydrofoil_sql::{PartitionBy, PartitionDefinition, PartitionSeries, PartitionValues, WrittenValue};
 use hydrofoil_storage::{
@@ -18,7 +18,7 @@ use super::columns::ids;
 use crate::definition::{fit_text, same_name};
 
 /// They are part of the table's record, which every commit writes.
-const MAX_PARTITIONS: usize = 4096;
+pub(super) const MAX_PARTITIONS: usize = 4096;
 
 pub(super) fn partition_by(table: &mut NativeTable, written: &PartitionBy) -> Result<()> {
     let ids = |names: &[String]| ids("PARTITION BY", names, &table.columns);
@@ -62,6 +62,21 @@ pub(super) fn add(table: &mut NativeTable, written: &PartitionDefinition) -> Res
     };
     let holds = holds(table, values).map_err(|error| error.context(format_args!("partition `{name}`")))?;
     declare(table, name.clone(), holds)
+}
+
+pub(super) fn rename(table: &mut NativeTable, from: &str, to: &str) -> Result<()> {
+    let (Partitioning::Range { partitions, .. } | Partitioning::List { partitions, .. }) = &mut table.partitioning
+    else {
+        return Err(Error::invalid("only partitions by RANGE or LIST have names of their own"));
+    };
+    check_name(to)?;
+    if has(partitions, to) && !same_name(from, to) {
+        return Err(Error::invalid(format!("there is already a partition `{to}`; choose another name")));
+    }
+    let found = partitions.iter_mut().find(|partition| same_name(&partition.name, from));
+    found.ok_or_else(|| Error::invalid(format!("it has no partition `{from}`; SHOW PARTITIONS lists them")))?.name =
+        to.to_owned();
+    Ok(())
 }
 
 pub(super) fn has(declared: &[DeclaredPartition], name: &str) -> bool {
@@ -197,29 +212,33 @@ fn between(table: &NativeTable, lower: String, upper: String) -> Result<Holds> {
 
 /// A type's least value is taken for no bound, so that NULL, which is less, finds a partition.
 fn bound(table: &NativeTable, written: &[WrittenValue]) -> Result<Vec<Datum>> {
-    const DAYS_BEFORE_1970: i128 = 719_528;
     if written.contains(&None) {
         return Err(Error::invalid("a range cannot end at NULL; NULL goes to the first partition made with LESS THAN"));
     }
     let mut values = tuple(table, written)?;
-    let least = |column: &Column| match column.column_type {
-        ColumnType::Tinyint => Some(Datum::Int(i8::MIN.into())),
-        ColumnType::Smallint => Some(Datum::Int(i16::MIN.into())),
-        ColumnType::Int => Some(Datum::Int(i32::MIN.into())),
-        ColumnType::Bigint => Some(Datum::Int(i64::MIN.into())),
-        ColumnType::Date => Some(Datum::Int(-DAYS_BEFORE_1970)),
-        ColumnType::Datetime => Some(Datum::Int(-DAYS_BEFORE_1970 * 86_400_000_000)),
-        _ => None,
-    };
-    let least: Vec<_> = columns(table, &table.partitioning.columns()).map(least).collect();
+    let ids = table.partitioning.columns();
+    let least: Vec<_> = columns(table, &ids).map(|column| least(&column.column_type).map(Datum::Int)).collect();
     while !values.is_empty() && values.last() == least[values.len() - 1].as_ref() {
         values.pop();
     }
     Ok(values)
 }
 
+pub(super) fn least(column_type: &ColumnType) -> Option<i128> {
+    const DAYS_BEFORE_1970: i128 = 719_528;
+    Some(match column_type {
+        ColumnType::Tinyint => i8::MIN.into(),
+        ColumnType::Smallint => i16::MIN.into(),
+        ColumnType::Int => i32::MIN.into(),
+        ColumnType::Bigint => i64::MIN.into(),
+        ColumnType::Date => -DAYS_BEFORE_1970,
+        ColumnType::Datetime => -DAYS_BEFORE_1970 * i128::from(MICROS_PER_DAY),
+        _ => return None,
+    })
+}
+
 /// Values of the leading partition columns.
-pub(crate) fn tuple(table: &NativeTable, written: &[WrittenValue]) -> Result<Vec<Datum>> {
+fn tuple(table: &NativeTable, written: &[WrittenValue]) -> Result<Vec<Datum>> {
     let ids = table.partitioning.columns();
     if written.len() > ids.len() {
         return Err(Error::invalid("it has more values than there are partition columns"));

@@ -3,7 +3,7 @@
 use chrono::{DateTime, TimeDelta, Utc};
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName};
 use hydrofoil_mv::{Database, Object};
-use hydrofoil_storage::{NativeTable, Record, Transaction};
+use hydrofoil_storage::{Record, Transaction};
 use serde::{Deserialize, Serialize};
 
 use crate::Tables;
@@ -29,7 +29,7 @@ impl Tables {
         let dispose = |transaction: &mut Transaction, table: &str, id: u64| {
             let name = TableName::new(DEFAULT_CATALOG, database, table);
             match force {
-                true => NativeTable::get(&transaction.snapshot(), id)?.delete(transaction),
+                true => super::delete(transaction, id),
                 false => transaction.put(&id.to_string(), &DroppedTable { id, name, dropped }),
             }
         };
@@ -66,7 +66,7 @@ impl Tables {
             let snapshot = transaction.snapshot();
             for (key, table) in snapshot.list::<DroppedTable>("")? {
                 if now - table.dropped >= KEPT_FOR {
-                    NativeTable::get(&snapshot, table.id)?.delete(transaction)?;
+                    super::delete(transaction, table.id)?;
                     transaction.delete::<DroppedTable>(key);
                 }
             }

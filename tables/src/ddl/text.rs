@@ -61,22 +61,32 @@ impl Table {
             Partitioning::None => return None,
             Partitioning::Range { columns, partitions } => ("RANGE", columns, partitions),
             Partitioning::List { columns, partitions } => ("LIST", columns, partitions),
-            Partitioning::Expressions(expressions) => {
-                let terms: Vec<_> = expressions.iter().map(|expression| self.term(expression)).collect();
-                let terms = terms.join(", ");
-                let is_plain = expressions.iter().all(|expression| expression.period.is_none());
-                return Some(if is_plain {
-                    format!("PARTITION BY ({terms})")
-                } else {
-                    format!("PARTITION BY {terms}")
-                });
+            Partitioning::Expressions(expressions) if expressions.iter().all(|term| term.period.is_none()) => {
+                return Some(format!("PARTITION BY ({})", self.partition_terms()));
             }
+            Partitioning::Expressions(_) => return Some(format!("PARTITION BY {}", self.partition_terms())),
         };
         let partition = |partition: &DeclaredPartition| {
             format!("PARTITION {} VALUES {}", quote_identifier(&partition.name), self.holds_text(&partition.holds))
         };
         let partitions: Vec<_> = partitions.iter().map(partition).collect();
         Some(format!("PARTITION BY {kind}({})\n({})", self.quoted_names(ids), partitions.join(",\n")))
+    }
+
+    pub fn partition_terms(&self) -> String {
+        match &self.definition.partitioning {
+            Partitioning::Expressions(terms) => Vec::from_iter(terms.iter().map(|term| self.term(term))).join(", "),
+            other => self.quoted_names(&other.columns()),
+        }
+    }
+
+    /// What the partition with these values holds, as it would follow VALUES.
+    pub fn partition_text(&self, values: &[Datum]) -> String {
+        match self.definition.partitioning.declared_with(values) {
+            Some(declared) => self.holds_text(&declared.holds),
+            None if values.is_empty() => String::new(),
+            None => self.holds_text(&Holds::List(vec![values.to_vec()])),
+        }
     }
 
     fn term(&self, expression: &PartitionExpression) -> String {
@@ -89,7 +99,7 @@ impl Table {
     }
 
     /// What follows VALUES.
-    pub fn holds_text(&self, holds: &Holds) -> String {
+    fn holds_text(&self, holds: &Holds) -> String {
         let ids = self.definition.partitioning.columns();
         let tuple = |values: &[Datum]| {
             let values: Vec<_> = values.iter().zip(columns(&self.definition, &ids)).map(literal).collect();

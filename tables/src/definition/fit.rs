@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::*;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_functions::parse::{self, Digits};
 use hydrofoil_functions::scalar::MICROS_PER_DAY;
+use hydrofoil_functions::sets::{is_bitmap, is_hll};
 use hydrofoil_functions::text::write_value;
 use hydrofoil_functions::types::{is_lossless, power_of_ten};
 use hydrofoil_functions::{cast_array, type_name};
@@ -148,6 +149,14 @@ fn check_bytes(source: &ArrayRef, to: &ColumnType) -> Fitted {
             for (row, text) in source.as_string_view().iter().enumerate() {
                 if let Some(Err(cause)) = text.map(serde_json::from_str::<serde::de::IgnoredAny>) {
                     refuse(row, format!("is not JSON: {cause}"));
+                }
+            }
+        }
+        ColumnType::Bitmap | ColumnType::Hll => {
+            let is_valid = if *to == ColumnType::Hll { is_hll } else { is_bitmap };
+            for (row, bytes) in source.as_binary_view().iter().enumerate() {
+                if bytes.is_some_and(|bytes| !is_valid(bytes)) {
+                    misfits.push(Misfit { row, reason: format!("the bytes are not a valid {to}") });
                 }
             }
         }

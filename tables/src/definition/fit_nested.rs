@@ -120,9 +120,12 @@ fn read_members<'a>(text: &'a str, to: &ColumnType) -> Option<Vec<Member<'a>>> {
     match to {
         ColumnType::Array(item) => return listed('[', ']')?.into_iter().map(|text| member(text, item)).collect(),
         ColumnType::Map(key_type, value_type) => {
+            let mut keys = std::collections::HashSet::new();
             for entry in listed('{', '}')? {
                 let [key, value] = pair(entry)?;
-                members.extend([member(key, key_type)?, member(value, value_type)?]);
+                let key = member(key, key_type)?;
+                keys.insert(key.clone()).then_some(())?;
+                members.extend([key, member(value, value_type)?]);
             }
         }
         ColumnType::Struct(fields) => {

@@ -18,6 +18,7 @@ use hydrofoil_storage::{Column, ColumnDefault, ColumnType, NativeTable, Snapshot
 pub use self::fit::{Fitted, Misfit};
 pub(crate) use self::fit::{fit_column, fit_text};
 pub use self::placement::Placed;
+pub(crate) use self::placement::period_length;
 use crate::Tables;
 
 /// As of one snapshot. Its columns go by their position in `definition.columns`.

@@ -72,11 +72,8 @@ impl Table {
     /// The values of each named partition.
     pub fn partitions_named(&self, snapshot: &Snapshot, names: &[String]) -> Result<Vec<Vec<Datum>>> {
         let partitions = self.partitions(snapshot)?;
-        // Names that come from values differ in case when those do.
-        let ignores_case = self.definition.partitioning.declared().is_some();
         let find = |name: &String| {
-            let mut found =
-                partitions.iter().filter(|(known, _)| known == name || ignores_case && same_name(known, name));
+            let mut found = partitions.iter().filter(|(known, _)| self.is_partition_called(known, name));
             match (found.next(), found.next()) {
                 (Some((_, values)), None) => Ok(values.clone()),
                 (Some(_), Some(_)) => Err(Error::invalid(format!(
@@ -91,6 +88,11 @@ impl Table {
             }
         };
         names.iter().map(find).collect()
+    }
+
+    /// Names that come from values differ in letter case when those do.
+    pub fn is_partition_called(&self, known: &str, name: &str) -> bool {
+        known == name || self.definition.partitioning.declared().is_some() && same_name(known, name)
     }
 
     pub(crate) fn partition_columns(&self) -> Vec<usize> {

@@ -4,6 +4,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float6
 use datafusion::arrow::compute::{CastOptions, SortOptions, cast, cast_with_options, take};
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 use hydrofoil_conf::{Error, Result};
+use hydrofoil_functions::aggregate::Summary;
 use hydrofoil_storage::{Aggregation, Column};
 
 /// For each key, the rows of its values that are not NULL, oldest first.
@@ -39,10 +40,10 @@ pub(super) fn aggregated(
             return sums(values, members)?.ok_or_else(overflow);
         }
         Aggregation::BitmapUnion | Aggregation::HllUnion => {
-            return Err(Error::unsupported(format!(
-                "{} columns cannot be loaded; use another type",
-                aggregation.name()
-            )));
+            let summary = if aggregation == Aggregation::HllUnion { Summary::Hashes } else { Summary::Bitmap };
+            let keys = members.each().enumerate().flat_map(|(key, rows)| std::iter::repeat_n(key, rows.len()));
+            let sets = take(values, &UInt32Array::from(members.rows.clone()), None)?;
+            return Ok(summary.merge_groups(sets, &Vec::from_iter(keys), members.ends.len())?);
         }
         Aggregation::Replace | Aggregation::ReplaceIfNotNull => {
             members.each().map(|rows| rows.last().copied()).collect()

@@ -47,9 +47,11 @@ impl<S: Summarizer> Groups<S> {
                 self.weight -= self.groups[group].take().map_or(0, |lost| lost.weight());
             }
         }
-        is_sound
-            .then_some(())
-            .ok_or_else(|| exec_datafusion_err!("a stored aggregate is damaged; refresh its view with FORCE"))
+        is_sound.then_some(()).ok_or_else(|| match self.summary {
+            Summary::Bitmap => exec_datafusion_err!("a value is not a bitmap; make one with to_bitmap or bitmap_hash"),
+            Summary::Hashes => exec_datafusion_err!("a value is not an HLL; make one with hll_hash"),
+            _ => exec_datafusion_err!("a stored aggregate is damaged; refresh its view with FORCE"),
+        })
     }
 
     fn add<'a>(&mut self, rows: impl Iterator<Item = (usize, usize)>, value: impl Fn(usize) -> Value<'a>) {

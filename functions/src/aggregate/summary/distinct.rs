@@ -70,6 +70,8 @@ const REGISTERS: usize = 1 << INDEX_BITS;
 const MAX_LISTED: usize = 512;
 
 /// The sorted hashes while they are few, and then HyperLogLog's registers. The length tells which was written.
+///
+/// HLL columns hold these bytes, so unlike the other summaries' they must never change.
 pub(crate) enum Hashes {
     Listed(Vec<u64>),
     Registers(Box<[u8]>),
@@ -82,6 +84,10 @@ impl Default for Hashes {
 }
 
 impl Hashes {
+    pub fn has_valid_length(bytes: &[u8]) -> bool {
+        bytes.len() == REGISTERS || bytes.len().is_multiple_of(8) && bytes.len() <= 8 * MAX_LISTED
+    }
+
     /// By Ertl's improved estimator, which needs no table of corrections. Its standard error is 0.8%.
     pub fn estimate(bytes: &[u8]) -> i64 {
         if bytes.len() != REGISTERS {

@@ -4,6 +4,7 @@
 //! Only [`Summary::Moments`] depends on the order of the values, in the last digits of its floats.
 
 mod accumulator;
+mod bitmap;
 mod distinct;
 mod moments;
 mod quantiles;
@@ -12,11 +13,14 @@ mod tests;
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
-use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature, Volatility};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
+};
 
 use self::accumulator::{Groups, OneGroup};
 pub(crate) use self::distinct::{Hashes, ValueSet};
@@ -37,6 +41,8 @@ pub enum Summary {
     ValueCounts,
     /// Of doubles: a count for each run of values that lie within 0.4% of one another.
     Histogram,
+    /// A BITMAP. It can only be merged.
+    Bitmap,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -56,6 +62,7 @@ impl Summary {
             Self::Hashes => "distinct_sketch",
             Self::ValueCounts => "value_counts",
             Self::Histogram => "histogram",
+            Self::Bitmap => "bitmap",
         };
         let name = match step {
             Step::Collect => summary.to_owned(),
@@ -67,6 +74,24 @@ impl Summary {
 
     pub fn of(function: &AggregateUDF) -> Option<(Self, Step)> {
         function.inner().downcast_ref::<Summarize>().map(|function| (function.summary, function.step))
+    }
+
+    /// Merges summaries outside a plan. `groups` has the group of each, and the result a value for each group.
+    pub fn merge_groups(self, summaries: ArrayRef, groups: &[usize], group_count: usize) -> Result<ArrayRef> {
+        let mut merged = self.groups(Step::Merge);
+        merged.merge_batch(&[summaries], groups, group_count)?;
+        merged.evaluate(EmitTo::All)
+    }
+
+    fn groups(self, step: Step) -> Box<dyn GroupsAccumulator> {
+        match self {
+            Self::Moments => Groups::<Moments>::boxed(self, step),
+            Self::ValueSet => Groups::<ValueSet>::boxed(self, step),
+            Self::Hashes => Groups::<Hashes>::boxed(self, step),
+            Self::ValueCounts => Groups::<ExactBuckets>::boxed(self, step),
+            Self::Histogram => Groups::<RoundedBuckets>::boxed(self, step),
+            Self::Bitmap => Groups::<bitmap::Bitmap>::boxed(self, step),
+        }
     }
 
     /// Whether it can be as large as the values themselves.
@@ -83,18 +108,6 @@ struct Summarize {
     signature: Signature,
 }
 
-impl Summarize {
-    fn groups(&self) -> Box<dyn GroupsAccumulator> {
-        match self.summary {
-            Summary::Moments => Groups::<Moments>::boxed(self.summary, self.step),
-            Summary::ValueSet => Groups::<ValueSet>::boxed(self.summary, self.step),
-            Summary::Hashes => Groups::<Hashes>::boxed(self.summary, self.step),
-            Summary::ValueCounts => Groups::<ExactBuckets>::boxed(self.summary, self.step),
-            Summary::Histogram => Groups::<RoundedBuckets>::boxed(self.summary, self.step),
-        }
-    }
-}
-
 impl AggregateUDFImpl for Summarize {
     fn name(&self) -> &str {
         &self.name
@@ -108,6 +121,7 @@ impl AggregateUDFImpl for Summarize {
         use DataType::*;
         let is_taken = match (self.step, self.summary, &types[0]) {
             (Step::Merge, _, input) => *input == BinaryView,
+            (_, Summary::Bitmap, _) => false,
             (_, Summary::ValueSet | Summary::Hashes, input) => {
                 input.is_signed_integer()
                     || matches!(input, Boolean | Decimal128(..) | Date32 | Timestamp(..) | Utf8View | BinaryView)
@@ -122,7 +136,7 @@ impl AggregateUDFImpl for Summarize {
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(OneGroup::new(self.groups())))
+        Ok(Box::new(OneGroup::new(self.summary.groups(self.step))))
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
@@ -130,7 +144,7 @@ impl AggregateUDFImpl for Summarize {
     }
 
     fn create_groups_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(self.groups())
+        Ok(self.summary.groups(self.step))
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {

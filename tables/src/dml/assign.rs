@@ -1,0 +1,106 @@
+//! Makes a table's rows of a query's.
+
+use std::sync::Arc;
+
+use chrono::NaiveDateTime;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use futures::StreamExt;
+use hydrofoil_conf::{Error, Result};
+use hydrofoil_engine::BatchStream;
+use hydrofoil_functions::cast_array;
+use hydrofoil_functions::types::MAX_PRECISION;
+
+use crate::{Fitted, Table};
+
+/// Where a column of the rows comes from. The first number is the table's column, and the other the query's.
+#[derive(Clone, Copy)]
+pub(super) enum Assigned {
+    Given { column: usize, source: usize, is_computed: bool },
+    Default { column: usize },
+    Unchanged { source: usize },
+}
+
+impl Assigned {
+    pub fn of(plan: &LogicalPlan, source: usize, column: usize) -> Self {
+        Self::Given { column, source, is_computed: is_computed(plan, source) }
+    }
+}
+
+/// It ends with an error at the first value that does not fit.
+pub(super) fn assigned(table: &Table, columns: Vec<Assigned>, batches: BatchStream, now: NaiveDateTime) -> BatchStream {
+    let (table, mut rows_before) = (table.clone(), 0);
+    let convert = move |batch: Result<RecordBatch>| {
+        let batch = batch?;
+        let values = columns.iter().map(|assigned| match *assigned {
+            Assigned::Given { column, source, is_computed } => {
+                whole(table.assign(column, batch.column(source), is_computed)?, |row| rows_before + row)
+            }
+            Assigned::Default { column } => table.omitted(column, batch.num_rows(), now),
+            Assigned::Unchanged { source } => Ok(Arc::clone(batch.column(source))),
+        });
+        let values = values.collect::<Result<_>>()?;
+        rows_before += batch.num_rows();
+        batch_of(values)
+    };
+    batches.map(convert).boxed()
+}
+
+pub(super) fn batch_of(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+    let fields = columns.into_iter().enumerate().map(|(position, values)| (position.to_string(), values, true));
+    Ok(RecordBatch::try_from_iter_with_nullable(fields)?)
+}
+
+/// `row_of` gives a value's row in the statement, from 0.
+pub(super) fn whole(fitted: Fitted, row_of: impl Fn(usize) -> usize) -> Result<ArrayRef> {
+    match fitted.misfits.first() {
+        Some(misfit) => Err(Error::invalid(format!("row {}, {}", row_of(misfit.row) + 1, misfit.reason))),
+        None => Ok(fitted.values),
+    }
+}
+
+impl Table {
+    /// As [`Table::fit`], except that nobody chose the last digits of a computed number, or the time of day of
+    /// `now()`. So those are rounded to a decimal's scale, and cut to a date.
+    pub(super) fn assign(&self, column: usize, values: &ArrayRef, is_computed: bool) -> Result<Fitted> {
+        let shortened = match (values.data_type(), self.columns()[column].column_type.to_arrow()) {
+            (DataType::Decimal128(_, from), DataType::Decimal128(_, to)) if is_computed && *from > to => {
+                DataType::Decimal128(MAX_PRECISION, to)
+            }
+            (DataType::Timestamp(..), DataType::Date32) if is_computed => DataType::Date32,
+            _ => return self.fit(column, values),
+        };
+        self.fit(column, &cast_array(values, &shortened)?)
+    }
+}
+
+/// False for a column that hands on stored or written values.
+fn is_computed(plan: &LogicalPlan, column: usize) -> bool {
+    match plan {
+        LogicalPlan::Projection(projection) => {
+            let mut value = &projection.expr[column];
+            while let Expr::Alias(alias) = value {
+                value = &alias.expr;
+            }
+            match value {
+                Expr::Column(name) => projection
+                    .input
+                    .schema()
+                    .maybe_index_of_column(name)
+                    .is_some_and(|at| is_computed(&projection.input, at)),
+                // The time has become a literal by now.
+                Expr::Literal(value, _) => matches!(value.data_type(), DataType::Timestamp(..)),
+                _ => true,
+            }
+        }
+        LogicalPlan::Aggregate(grouped) => !matches!(grouped.group_expr.get(column), Some(Expr::Column(_))),
+        LogicalPlan::SubqueryAlias(alias) => is_computed(&alias.input, column),
+        LogicalPlan::Union(union) => union.inputs.iter().any(|input| is_computed(input, column)),
+        other => {
+            let (name, inputs) = (other.schema().qualified_field(column).into(), other.inputs());
+            let passed_on = inputs.iter().find_map(|input| Some((input, input.schema().maybe_index_of_column(&name)?)));
+            passed_on.map_or(!inputs.is_empty(), |(input, at)| is_computed(input, at))
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! UPDATE and DELETE. Their query selects the rows to change, with their addresses and any new values.
+
+use chrono::NaiveDateTime;
+use datafusion::logical_expr::utils::{conjunction, disjunction};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use hydrofoil_catalog::Datum;
+use hydrofoil_conf::{Error, Result};
+use hydrofoil_engine::BatchStream;
+use hydrofoil_sql::RowEdit;
+use hydrofoil_storage::{Model, Snapshot};
+
+use super::assign::{Assigned, assigned};
+use crate::{Table, Write};
+
+/// The split and the row number.
+const ADDRESS_COLUMNS: usize = 2;
+
+pub struct Edit {
+    /// What to run.
+    pub plan: LogicalPlan,
+    columns: Vec<Assigned>,
+}
+
+impl Edit {
+    /// `selected` is the statement's query, bound over the version that [`Write::lock`] gave.
+    pub fn new(table: &Table, statement: &RowEdit, selected: LogicalPlan, snapshot: &Snapshot) -> Result<Self> {
+        let (width, names) =
+            (table.columns().len(), Vec::from_iter(statement.assignments.iter().map(|(name, _)| name.clone())));
+        let sources: Vec<Expr> = selected.schema().columns().into_iter().map(Expr::Column).collect();
+        if statement.assignments.is_empty() {
+            let mut rows = LogicalPlanBuilder::from(selected);
+            if let Some(is_chosen) = is_in(table, &sources, table.partitions_named(snapshot, &statement.partitions)?) {
+                rows = rows.filter(is_chosen)?;
+            }
+            let columns = (0..ADDRESS_COLUMNS).map(|source| Assigned::Unchanged { source }).collect();
+            return Ok(Self { plan: rows.project(sources[width..].to_vec())?.build()?, columns });
+        }
+        let mut columns: Vec<_> = (0..width + ADDRESS_COLUMNS).map(|source| Assigned::Unchanged { source }).collect();
+        let mut source = columns.len();
+        for (column, (name, is_default)) in table.distinct_columns(&names)?.into_iter().zip(&statement.assignments) {
+            if table.definition.model != Model::Duplicate && column < table.definition.key.len() {
+                return Err(Error::invalid(format!(
+                    "`{name}` is in the key; INSERT the row under its new key, and DELETE the old"
+                )));
+            }
+            columns[column] =
+                if *is_default { Assigned::Default { column } } else { Assigned::of(&selected, source, column) };
+            source += usize::from(!is_default);
+        }
+        Ok(Self { plan: selected, columns })
+    }
+}
+
+impl Write {
+    /// `batches` are the rows of the edit's plan. Returns how many rows of the table they change.
+    pub async fn edit(&mut self, table: &Table, edit: Edit, batches: BatchStream, now: NaiveDateTime) -> Result<u64> {
+        self.replace(table, assigned(table, edit.columns, batches, now)).await
+    }
+}
+
+/// Whether a row is in one of the partitions; `None` if that is no condition.
+fn is_in(table: &Table, columns: &[Expr], partitions: Vec<Vec<Datum>>) -> Option<Expr> {
+    let found = table.partition_by(columns);
+    let is_in_one = |values: Vec<Datum>| {
+        let tests =
+            found.iter().zip(values).zip(&table.definition.partition_types).map(|((found, value), value_type)| {
+                match value.to_scalar(&value_type.to_arrow()).filter(|value| !value.is_null()) {
+                    Some(value) => found.clone().eq(lit(value)),
+                    None => found.clone().is_null(),
+                }
+            });
+        conjunction(tests)
+    };
+    disjunction(partitions.into_iter().filter_map(is_in_one))
+}
