@@ -1,5 +1,6 @@
 //! Seeded random tables, views, queries and lake changes. A view must never change an answer, and a view refreshed
-//! partition by partition must equal its definition.
+//! partition by partition must equal its definition. With one seed in three, `sales` is a native table, and the view
+//! takes its deltas half the time.
 //!
 //! A case is one query on one state of the view. `HYDROFOIL_CASES=100000` makes a long run.
 
@@ -23,6 +24,13 @@ const JOINS: &[&[&str]] = &[
     &["sales LEFT JOIN items ON item = id", "items RIGHT JOIN sales ON id = item"],
     &["sales LEFT JOIN items ON item = id AND weight > 2"],
     &["sales LEFT SEMI JOIN items ON item = id"],
+];
+/// Each with a change of its own.
+const NATIVE_TABLES: &[(&str, &str)] = &[
+    ("DUPLICATE KEY (day) PARTITION BY date_trunc('month', day)", "DELETE FROM sales WHERE qty = 1"),
+    ("UNIQUE KEY (day, region, item) PARTITION BY (region) DISTRIBUTED BY HASH (item)", "ALTER TABLE sales COMPACT"),
+    ("UNIQUE KEY (day) DISTRIBUTED BY HASH (day) BUCKETS 2", "DELETE FROM sales WHERE day > '2024-03-01'"),
+    ("DUPLICATE KEY (day, region)", "INSERT OVERWRITE sales SELECT * FROM sales WHERE item < 6"),
 ];
 const KEYS: &[&str] = &["day", "region", "item", "qty", "colour", "weight", "id"];
 const DERIVED_KEYS: &[&str] = &["date_trunc('month', day)", "qty % 2", "coalesce(region, 'none')"];
@@ -84,13 +92,25 @@ async fn check_seed(seed: u64) -> (u64, u64) {
     let mut generator = Generator { joins: JOINS.choose(&mut random).unwrap(), random };
     let mut harness = Harness::with_own_lake().await;
     harness.write("items/0.parquet", &generator.items());
+    let native = (seed % 3 == 2).then(|| NATIVE_TABLES[seed as usize / 3 % NATIVE_TABLES.len()]);
+    if let Some((clauses, _)) = native {
+        harness.rows("USE default_catalog.db").await;
+        harness.rows("CREATE VIEW items AS SELECT * FROM lake.shop.items").await;
+        let columns = "day DATE, region VARCHAR(9), item INT, qty INT, price DECIMAL(9, 2)";
+        harness.rows(&format!("CREATE TABLE sales ({columns}) {clauses}")).await;
+    }
     for file in 0..4 {
         generator.write_sales(&harness, file);
+        if native.is_some() {
+            move_to_native_table(&mut harness).await;
+        }
     }
 
     let view = generator.view();
     let definition = generator.sql(&view);
-    harness.materialize("v", &generator.layout(&view), &definition).await;
+    let mode = if native.is_some() && generator.random.random_bool(0.5) { "auto" } else { "pct" };
+    let layout = format!("{} PROPERTIES ('refresh_mode' = '{mode}')", generator.layout(&view));
+    harness.materialize("v", &layout, &definition).await;
     let queries: Vec<Select> = (0..QUERIES_PER_VIEW).map(|_| generator.query(&view)).collect();
     let queries: Vec<String> = queries.iter().map(|query| generator.sql(query)).collect();
 
@@ -99,6 +119,10 @@ async fn check_seed(seed: u64) -> (u64, u64) {
         if round == "stale" {
             let file = generator.random.random_range(2..6);
             generator.write_sales(&harness, file);
+            if let Some((_, change)) = native {
+                move_to_native_table(&mut harness).await;
+                harness.rows(change).await;
+            }
             answers.clear();
         } else if round == "refreshed" {
             harness.refresh("v").await;
@@ -121,6 +145,11 @@ async fn check_seed(seed: u64) -> (u64, u64) {
         }
     }
     (rewritten, partial)
+}
+
+async fn move_to_native_table(harness: &mut Harness) {
+    harness.rows("INSERT INTO sales SELECT day, region, item, qty, price FROM lake.shop.sales").await;
+    std::fs::remove_dir_all(harness.lake_path("sales")).unwrap();
 }
 
 impl Generator {
@@ -220,9 +249,7 @@ impl Generator {
             partitions.into_iter().flatten().filter(|_| self.random.random_ratio(2, 3)).collect();
         let partition_by =
             if partitions.is_empty() { String::new() } else { format!("PARTITION BY ({})", partitions.join(", ")) };
-        partition_by
-            + " PROPERTIES ('refresh_mode' = 'pct')"
-            + ["", " DISTRIBUTED BY HASH(c0) BUCKETS 3"].choose(&mut self.random).unwrap()
+        partition_by + ["", " DISTRIBUTED BY HASH(c0) BUCKETS 3"].choose(&mut self.random).unwrap()
     }
 
     /// Close to the view, so that many match and the others nearly do.

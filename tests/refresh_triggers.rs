@@ -28,7 +28,7 @@ fn runs_of(view: &str, outputs: &str) -> String {
     format!("SELECT {outputs} FROM {runs} r JOIN {views} v ON r.TASK_NAME = v.TASK_NAME WHERE TABLE_NAME = '{view}'")
 }
 
-fn numbers(column: &str, values: &[i32]) -> RecordBatch {
+pub fn numbers(column: &str, values: &[i32]) -> RecordBatch {
     RecordBatch::try_from_iter([(column, Arc::new(Int32Array::from(values.to_vec())) as ArrayRef)]).unwrap()
 }
 
@@ -256,5 +256,33 @@ fn a_view_with_a_subquery_that_is_no_plain_join_is_refreshed_in_full() {
         let (mode, reason) = harness.last_refresh("v").await;
         assert!(mode == "FULL" && reason.contains("no plain join"), "{mode}: {reason}");
         assert!(!harness.uses_a_view(query).await && !harness.uses_a_view("SELECT n FROM t").await);
+    });
+}
+
+#[test]
+fn a_view_outlasts_a_row_limit_and_inputs_that_are_made_anew() {
+    block_on(async {
+        let mut harness = Harness::with_own_lake().await;
+        harness.write("t/0.parquet", &numbers("n", &[1, 2, 5]));
+        let logical = "CREATE VIEW low AS SELECT n FROM lake.shop.t WHERE n < 3";
+        for statement in ["USE default_catalog.db", logical, "SET sql_select_limit = 1"] {
+            harness.rows(statement).await;
+        }
+        harness.materialize("inner_one", "", "SELECT n FROM low").await;
+        harness.materialize("outer_one", "", "SELECT sum(n) AS n FROM inner_one").await;
+        harness.rows("SET sql_select_limit = DEFAULT").await;
+        assert_eq!(harness.rows("SELECT * FROM outer_one").await, [["3"]]);
+
+        harness.rows("DROP VIEW low").await;
+        harness.rows(logical).await;
+        assert_eq!(harness.rows("EXPLAIN REFRESH MATERIALIZED VIEW inner_one").await[0], ["Mode: NONE"]);
+
+        let is_active = "SELECT IS_ACTIVE FROM information_schema.materialized_views WHERE TABLE_NAME = 'outer_one'";
+        harness.rows("DROP MATERIALIZED VIEW inner_one").await;
+        assert_eq!(harness.rows(is_active).await, [["false"]]);
+        harness.materialize("inner_one", "", "SELECT n FROM lake.shop.t").await;
+        assert_eq!(harness.rows(is_active).await, [["true"]]);
+        harness.refresh("outer_one").await;
+        assert_eq!(harness.rows("SELECT * FROM outer_one").await, [["8"]]);
     });
 }

@@ -5,11 +5,12 @@ use std::hash::Hash;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
+use quick_cache::sync::Cache;
+use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, Weighter};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::CacheUsage;
+use crate::pins::{Pin, Pinning, Pins};
 
 /// The capacity changes in steps of this fraction, and is never less than one.
 const STEPS: u64 = 64;
@@ -21,10 +22,12 @@ pub struct DecodedCache {
     metered: Option<TypeId>,
     usage: CacheUsage,
     keeps_all: AtomicBool,
+    pinning: Option<Pinning>,
 }
 
 struct Shared {
-    entries: Cache<(TypeId, DecodedKey), Entry, ByBytes>,
+    entries: Cache<(TypeId, DecodedKey), Entry, ByBytes, DefaultHashBuilder, Pins>,
+    pins: Pins,
     most_bytes: u64,
     /// How much of `most_bytes` it may use now.
     steps: AtomicU64,
@@ -41,6 +44,7 @@ pub struct DecodedKey(u128);
 pub struct DecodedStatistics {
     pub capacity_bytes: u64,
     pub used_bytes: u64,
+    pub pinned_bytes: u64,
     pub hits: u64,
     pub misses: u64,
 }
@@ -49,6 +53,7 @@ pub struct DecodedStatistics {
 struct Entry {
     value: Arc<dyn Any + Send + Sync>,
     bytes: u64,
+    pin: Pin,
 }
 
 #[derive(Clone)]
@@ -58,6 +63,23 @@ impl<K> Weighter<K, Entry> for ByBytes {
     fn weight(&self, _: &K, entry: &Entry) -> u64 {
         const BOOKKEEPING_BYTES: u64 = 256;
         entry.bytes + BOOKKEEPING_BYTES
+    }
+}
+
+impl<K> Lifecycle<K, Entry> for Pins {
+    /// Evicted entries are freed once their shard is unlocked.
+    type RequestState = Vec<Arc<dyn Any + Send + Sync>>;
+
+    fn is_pinned(&self, _: &K, entry: &Entry) -> bool {
+        self.holds(&entry.pin)
+    }
+
+    fn begin_request(&self) -> Self::RequestState {
+        Vec::new()
+    }
+
+    fn on_evict(&self, evicted: &mut Self::RequestState, _: K, entry: Entry) {
+        evicted.push(entry.value);
     }
 }
 
@@ -84,16 +106,18 @@ impl DecodedCache {
             .shards(shards as usize)
             .build()
             .expect("both capacities are set");
-        let entries = Cache::with_options(options, ByBytes, DefaultHashBuilder::default(), DefaultLifecycle::default());
+        let pins = Pins::default();
+        let entries = Cache::with_options(options, ByBytes, DefaultHashBuilder::default(), pins.clone());
         let shared = Arc::new(Shared {
             entries,
+            pins,
             most_bytes: capacity_bytes,
             steps: STEPS.into(),
             resizing: Mutex::default(),
             hits: 0.into(),
             misses: 0.into(),
         });
-        Self { shared, metered: None, usage: CacheUsage::default(), keeps_all: false.into() }
+        Self { shared, metered: None, usage: CacheUsage::default(), keeps_all: false.into(), pinning: None }
     }
 
     /// The same cache, with a [`usage`](Self::usage) of its own that counts the entries of type `T`.
@@ -103,7 +127,23 @@ impl DecodedCache {
             metered: Some(TypeId::of::<T>()),
             usage: CacheUsage::default(),
             keeps_all: false.into(),
+            pinning: None,
         }
+    }
+
+    /// The same cache, in which all that is found or put through the result is pinned.
+    pub fn pinning(&self) -> Self {
+        Self { pinning: Some(self.shared.pins.begin()), ..self.metering::<Pin>() }
+    }
+
+    /// Pins may take half of what the cache may use now.
+    pub fn may_pin_more(&self) -> bool {
+        self.pinning.as_ref().is_some_and(|pinning| pinning.bytes() < self.shared.entries.capacity() / 2)
+    }
+
+    /// Leaves pinned only what went through this one.
+    pub fn release_earlier_pins(&self) {
+        self.pinning.iter().for_each(|pinning| self.shared.pins.finish(pinning));
     }
 
     pub fn usage(&self) -> &CacheUsage {
@@ -116,7 +156,7 @@ impl DecodedCache {
 
     /// Evicts down to about what `room_bytes` says, or allows the cache to grow back to that.
     pub fn keep_within(&self, room_bytes: impl Fn() -> u64) {
-        let Shared { entries, most_bytes, steps, resizing, .. } = &*self.shared;
+        let Shared { entries, pins, most_bytes, steps, resizing, .. } = &*self.shared;
         let wanted = || room_bytes().div_ceil(most_bytes.div_ceil(STEPS)).clamp(1, STEPS);
         if self.is_off() || wanted() == steps.load(Ordering::Relaxed) {
             return;
@@ -125,12 +165,17 @@ impl DecodedCache {
         // The library scales its count of evicted keys by the same ratio, and rounds down. Were the ratio ever a little
         // short, the count would dwindle, and new columns could no longer displace old ones.
         let shard_bytes = entries.shard_capacity() * wanted / steps.swap(wanted, Ordering::Relaxed) + 1;
+        pins.yield_to(shard_bytes * entries.num_shards() as u64);
         entries.set_capacity(shard_bytes * entries.num_shards() as u64);
     }
 
     pub fn get<T: Any + Send + Sync>(&self, key: DecodedKey) -> Option<Arc<T>> {
         let found = self.shared.entries.get(&(TypeId::of::<T>(), key));
-        if found.is_some() { &self.shared.hits } else { &self.shared.misses }.fetch_add(1, Ordering::Relaxed);
+        match (&self.pinning, &found) {
+            (Some(pinning), found) => found.iter().for_each(|entry| pinning.take(&entry.pin, entry.bytes)),
+            (None, Some(_)) => _ = self.shared.hits.fetch_add(1, Ordering::Relaxed),
+            (None, None) => _ = self.shared.misses.fetch_add(1, Ordering::Relaxed),
+        }
         let entry = found?;
         if self.metered == Some(TypeId::of::<T>()) {
             self.usage.note_hit(entry.bytes);
@@ -148,7 +193,9 @@ impl DecodedCache {
         if self.metered == Some(TypeId::of::<T>()) {
             self.usage.note_miss(bytes);
         }
-        self.shared.entries.insert((TypeId::of::<T>(), key), Entry { value: Arc::clone(&value) as _, bytes });
+        let pin = Pin::default();
+        self.pinning.iter().for_each(|pinning| pinning.take(&pin, bytes));
+        self.shared.entries.insert((TypeId::of::<T>(), key), Entry { value: Arc::clone(&value) as _, bytes, pin });
         value
     }
 
@@ -179,7 +226,8 @@ impl DecodedCache {
         key: DecodedKey,
         load: impl Future<Output = Result<(T, usize), E>>,
     ) -> Result<Arc<T>, E> {
-        let entry = async { load.await.map(|(value, bytes)| Entry { value: Arc::new(value), bytes: bytes as u64 }) };
+        let entry = |(value, bytes)| Entry { value: Arc::new(value), bytes: bytes as u64, pin: Pin::default() };
+        let entry = async { load.await.map(entry) };
         let entry = self.shared.entries.get_or_insert_async(&(TypeId::of::<T>(), key), entry).await?;
         Ok(entry.value.downcast().expect("the type is part of the key"))
     }
@@ -188,6 +236,7 @@ impl DecodedCache {
         DecodedStatistics {
             capacity_bytes: self.shared.most_bytes,
             used_bytes: self.shared.entries.weight(),
+            pinned_bytes: self.shared.pins.bytes(),
             hits: self.shared.hits.load(Ordering::Relaxed),
             misses: self.shared.misses.load(Ordering::Relaxed),
         }
@@ -203,6 +252,30 @@ impl std::fmt::Debug for DecodedCache {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn pins_outlast_other_entries_but_not_the_budget() {
+        let cache = DecodedCache::new(64 << 20);
+        let pin = |keys: std::ops::Range<u32>| {
+            let pinning = cache.pinning();
+            for key in keys.map(DecodedKey::new).take_while(|_| pinning.may_pin_more()) {
+                pinning.get::<()>(key).unwrap_or_else(|| pinning.insert(key, (), 1 << 20));
+            }
+            pinning.release_earlier_pins();
+        };
+        let kept_after_a_flood = || {
+            for key in (0..3000).map(|turn| DecodedKey::new(1000 + turn / 600 * 60 + turn % 60)) {
+                cache.get::<()>(key).unwrap_or_else(|| cache.insert(key, (), 1 << 20));
+            }
+            (0..100u32).filter(|key| cache.get::<()>(DecodedKey::new(key)).is_some()).count()
+        };
+        pin(0..100);
+        assert_eq!((kept_after_a_flood(), cache.statistics().pinned_bytes), (32, 32 << 20));
+        pin(0..10);
+        assert_eq!(kept_after_a_flood(), 10);
+        cache.keep_within(|| 4 << 20);
+        assert!(cache.statistics().used_bytes <= 5 << 20);
+    }
 
     #[test]
     fn past_its_allowance_a_scan_leaves_only_what_was_read_before() {

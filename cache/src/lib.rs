@@ -6,6 +6,7 @@
 mod byte_cache;
 mod decoded;
 mod file_key;
+mod pins;
 mod usage;
 
 pub use byte_cache::{ByteCache, ByteCacheStatistics};

@@ -23,6 +23,7 @@ mod row_format;
 mod split;
 mod store;
 mod table;
+mod tablets;
 mod writer_clock;
 
 use std::time::Duration;
@@ -49,6 +50,7 @@ pub use split::{FileFormat, REPAIR_SEGMENT, SegmentIndexFile, Split};
 pub use store::LocalFiles;
 pub use table::EITHER_TIME_ZONE;
 pub use table::{FileAccess, Table, TableFormat, TableInfo, TableVersion, VersionId, field_id, with_field_id};
+pub use tablets::{Colocation, Pruned};
 pub use writer_clock::WriterClock;
 
 /// Keeps disk access and parsing off the threads that run queries. A parser that panics fails the statement only.

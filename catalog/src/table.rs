@@ -8,10 +8,10 @@ use arrow::datatypes::{Field, SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
 use hydrofoil_cache::{CacheUsage, FileKey};
-use hydrofoil_conf::{AsOf, Error, ForeignView, Result, TableName};
+use hydrofoil_conf::{AsOf, Error, ForeignView, Optimizations, Result, TableName};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use crate::{Changes, HUDI_RECORD_KEY, HistoryMark, Predicate, RemoteTable, Split};
+use crate::{Changes, Colocation, HUDI_RECORD_KEY, HistoryMark, Predicate, Pruned, RemoteTable, Split};
 
 /// The zone in the type of a column whose files each hold either instants or wall-clock times, as those under Hive's
 /// `timestamp` do. It is read as a column of instants, in which the scan marks the wall-clock times.
@@ -33,6 +33,16 @@ pub trait TableVersion: Debug + Send + Sync {
 
     /// The splits that may hold a row matching `predicate`, in a stable order.
     async fn splits(&self, predicate: &Predicate) -> Result<Vec<Arc<Split>>>;
+
+    /// In place of `splits`, for a native table.
+    fn pruned(&self, _: &Predicate, _: Optimizations) -> Option<Pruned> {
+        None
+    }
+
+    /// Set only if it can be [`pruned`](Self::pruned).
+    fn colocation(&self) -> Option<Colocation> {
+        None
+    }
 
     /// How many splits there are in all, if that is known without listing them.
     fn split_count(&self) -> Option<usize> {

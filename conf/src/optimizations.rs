@@ -28,6 +28,13 @@ optimizations! {
     RollupFromFinest = "rollup_from_finest",
     DistinctAsGroups = "distinct_as_groups",
     SmallPlans = "small_plans",
+    PartitionPruning = "partition_pruning",
+    BucketPruning = "bucket_pruning",
+    ZoneMaps = "zone_maps",
+    PrefixIndex = "prefix_index",
+    BloomFilters = "bloom_filters",
+    BitmapIndexes = "bitmap_indexes",
+    ColocatedJoins = "colocated_joins",
 }
 
 /// Those that are on, which by default is all.

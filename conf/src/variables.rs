@@ -80,6 +80,7 @@ const DEFINITIONS: &[(&str, Kind, &str)] = &[
     ("enable_materialized_view_transparent_union_rewrite", Kind::Flag, "true"),
     ("enable_materialized_view_union_rewrite", Kind::Flag, "true"),
     ("enable_materialized_view_view_delta_rewrite", Kind::Flag, "true"),
+    ("enable_sync_materialized_view_rewrite", Kind::Flag, "true"),
     ("foreign_key_checks", Kind::Flag, "true"),
     ("have_ssl", Kind::ReadOnlyText, "DISABLED"),
     ("information_schema_stats_expiry", Kind::Number, "0"),

@@ -16,7 +16,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use hydrofoil_conf::{Optimization, Optimizations};
 
 use crate::joins::{FenceAmbiguousNames, with_safeguards, without_false_constants};
-use crate::operators::{with_key_filters, with_own_operators};
+use crate::operators::{with_colocated_joins, with_key_filters, with_own_operators};
 
 type Rules = Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>;
 
@@ -52,7 +52,8 @@ pub(crate) fn finish_plan(
     let plan = LATER_RULES.iter().try_fold(plan, |plan, rule| rule.optimize(plan, config))?;
     let plan = with_safeguards(plan)?;
     let has_filters = config.optimizer.enable_dynamic_filter_pushdown && enabled.has(Optimization::RuntimeFilters);
-    if has_filters { with_key_filters(plan) } else { Ok(plan) }
+    let plan = if has_filters { with_key_filters(plan)? } else { plan };
+    if enabled.has(Optimization::ColocatedJoins) { with_colocated_joins(plan) } else { Ok(plan) }
 }
 
 /// A physical window function shows neither its `FILTER` nor its `IGNORE NULLS`.

@@ -59,6 +59,11 @@ impl ReusablePlan {
     pub async fn instantiate(&self, engine: &Engine, pins: &Pins, arguments: &[ScalarValue]) -> Result<Option<Plan>> {
         let mut scans = Vec::with_capacity(self.requests.len());
         for request in &self.requests {
+            if request.colocation.is_some()
+                && request.colocation != pins.get(&request.table).and_then(|now| now.colocation())
+            {
+                return Ok(None);
+            }
             scans.push(Scan::plan(request, pins, arguments, engine).await?);
         }
         if scans.iter().map(Scan::rows_to_read).sum::<u64>() > SMALL_INPUT_ROWS {

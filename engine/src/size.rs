@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use hydrofoil_conf::{Error, Result, TableName};
 
@@ -18,5 +20,20 @@ impl Engine {
             _ => None,
         };
         Ok(Scan::plan(&Arc::new(request.ok_or_else(unpinned)?), pins, &[], self).await?.rows_to_read())
+    }
+
+    /// About how many rows pruning leaves to the scans of a plan whose filters have sunk into them.
+    pub async fn scanned_rows(&self, plan: &LogicalPlan, pins: &Pins, arguments: &[ScalarValue]) -> Result<u64> {
+        let (mut requests, mut rows) = (Vec::new(), 0);
+        plan.apply_with_subqueries(|node| {
+            if let LogicalPlan::TableScan(scan) = node {
+                requests.extend(ScanRequest::new(scan)?);
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        for request in requests {
+            rows += Scan::plan(&Arc::new(request), pins, arguments, self).await?.rows_to_read();
+        }
+        Ok(rows)
     }
 }

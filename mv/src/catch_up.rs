@@ -41,7 +41,7 @@ impl Views {
         resolved: &Resolved,
     ) -> Result<Option<UsedView>> {
         // A statement that also reads the view by name needs its stored rows.
-        if !definition.is_repeatable || resolved.names.contains(&view.name) {
+        if !definition.is_repeatable || view.rollup.is_none() && resolved.names.contains(&view.name) {
             return Ok(None);
         }
         let state = CatchUp::latest(view, definition, resolved).await?;

@@ -12,7 +12,8 @@ use crate::keys::KeyChecks;
 use crate::options::Strategy;
 use crate::schedule::next_run;
 use crate::{
-    Build, Database, LogicalView, MaterializedView, Object, RefreshRequest, TaskRun, Usage, ViewOptions, Views, layout,
+    Build, Database, LogicalView, MaterializedView, Object, RefreshRequest, Rollup, TaskRun, Usage, ViewOptions, Views,
+    layout,
 };
 
 const MAX_NAME_BYTES: usize = 256;
@@ -95,8 +96,11 @@ impl Views {
         query: StoredQuery,
         creator: &str,
     ) -> Result<()> {
-        let if_not_exists = statement.if_not_exists;
-        self.create(MaterializedView::new(name, statement, query, creator), if_not_exists).await
+        let (if_not_exists, is_synchronous) = (statement.if_not_exists, statement.is_synchronous);
+        match MaterializedView::new(name, statement, query, creator) {
+            view if is_synchronous => self.create_synchronous_view(view, if_not_exists).await,
+            view => self.create(view, if_not_exists).await,
+        }
     }
 
     pub(crate) async fn create(self: &Arc<Self>, view: MaterializedView, if_not_exists: bool) -> Result<()> {
@@ -142,6 +146,9 @@ impl Views {
         let altered = async {
             let mut proposed =
                 Arc::unwrap_or_clone(MaterializedView::named(&self.storage.metadata().snapshot(), name)?);
+            if proposed.rollup.is_some() {
+                return Err(Error::unsupported("it is synchronous; drop it, and create it anew"));
+            }
             apply(change, &mut proposed);
             next_run(&proposed, Utc::now())?;
             // Only these need the lake, so the others work while it is down.
@@ -241,6 +248,9 @@ impl Views {
         if let Some(policy) = &options.retention {
             policy.check(view, &definition)?;
         }
+        if view.rollup.is_some() {
+            Rollup::check(&options, &definition)?;
+        }
         self.validate_keys(view, &definition).await?;
         match &definition.shape {
             Err(refusal) if options.must_be_matchable => Err(Error::unsupported(format!(
@@ -254,6 +264,7 @@ impl Views {
         for view in dropped {
             self.cancel_refresh(&view).await;
             self.definitions.lock().remove(&view.id);
+            self.lanes.lock().remove(&view.id);
             self.forget_usage(view.id);
         }
     }
@@ -273,6 +284,9 @@ fn alter(transaction: &mut Transaction, name: &TableName, change: &ViewChange) -
                 name: name.clone(),
                 ..Arc::unwrap_or_clone(MaterializedView::named(&snapshot, &view.name)?)
             };
+            if other.rollup.is_some() {
+                return Err(Error::unsupported(format!("`{}` is synchronous; swap with another view", view.name)));
+            }
             claim(transaction, &view.name, &Object::Materialized(view.id), true)?;
             claim(transaction, name, &Object::Materialized(other.id), true)?;
             transaction.put(&other.key(), &other)?;
@@ -307,7 +321,7 @@ pub(crate) fn claim(transaction: &mut Transaction, name: &TableName, object: &Ob
     transaction.put(&Object::key(&name.database, &name.table), object)
 }
 
-fn remove(
+pub(crate) fn remove(
     transaction: &mut Transaction,
     database: &str,
     name: &str,

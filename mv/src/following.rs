@@ -80,6 +80,9 @@ impl Views {
         if runs.last().is_some_and(|run| !run.is_finished() || run.may_be_retried) {
             return Ok(false);
         }
+        if view.rollup.is_some() && self.lane(view.id).turn.try_lock().is_err() {
+            return Ok(false);
+        }
         let check = async {
             let resolved = self.resolve(snapshot, view.query.tables()?, arrival, Some(Duration::ZERO)).await?;
             // Replacing a logical view changes the rows with no commit to any table.

@@ -39,7 +39,7 @@ pub(crate) struct Entry {
 impl Views {
     pub(crate) fn index(&self, snapshot: &Snapshot) -> Result<Arc<Index>> {
         let known = Arc::clone(&self.index.lock());
-        if known.generation == Some(snapshot.generation()) {
+        if known.generation == Some(snapshot.plan_generation()) {
             return Ok(known);
         }
         let index = Arc::new(Index::new(snapshot, &known)?);
@@ -54,7 +54,7 @@ impl Views {
 impl Index {
     fn new(snapshot: &Snapshot, earlier: &Self) -> Result<Self> {
         let earlier: HashMap<u64, &Arc<Entry>> = earlier.entries.iter().map(|entry| (entry.view.id, entry)).collect();
-        let mut index = Self { generation: Some(snapshot.generation()), ..Self::default() };
+        let mut index = Self { generation: Some(snapshot.plan_generation()), ..Self::default() };
         for view in MaterializedView::all(snapshot)? {
             let Ok(entry) = Entry::new(&view, snapshot, earlier.get(&view.id).copied())? else { continue };
             for table in &entry.build.tables {

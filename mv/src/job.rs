@@ -44,7 +44,7 @@ impl<'a> Job<'a> {
         request: &RefreshRequest,
     ) -> Result<Self> {
         let previous = NativeTable::get(&resolved.snapshot, view.id)?;
-        if let Some(change) = layout::visible_change(&previous, definition).filter(|_| !request.force) {
+        if let Some(change) = layout::visible_change(&previous, definition).filter(|_| !view.may_be_reshaped(request)) {
             return Err(Error::invalid(change));
         }
         let table = layout::table_for(view, definition, Some(&previous))?;

@@ -13,6 +13,7 @@ mod ddl;
 mod definition;
 mod file_lists;
 mod following;
+mod in_step;
 mod index;
 mod job;
 mod keys;
@@ -24,6 +25,7 @@ mod records;
 mod refresh;
 mod resolution;
 mod retention;
+mod rollups;
 mod runs;
 mod schedule;
 mod selection;
@@ -49,6 +51,7 @@ pub use records::{
 };
 pub use resolution::{Lakes, Resolved};
 pub use retention::Retention;
+pub use rollups::Rollup;
 pub use runs::RunHandle;
 pub use selection::{Selection, UsedView, Verdict};
 
@@ -62,6 +65,8 @@ pub struct Views {
     /// The rows of the latest version of each table that a choice of views has needed.
     table_rows: Mutex<HashMap<TableName, (VersionId, u64)>>,
     runs: runs::Runs,
+    /// Of each rollup, by id.
+    lanes: Mutex<HashMap<u64, Arc<in_step::Lane>>>,
     advisor: advisor::Advisor,
 }
 
@@ -79,10 +84,14 @@ impl Views {
             index: Mutex::default(),
             table_rows: Mutex::default(),
             runs: runs::Runs::default(),
+            lanes: Mutex::default(),
             advisor: Default::default(),
         });
         views.discard_provisional_views().await?;
         views.fail_interrupted_runs().await?;
+        for (view, _) in MaterializedView::rollups_of(&views.storage.metadata().snapshot(), None)? {
+            views.realign_rollup(view.id).await?;
+        }
         views.load_usage()?;
         Ok(views)
     }

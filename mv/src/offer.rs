@@ -86,7 +86,10 @@ impl Views {
             (uses_keys || matches!(constraint, Constraint::NotNull(_)))
                 && entry.keys.as_ref().and_then(|keys| keys.find(constraint)).is_some_and(|check| check.holds)
         };
-        let source = ScanSource::materialized_view(entry.table.schema());
+        let source = match &entry.view.rollup {
+            Some(rollup) => ScanSource::rollup(entry.table.schema(), &rollup.name),
+            None => ScanSource::materialized_view(entry.table.schema()),
+        };
         Ok(Ok(Offer {
             entry: Arc::clone(entry),
             scan: LogicalPlanBuilder::scan(entry.view.name.to_reference(), source, None)?.build()?,
@@ -105,8 +108,13 @@ pub(crate) fn session_disabling_setting(variables: &Variables) -> Option<&'stati
 }
 
 fn disabling_setting(Entry { view, options, build, .. }: &Entry, variables: &Variables) -> Option<&'static str> {
-    let is_listed_in = |variable| variables.text(variable).split(',').any(|name| name.trim() == view.name.table);
+    let own_name = view.rollup.as_ref().map_or(&view.name.table, |rollup| &rollup.name);
+    let is_listed_in = |variable| variables.text(variable).split(',').any(|name| name.trim() == own_name);
     let settings = [
+        (
+            "enable_sync_materialized_view_rewrite",
+            view.rollup.is_some() && !variables.flag("enable_sync_materialized_view_rewrite"),
+        ),
         ("query_excluding_mv_names", is_listed_in("query_excluding_mv_names")),
         (
             "query_including_mv_names",

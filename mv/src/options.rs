@@ -39,7 +39,7 @@ pub struct ViewOptions {
     pub(crate) keys: DeclaredKeys,
     /// Whether the optional hidden columns are stored. `None` keeps a view that lacks them as it is.
     pub(crate) stores_rollup_state: Option<bool>,
-    pub(crate) refresh_timeout: Duration,
+    pub refresh_timeout: Duration,
     /// The file that a Hive table's writer leaves when it is done.
     pub(crate) refresh_marker: Option<String>,
     pub(crate) retention: Option<Policy>,

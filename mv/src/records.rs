@@ -9,7 +9,7 @@ use hydrofoil_sql::{ColumnAlias, CreateMaterializedView, PartitionChoice, Schedu
 use hydrofoil_storage::{NativeTable, Record, Snapshot, Transaction};
 use serde::{Deserialize, Serialize};
 
-use crate::Retention;
+use crate::{Retention, Rollup};
 
 /// Keyed by its name.
 #[derive(Debug, Serialize, Deserialize)]
@@ -64,6 +64,8 @@ pub struct MaterializedView {
     /// The advisor made it, and has yet to decide that it stays. After a crash it goes.
     #[serde(default)]
     pub is_provisional: bool,
+    #[serde(default)]
+    pub rollup: Option<Rollup>,
 }
 
 /// What a view's rows were built from. Keyed by the view's id, and committed with the rows.
@@ -240,6 +242,7 @@ impl MaterializedView {
             retention: None,
             deferred_past: None,
             is_provisional: false,
+            rollup: None,
         }
     }
 
@@ -303,6 +306,11 @@ impl MaterializedView {
             steps.extend(query.tables()?.into_iter().map(Step::Enter));
         }
         Ok(inputs)
+    }
+
+    /// Whether it may get other columns. Nobody reads a rollup's stored ones by name.
+    pub(crate) fn may_be_reshaped(&self, request: &RefreshRequest) -> bool {
+        request.force || self.rollup.is_some()
     }
 
     pub(crate) fn key(&self) -> String {

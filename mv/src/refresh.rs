@@ -86,7 +86,7 @@ impl Views {
             }
         };
         let change = layout::visible_change(&*NativeTable::get(&resolved.snapshot, id)?, &definition);
-        self.record_breakage(id, change.filter(|_| !request.force)).await?;
+        self.record_breakage(id, change.filter(|_| !view.may_be_reshaped(request))).await?;
         let job = Job::new(&view, &resolved, &definition, request).await?;
         self.check_keys(&job).await?;
         if job.is_current() {

@@ -14,7 +14,7 @@ use hydrofoil_engine::{Pins, ScanSource};
 use hydrofoil_sql::{Relation, Relations, foreign_tables};
 use hydrofoil_storage::{NativeTable, Snapshot};
 
-use crate::{Object, Views};
+use crate::{MaterializedView, Object, Views};
 
 /// The external catalogs.
 #[async_trait]
@@ -92,7 +92,11 @@ impl Views {
                 in_lakes.push(name);
             } else {
                 match Object::require(&resolved.snapshot, &name)?.as_ref() {
-                    Object::Materialized(id) => self.pin_view(resolved, *id, &name)?,
+                    Object::Materialized(id) => {
+                        self.pin_view(resolved, *id, &name)?;
+                        let view = MaterializedView::get(&resolved.snapshot, *id)?;
+                        names.extend(view.rollup.as_ref().map(|rollup| rollup.table_name.clone()));
+                    }
                     Object::Table(id) => {
                         let version = self.storage.version(&resolved.snapshot, *id, &name)?;
                         resolved.add_table(name.clone(), ScanSource::table(Arc::clone(&version.info().schema)));
@@ -116,12 +120,14 @@ impl Views {
         Ok(names)
     }
 
-    /// SQL sees the view's visible columns only.
+    /// SQL sees the view's visible columns only. A rollup's name stands for its query, and so is never stale.
     pub(crate) fn pin_view(&self, resolved: &mut Resolved, id: u64, name: &TableName) -> Result<()> {
         let version = self.storage.version(&resolved.snapshot, id, name)?;
-        let visible: Vec<usize> = (0..NativeTable::get(&resolved.snapshot, id)?.visible_count()).collect();
-        resolved
-            .add_table(name.clone(), ScanSource::materialized_view(Arc::new(version.info().schema.project(&visible)?)));
+        if MaterializedView::get(&resolved.snapshot, id)?.rollup.is_none() {
+            let visible: Vec<usize> = (0..NativeTable::get(&resolved.snapshot, id)?.visible_count()).collect();
+            let schema = Arc::new(version.info().schema.project(&visible)?);
+            resolved.add_table(name.clone(), ScanSource::materialized_view(schema));
+        }
         resolved.pins.insert(name.clone(), version);
         Ok(())
     }
@@ -162,6 +168,12 @@ impl Relations for Resolved {
         }
         match Object::find(&self.snapshot, name)?.as_deref() {
             Some(Object::View(view)) => Ok(Relation::View(Arc::clone(&view.query))),
+            Some(Object::Materialized(id))
+                if let view = MaterializedView::get(&self.snapshot, *id)?
+                    && view.rollup.is_some() =>
+            {
+                Ok(Relation::View(Arc::clone(&view.query)))
+            }
             _ if is_system(name) => Err(Error::unsupported(format!("a view cannot read `{name}`; query it directly"))),
             _ => Err(Error::invalid(format!("it reads `{name}`, which the statement does not"))),
         }

@@ -53,6 +53,13 @@ impl Default for Runs {
     }
 }
 
+impl Runs {
+    /// Of the runs that the view has under way or waiting.
+    pub fn last_of(&self, id: u64) -> Option<RunHandle> {
+        Some(self.queues.lock().get(&id)?.last()?.1.clone())
+    }
+}
+
 impl RunHandle {
     pub async fn finished(mut self) -> Result<()> {
         let outcome =
@@ -128,8 +135,7 @@ impl Views {
         }
         // Only runs that are queued already are waited for, so no two can wait for each other.
         let inputs = view.inputs(&self.storage.metadata().snapshot())?;
-        let last_run = |input: &Arc<MaterializedView>| Some(self.runs.queues.lock().get(&input.id)?.last()?.1.clone());
-        let input_runs: Vec<RunHandle> = inputs.iter().filter_map(last_run).collect();
+        let input_runs: Vec<RunHandle> = inputs.iter().filter_map(|input| self.runs.last_of(input.id)).collect();
         let query_id = uuid::Uuid::new_v4().to_string();
         let key = self.record_pending(&view, &request, &query_id).await?;
         let (sender, outcome) = watch::channel(None);
@@ -170,6 +176,12 @@ impl Views {
         }
         let _slot = self.runs.slots.acquire().await;
         self.record(key, |run| (run.state, run.started) = (RunState::Running, Some(Utc::now()))).await?;
+        if view.rollup.is_none() {
+            return self.refresh_in_time(view, request).await;
+        }
+        let lane = self.lane(view.id);
+        let _turn = lane.turn.lock().await;
+        self.realign_rollup(view.id).await?;
         self.refresh_in_time(view, request).await
     }
 

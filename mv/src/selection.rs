@@ -21,7 +21,7 @@ use hydrofoil_rewrite::{
 use crate::index::{Entry, Index};
 use crate::offer::{Offer, session_disabling_setting};
 use crate::sources::Sources;
-use crate::{MaterializedView, Resolved, ViewOptions, Views};
+use crate::{MaterializedView, Object, Resolved, ViewOptions, Views};
 
 const MAX_ROUNDS: usize = 8;
 /// Views are matched this many at a time, the smallest first, until some answer.
@@ -288,7 +288,11 @@ impl<'a> Search<'a> {
             let mut used = Vec::new();
             for (position, outcome) in rewritten.outcomes.iter().enumerate() {
                 let Ok(usage) = outcome else { continue };
-                match self.admit(query, &offers[position], usage).await? {
+                let admitted = match self.loses_to_tables(query, &rewritten, &offers, position).await? {
+                    true => Err(Verdict::Refused(Refusal::Cost)),
+                    false => self.admit(query, &offers[position], usage).await?,
+                };
+                match admitted {
                     Ok(view) => used.push(view),
                     Err(verdict) => {
                         self.note(&offers.remove(position).entry, verdict);
@@ -333,6 +337,31 @@ impl<'a> Search<'a> {
                 self.table_rows.insert(table, rows);
             }
         }
+    }
+
+    /// Native tables have indexes of their own, which may leave fewer rows to read than the view's do.
+    async fn loses_to_tables(
+        &self,
+        query: &LogicalPlan,
+        rewritten: &Rewritten,
+        offers: &[Offer],
+        position: usize,
+    ) -> Result<bool> {
+        const NEGLIGIBLE_ROWS: u64 = 2048;
+        let (Views { engine, storage, .. }, entry) = (self.views, &offers[position].entry);
+        let is_native = |table: &TableName| {
+            Object::find(&self.resolved.snapshot, table)
+                .is_ok_and(|found| matches!(found.as_deref(), Some(Object::Table(_))))
+        };
+        if self.is_forced() || entry.rows <= NEGLIGIBLE_ROWS || !entry.build.tables.iter().all(is_native) {
+            return Ok(false);
+        }
+        let mut pins = self.resolved.pins.clone();
+        for view in offers.iter().map(|offer| &offer.entry.view) {
+            pins.insert(view.name.clone(), storage.version(&self.resolved.snapshot, view.id, &view.name)?);
+        }
+        let on_views = engine.scanned_rows(&normalize(rewritten.plan.clone())?, &pins, self.arguments).await?;
+        Ok(on_views > NEGLIGIBLE_ROWS && on_views > engine.scanned_rows(query, &pins, self.arguments).await?)
     }
 
     /// Checks all that a match took on trust.

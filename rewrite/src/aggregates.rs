@@ -18,7 +18,7 @@ use datafusion::logical_expr::utils::find_aggregate_exprs;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, GroupingSet, ident, lit, when};
 use hydrofoil_functions::scalar::{self, Arithmetic};
 use hydrofoil_functions::types::{MAX_PRECISION, decimal, decimal_shape};
-use hydrofoil_functions::{aggregate, cast, rollup};
+use hydrofoil_functions::{aggregate, cast, rollup, sets};
 
 use crate::Refusal;
 use crate::stored::{Level, Stored};
@@ -122,8 +122,23 @@ impl<'a> Merger<'a> {
         {
             return Some(add(on_keys));
         }
+        if let Some(merge) = self.as_bitmap(call).and_then(|bitmap| merged(&bitmap)) {
+            return Some(scalar::bitmap_count().call(vec![add(merge.aggregate)]));
+        }
         let state = rollup::state_of(call)?;
         Some((state.read)(add(merged(&state.call)?.aggregate)))
+    }
+
+    /// The bitmap of the integers that a distinct count counts. `to_bitmap` fails where it would lose a value.
+    fn as_bitmap(&self, call: &AggregateFunction) -> Option<AggregateFunction> {
+        let ("count", true, [counted]) = (call.func.name(), call.params.distinct, &call.params.args[..]) else {
+            return None;
+        };
+        let own_type = counted.get_type(&self.schema).ok().filter(DataType::is_integer)?;
+        let mut bitmap = AggregateFunction { func: sets::bitmap_union(), ..call.clone() };
+        bitmap.params.distinct = false;
+        bitmap.params.args = vec![scalar::to_bitmap().call(vec![cast(counted.clone(), &own_type, &DataType::Int64)])];
+        Some(bitmap)
     }
 
     fn merged(&self, call: &AggregateFunction) -> Option<rollup::Merge> {

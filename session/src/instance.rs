@@ -15,6 +15,7 @@ use crate::auth::{self, ROOT};
 use crate::catalogs::Catalogs;
 use crate::connections::Connections;
 use crate::plan_cache::PlanCache;
+use crate::resident::keep_tables_in_memory;
 use crate::{Proof, Session};
 
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(2);
@@ -69,6 +70,8 @@ impl Instance {
             tables.resume_merges().unwrap_or_else(|error| tracing::warn!("{error}"));
             let expiry = Arc::clone(&self.tables).follow_time(self.config.time_zone.clone());
             tokio::spawn(stop.clone().run_until_cancelled_owned(expiry));
+            let resident = keep_tables_in_memory(Arc::clone(&self.storage), Arc::clone(&self.engine));
+            tokio::spawn(stop.clone().run_until_cancelled_owned(resident));
             tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
                 loop {
                     tokio::time::sleep(COLLECTION_INTERVAL).await;

@@ -6,7 +6,7 @@ use std::time::Instant;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use hydrofoil_catalog::TableVersion;
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName, did_you_mean};
-use hydrofoil_mv::{Database, Lakes, Object};
+use hydrofoil_mv::{Database, Lakes, MaterializedView, Object};
 use hydrofoil_sql::{Relation, Relations};
 
 use crate::{Instance, system};
@@ -40,7 +40,9 @@ impl Instance {
         }
         Database::require(&snapshot, database)?;
         let kind = |object: &Object| if matches!(object, Object::Table(_)) { "BASE TABLE" } else { "VIEW" };
-        Ok(Object::list(&snapshot, database)?.into_iter().map(|(name, object)| (name, kind(&object))).collect())
+        let is_rollup = |object: &Object| matches!(object, Object::Materialized(id) if MaterializedView::get(&snapshot, *id).is_ok_and(|view| view.rollup.is_some()));
+        let objects = Object::list(&snapshot, database)?.into_iter().filter(|(_, object)| !is_rollup(object));
+        Ok(objects.map(|(name, object)| (name, kind(&object))).collect())
     }
 
     pub(crate) async fn columns(&self, name: &TableName, arrival: Instant) -> Result<SchemaRef> {

@@ -110,7 +110,7 @@ impl CachedPlan {
         // A stale view can become fresh with no refresh, as after a rollback, and should then be used again.
         let passed_over_stale = selection.verdicts.values().any(|verdict| matches!(verdict, Verdict::Stale));
         Self {
-            generation: resolved.snapshot.generation(),
+            generation: resolved.snapshot.plan_generation(),
             tables: tables.map(|(table, version)| (table.clone(), Arc::clone(&version.info().schema))).collect(),
             expires: trusted
                 .iter()
@@ -153,7 +153,7 @@ impl Session {
         };
         let snapshot = instance.storage.metadata().snapshot();
         let is_current = |plan: &&Arc<CachedPlan>| {
-            plan.generation == snapshot.generation() && plan.expires.is_none_or(|end| Utc::now() < end)
+            plan.generation == snapshot.plan_generation() && plan.expires.is_none_or(|end| Utc::now() < end)
         };
         let Some((cached, arguments)) =
             plans.iter().filter(is_current).find_map(|plan| Some((plan, plan.arguments(lexed)?)))

@@ -140,7 +140,7 @@ impl Session {
             let reads_only_views = resolved.pins.keys().all(|table| table.catalog == DEFAULT_CATALOG);
             let lifted = self.rewrite_once(query, variables, resolved, true).await?;
             // Without its value, a literal is not folded as the same one in a view was, which can hide a match.
-            let may_have_missed = |verdict: &Verdict| matches!(verdict, Verdict::Refused(refusal) if !matches!(refusal, Refusal::Tables | Refusal::ViewShape(_)));
+            let may_have_missed = |verdict: &Verdict| matches!(verdict, Verdict::Refused(refusal) if !matches!(refusal, Refusal::Tables | Refusal::ViewShape(_) | Refusal::Cost));
             let is_worth_keeping = !lifted.selection.used.is_empty()
                 || reads_only_views && !lifted.selection.verdicts.values().any(may_have_missed);
             if lifted.arguments.is_empty() || is_worth_keeping {

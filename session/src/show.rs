@@ -90,12 +90,13 @@ impl Session {
                 )
             }
             ShowSubject::AllColumns(table) => {
-                show_tables::all_columns(&Table::named(&snapshot, &self.scope.table(&table)?)?)
+                show_tables::all_columns(&Table::named(&snapshot, &self.scope.table(&table)?)?, &snapshot)
             }
             ShowSubject::Tablets { table, partitions } => {
                 show_tables::tablets(&Table::named(&snapshot, &self.scope.table(&table)?)?, &partitions, &snapshot)
             }
             ShowSubject::SchemaChanges { database } => self.schema_changes(database.as_ref()),
+            ShowSubject::RollupJobs { database } => self.rollup_jobs(database.as_ref()),
             ShowSubject::Partitions(table) => self.partitions(&self.scope.table(&table)?, running).await,
             ShowSubject::Changes { table, since } => {
                 self.show_changes(&self.scope.table(&table)?, &since, running).await

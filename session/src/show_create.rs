@@ -68,6 +68,15 @@ impl Session {
 
 pub(crate) fn materialized_view(view: &MaterializedView) -> String {
     let quoted = |names: &[String]| names.iter().map(|name| quote_identifier(name)).collect::<Vec<_>>();
+    if view.rollup.is_some() {
+        let (name, order_by) = (quote_identifier(&view.name.table), clause("ORDER BY", quoted(&view.order_by)));
+        let (columns, comment, properties) =
+            (columns(&view.columns), comment(&view.comment), properties(&view.properties));
+        return format!(
+            "CREATE MATERIALIZED VIEW {name}{columns}{comment}{order_by}{properties}\nAS {}",
+            view.query.text
+        );
+    }
     let distribution = match quoted(&view.hash_by).join(", ").as_str() {
         "" => "RANDOM".to_owned(),
         key => format!("HASH({key})"),

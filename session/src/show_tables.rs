@@ -47,12 +47,13 @@ pub(crate) fn column_rows(table: &Table) -> Vec<Row> {
 }
 
 /// `DESC table ALL`
-pub(crate) fn all_columns(table: &Table) -> Result<RecordBatch> {
+pub(crate) fn all_columns(table: &Table, snapshot: &Snapshot) -> Result<RecordBatch> {
     let entry = |(index, full): (usize, Row)| {
         let head = if index == 0 { row![&table.name.table, model_name(table.definition.model)] } else { row!["", ""] };
         head.into_iter().chain([0, 1, 3, 4, 5, 6].map(|column| full[column].clone())).collect()
     };
-    let rows: Vec<Row> = column_rows(table).into_iter().enumerate().map(entry).collect();
+    let mut rows: Vec<Row> = column_rows(table).into_iter().enumerate().map(entry).collect();
+    rows.extend(crate::show_rollups::column_rows(table, snapshot)?);
     text_table(&["IndexName", "IndexKeysType", "Field", "Type", "Null", "Key", "Default", "Extra"], &rows)
 }
 

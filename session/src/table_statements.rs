@@ -9,7 +9,8 @@ use hydrofoil_conf::{Error, ErrorKind, PropertyReader, Result, TableName, Variab
 use hydrofoil_engine::{BatchStream, ScanSource};
 use hydrofoil_mv::{Object, Resolved};
 use hydrofoil_sql::{
-    Bound, CreateTable, Insert, Query, RowEdit, TableClauses, TableSource, TableStatement, bind, bind_values,
+    Bound, CreateTable, Insert, Query, RollupStatement, RowEdit, TableClauses, TableSource, TableStatement, bind,
+    bind_values,
 };
 use hydrofoil_tables::{Clock, Edit, InsertSettings, NewColumns, NewRows};
 
@@ -28,7 +29,9 @@ impl Session {
             _ => {
                 // As in MySQL, DDL ends a transaction.
                 self.transaction = Default::default();
-                return self.define(statement, running).await;
+                let outcome = self.define(statement, running).await;
+                self.instance.views.keep_rollups_in_step(None).await;
+                return outcome;
             }
         };
         let name = self.scope.table(name)?;
@@ -39,10 +42,12 @@ impl Session {
 
     async fn define(&self, statement: TableStatement, running: &Running) -> Result<Outcome> {
         let (tables, clock) = (&self.instance.tables, self.clock());
+        let (views, user) = (&self.instance.views, &self.control.0.user);
         match statement {
             TableStatement::Create(CreateTable { name, if_not_exists, source, clauses }) => {
                 let name = self.scope.table(&name)?;
-                let created = match source {
+                let is_new = Object::find(&self.instance.storage.metadata().snapshot(), &name)?.is_none();
+                let mut created = match source {
                     TableSource::Columns(columns) => tables
                         .create(&name, if_not_exists, NewColumns::Written(&columns), &clauses, clock)
                         .await
@@ -60,6 +65,12 @@ impl Session {
                         self.create_as(&name, &names, &query, &clauses, running).await.map(Outcome::Changed)
                     }
                 };
+                if is_new
+                    && created.is_ok()
+                    && let Err(error) = views.add_rollups(&name, &clauses.rollups, user).await
+                {
+                    created = tables.drop_tables(std::slice::from_ref(&name), true).await.and(Err(error));
+                }
                 return created.map_err(|error| error.context(format_args!("cannot create table `{name}`")));
             }
             TableStatement::Drop { names, if_exists } => {
@@ -72,6 +83,12 @@ impl Session {
             }
             TableStatement::Truncate { name, partitions } => {
                 tables.truncate(&self.scope.table(&name)?, &partitions).await
+            }
+            TableStatement::Rollup(RollupStatement::Add { table, rollups }) => {
+                views.add_rollups(&self.scope.table(&table)?, &rollups, user).await
+            }
+            TableStatement::Rollup(RollupStatement::Drop { table, names }) => {
+                views.drop_rollups(&self.scope.table(&table)?, &names).await
             }
             TableStatement::Insert(_) | TableStatement::Edit(_) => Err(Error::internal("a write was taken for DDL")),
         }

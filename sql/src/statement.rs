@@ -162,6 +162,10 @@ pub enum ShowSubject {
     SchemaChanges {
         database: Option<ObjectName>,
     },
+    /// `SHOW ALTER TABLE ROLLUP` and `SHOW ALTER MATERIALIZED VIEW`
+    RollupJobs {
+        database: Option<ObjectName>,
+    },
     /// `DESC FILES(...)`
     Files(crate::FilesCall),
     /// `SHOW KEYS` or `SHOW INDEX`
@@ -221,6 +225,8 @@ pub struct CreateMaterializedView {
     pub hash_by: Vec<String>,
     pub buckets: Option<u32>,
     pub order_by: Vec<String>,
+    /// It has neither `DISTRIBUTED BY` nor `REFRESH`.
+    pub is_synchronous: bool,
     pub deferred: bool,
     pub schedule: Schedule,
     pub properties: Properties,

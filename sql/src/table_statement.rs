@@ -2,7 +2,7 @@
 
 use hydrofoil_conf::Properties;
 
-use crate::{ObjectName, Query};
+use crate::{ObjectName, Query, RollupClause, RollupStatement};
 
 #[derive(Debug, Clone)]
 pub enum TableStatement {
@@ -23,6 +23,7 @@ pub enum TableStatement {
     },
     Insert(Insert),
     Edit(RowEdit),
+    Rollup(RollupStatement),
 }
 
 #[derive(Debug, Clone)]
@@ -53,6 +54,7 @@ pub struct TableClauses {
     pub partition_by: Option<PartitionBy>,
     pub distribution: Option<DistributedBy>,
     pub order_by: Vec<String>,
+    pub rollups: Vec<RollupClause>,
     pub properties: Properties,
 }
 

@@ -15,7 +15,7 @@ use parquet::schema::types::ColumnPath;
 
 use crate::in_parallel;
 
-const ROW_GROUP_ROWS: usize = 128 << 10;
+pub(crate) const ROW_GROUP_ROWS: usize = 128 << 10;
 const PAGE_ROWS: usize = 8 << 10;
 /// Fewer values than this do not repay the start of a thread.
 const VALUES_PER_THREAD: usize = 16 << 10;
@@ -68,6 +68,15 @@ impl Encoder {
             }
         }
         Ok(())
+    }
+
+    /// After the last rows: puts bytes before the footer, where Parquet readers ignore them. Returns their offset.
+    pub fn append(&mut self, bytes: &[u8]) -> Result<u64> {
+        if self.group_rows > 0 {
+            self.close_group()?;
+        }
+        let offset = self.file.bytes_written() as u64;
+        Ok(self.file.write_all(bytes).map(|()| offset)?)
     }
 
     pub fn finish(&mut self) -> Result<(&[u8], ParquetMetaData)> {

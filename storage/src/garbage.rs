@@ -21,6 +21,7 @@ pub struct HeldFiles {
 
 impl Record for HeldFiles {
     const KIND: &'static str = "held_files";
+    const OUTDATES_PLANS: bool = false;
 }
 
 #[derive(Default)]

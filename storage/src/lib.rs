@@ -17,11 +17,13 @@ mod merges;
 mod metadata;
 mod new_files;
 mod parallel;
+mod pruning;
 mod segment_index;
 mod segment_writer;
 mod table;
 mod tablet_draft;
 mod tablets;
+mod value_index;
 mod version;
 
 pub use column_type::ColumnType;
@@ -43,6 +45,7 @@ pub use segment_writer::{SegmentWriter, Written};
 pub use table::{Column, ColumnRole, Distribution, NativeTable, Partition, Segment, bucket_of, partition_key};
 pub use tablet_draft::{Address, TabletDraft};
 pub use tablets::Storage;
+pub use value_index::{IndexBlock, IndexKind, IndexPlace};
 
 /// Covers the metadata database, its records and the segment files. Raising it needs a migration.
 pub const FORMAT_VERSION: i64 = 2;

@@ -29,6 +29,7 @@ pub struct Merge {
 
 impl Record for Merges {
     const KIND: &'static str = "merges";
+    const OUTDATES_PLANS: bool = false;
 }
 
 /// Of one tablet's segments, the small ones from the largest that the smaller outweigh, and those that are mostly

@@ -8,9 +8,12 @@ use std::ops::Range;
 use bytes::{Buf, BufMut};
 use hydrofoil_catalog::{Datum, Predicate};
 
+use crate::{IndexKind, IndexPlace};
+
 const MAGIC: &[u8] = b"HFSI";
 const CHECKSUMS: u32 = 1;
 const SORT_KEYS: u32 = 2;
+const INDEX_PLACES: u32 = 3;
 pub(crate) const ROWS_PER_KEY: usize = 1024;
 /// More combinations of listed key values than this are searched by the columns before them.
 const MAX_KEY_RANGES: usize = 1024;
@@ -21,6 +24,8 @@ pub struct SegmentIndex {
     pub(crate) blocks: Vec<(Range<u64>, u32)>,
     pub(crate) rows: usize,
     pub(crate) keys: Vec<Vec<u8>>,
+    /// Of its Bloom filters and bitmap indexes.
+    pub places: Vec<IndexPlace>,
 }
 
 impl SegmentIndex {
@@ -46,6 +51,15 @@ impl SegmentIndex {
                         index.keys.push(take_prefixed(&mut payload)?.to_vec());
                     }
                 }
+                INDEX_PLACES => {
+                    while !payload.is_empty() {
+                        let (kind, column) = (payload.try_get_u32_le().ok()?, payload.try_get_i32_le().ok()?);
+                        let kind = [IndexKind::Bloom, IndexKind::Bitmap].into_iter().find(|own| *own as u32 == kind);
+                        let (row_group, checksum) = (payload.try_get_u32_le().ok()?, payload.try_get_u32_le().ok()?);
+                        let bytes = payload.try_get_u64_le().ok()?..payload.try_get_u64_le().ok()?;
+                        index.places.extend(kind.map(|kind| IndexPlace { kind, column, row_group, bytes, checksum }));
+                    }
+                }
                 _ => {}
             }
         }
@@ -61,9 +75,15 @@ impl SegmentIndex {
         }
         let mut keys = (self.rows as u64).to_le_bytes().to_vec();
         self.keys.iter().for_each(|key| put_prefixed(&mut keys, key));
+        let mut places = Vec::new();
+        for IndexPlace { kind, column, row_group, bytes, checksum } in &self.places {
+            [*kind as u32, *column as u32, *row_group, *checksum].into_iter().for_each(|part| places.put_u32_le(part));
+            [bytes.start, bytes.end].into_iter().for_each(|offset| places.put_u64_le(offset));
+        }
 
         let mut bytes = MAGIC.to_vec();
-        for (tag, payload) in [(CHECKSUMS, checksums), (SORT_KEYS, keys)] {
+        let places = (!places.is_empty()).then_some((INDEX_PLACES, places));
+        for (tag, payload) in [(CHECKSUMS, checksums), (SORT_KEYS, keys)].into_iter().chain(places) {
             bytes.put_u32_le(tag);
             put_prefixed(&mut bytes, &payload);
         }
@@ -114,7 +134,9 @@ impl SegmentIndex {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        size_of_val(self.blocks.as_slice()) + self.keys.iter().map(|key| size_of_val(key) + key.len()).sum::<usize>()
+        size_of_val(self.blocks.as_slice())
+            + size_of_val(self.places.as_slice())
+            + self.keys.iter().map(|key| size_of_val(key) + key.len()).sum::<usize>()
     }
 }
 

@@ -11,6 +11,7 @@ use parquet::file::metadata::{FooterTail, ParquetMetaData};
 
 use crate::encoder::{Encoder, narrowed, widened_for};
 use crate::segment_index::ROWS_PER_KEY;
+use crate::value_index::IndexBuilder;
 use crate::{KeyColumns, Keys, Model, NativeTable, NewFiles, Segment, SegmentIndex, key_file, row_group_bounds};
 
 pub(crate) const SEGMENT_BYTES: usize = 128 << 20;
@@ -35,6 +36,7 @@ struct OpenSegment {
     bucket: u32,
     parquet: Encoder,
     index: SegmentIndex,
+    value_indexes: IndexBuilder,
     /// `None` in a table that keeps duplicates.
     keys: Option<Keys>,
 }
@@ -66,6 +68,7 @@ impl SegmentWriter {
                 bucket,
                 parquet: Encoder::new(self.schema.clone()).map_err(Error::internal)?,
                 index: SegmentIndex::default(),
+                value_indexes: IndexBuilder::new(&self.table),
                 keys: (self.table.model != Model::Duplicate).then(Keys::default),
             }),
         };
@@ -85,6 +88,7 @@ impl SegmentWriter {
             let key = self.table.positions(&self.table.key).into_iter().map(|column| rows.column(column));
             keys.extend(&KeyColumns::new(key)?, rows.num_rows());
         }
+        open.value_indexes.add(rows)?;
         open.index.rows += rows.num_rows();
         open.parquet.write(rows).map_err(Error::internal)
     }
@@ -98,6 +102,7 @@ impl SegmentWriter {
 
     fn close(&mut self, mut open: OpenSegment) -> Result<()> {
         let schema = open.parquet.schema().clone();
+        open.index.places = open.value_indexes.finish(|bytes| open.parquet.append(bytes).map_err(Error::internal))?;
         let (file, footer) = open.parquet.finish().map_err(Error::internal)?;
         open.index.blocks = checksums(file, &footer)?;
         let index = open.index.encode();
@@ -162,7 +167,7 @@ fn checksums(file: &[u8], footer: &ParquetMetaData) -> Result<Vec<(std::ops::Ran
         .collect())
 }
 
-fn union(left: ColumnBounds, right: ColumnBounds) -> ColumnBounds {
+pub(crate) fn union(left: ColumnBounds, right: ColumnBounds) -> ColumnBounds {
     match (left.only_nulls, right.only_nulls) {
         (true, _) => ColumnBounds { no_nulls: false, ..right },
         (_, true) => ColumnBounds { no_nulls: false, ..left },

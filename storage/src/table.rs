@@ -151,10 +151,12 @@ impl Record for RetainedFiles {
 
 impl Record for NativeTable {
     const KIND: &'static str = "table";
+    const OUTDATES_PLANS: bool = false;
 }
 
 impl Record for Partition {
     const KIND: &'static str = "partition";
+    const OUTDATES_PLANS: bool = false;
 }
 
 /// Orders partitions as their values. Empty for an unpartitioned table.

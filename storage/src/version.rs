@@ -1,21 +1,18 @@
 //! A native table behind the table trait.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use hydrofoil_cache::{FileKey, FileTag};
 use hydrofoil_catalog::{
-    Changes, ColumnBinding, Compaction, Datum, Deletes, FileAccess, FileFormat, HistoryMark, LocalFiles, Move,
-    Predicate, SegmentIndexFile, Split, TableFormat, TableInfo, TableVersion, VersionId,
+    Changes, Colocation, ColumnBinding, Compaction, Deletes, FileAccess, FileFormat, HistoryMark, LocalFiles, Move,
+    Predicate, Pruned, SegmentIndexFile, Split, TableFormat, TableInfo, TableVersion, VersionId,
 };
-use hydrofoil_conf::{Result, TableName};
+use hydrofoil_conf::{Optimizations, Result, TableName};
 
-use crate::{Merge, Merges, NativeTable, NewFiles, Partition, Segment, Snapshot, bucket_of};
-
-/// More combinations of listed key values than this are taken to reach every bucket.
-const MAX_HASHED_KEYS: usize = 1024;
+use crate::pruning::Tablets;
+use crate::{Merge, Merges, NativeTable, NewFiles, Partition, Segment, Snapshot};
 
 #[derive(Debug)]
 pub(crate) struct NativeVersion {
@@ -33,8 +30,7 @@ pub(crate) struct TableFiles {
     table: Arc<NativeTable>,
     revision: Option<i64>,
     volume: PathBuf,
-    /// With each one's bucket.
-    splits: Vec<(u32, Arc<Split>)>,
+    tablets: Tablets,
 }
 
 impl NativeVersion {
@@ -65,11 +61,15 @@ impl TableVersion for NativeVersion {
     }
 
     async fn splits(&self, predicate: &Predicate) -> Result<Vec<Arc<Split>>> {
-        let buckets = self.files.matching_buckets(predicate);
-        let may_match = |(bucket, split): &&(u32, Arc<Split>)| {
-            buckets.as_ref().is_none_or(|buckets| buckets.contains(bucket)) && split.may_match(predicate)
-        };
-        Ok(self.files.splits.iter().filter(may_match).map(|(_, split)| Arc::clone(split)).collect())
+        Ok(self.files.tablets.prune(predicate, Optimizations::default()).splits)
+    }
+
+    fn pruned(&self, predicate: &Predicate, enabled: Optimizations) -> Option<Pruned> {
+        Some(self.files.tablets.prune(predicate, enabled))
+    }
+
+    fn colocation(&self) -> Option<Colocation> {
+        self.files.table.colocation()
     }
 
     fn files(&self) -> Arc<dyn FileAccess> {
@@ -100,12 +100,11 @@ impl TableFiles {
         volume: &Path,
     ) -> Self {
         let volume = volume.to_string_lossy();
-        let (mut splits, binding) = (Vec::new(), table.binding());
+        let (mut tablets, binding) = (Tablets::new(&table), table.binding());
         for partition in partitions {
             let label: Arc<str> = table.partition_name(&partition.values).into();
-            let split =
-                |segment: &Segment| (segment.bucket, Arc::new(split(&table, &binding, &volume, &label, segment)));
-            splits.extend(partition.segments.iter().map(split));
+            let split = |segment: &Segment| Arc::new(split(&table, &binding, &volume, &label, segment));
+            tablets.add(partition, partition.segments.iter().map(split));
         }
         let info = TableInfo {
             name: name.clone(),
@@ -114,14 +113,14 @@ impl TableFiles {
             partitioning: Vec::new(),
             location: format!("{volume}/{}", table.id),
         };
-        Self { info: Arc::new(info), table, revision: None, volume: volume.as_ref().into(), splits }
+        Self { info: Arc::new(info), table, revision: None, volume: volume.as_ref().into(), tablets }
     }
 
     fn compactions(&self, snapshot: &Snapshot) -> Result<Vec<Compaction>> {
         let splits = |merge: &Merge, segments: &[Segment]| -> Result<Vec<_>> {
             let partition = Partition { values: merge.partition.clone(), version: 0, segments: segments.to_vec() };
             let files = Self::of(Arc::clone(&self.table), [&partition].into_iter(), &self.info.name, &self.volume);
-            Ok(files.splits.into_iter().map(|(_, split)| split).collect())
+            Ok(files.tablets.prune(&Predicate::Always, Optimizations::default()).splits)
         };
         let moved = |merge: &Merge| Ok(Move::new(&splits(merge, &merge.before)?, &splits(merge, &merge.after)?));
         Merges::of_table(snapshot, self.table.id)?
@@ -132,19 +131,6 @@ impl TableFiles {
 
     pub fn describes(&self, name: &TableName, revision: Option<i64>) -> bool {
         self.revision == revision && self.info.name == *name
-    }
-
-    /// `None` if any bucket may match.
-    fn matching_buckets(&self, predicate: &Predicate) -> Option<HashSet<u32>> {
-        let distribution = Some(&self.table.distribution).filter(|distribution| !distribution.hash_key.is_empty())?;
-        let mut keys = vec![Vec::new()];
-        for column in self.table.positions(&distribution.hash_key) {
-            let values = predicate.values_of(column).filter(|values| values.len() * keys.len() <= MAX_HASHED_KEYS)?;
-            let suffixes: Vec<_> = values.iter().map(|value| Datum::key([value])).collect();
-            keys =
-                keys.iter().flat_map(|key| suffixes.iter().map(|suffix| [key.as_slice(), suffix].concat())).collect();
-        }
-        Some(keys.iter().map(|key| bucket_of(key, distribution.buckets)).collect())
     }
 }
 

@@ -106,6 +106,16 @@ def test_the_null_partition_is_refreshed_like_any_other(new_lake, sql, format):
         assert_current(sql, lake)
 
 
+def test_partitions_are_kept_after_iceberg_is_partitioned_otherwise(new_lake, sql):
+    lake = new_lake("iceberg")
+    table = lake_with_view(sql, lake)
+    table.table.update_spec().remove_field("day").commit()
+    table.append(sales(3, 4))
+    refresh(sql)
+    assert (status(sql)["LAST_EXECUTED_REFRESH_MODE"], refreshed_days(sql)) == ("PCT", [3, 4])
+    assert_current(sql, lake)
+
+
 def test_a_range_of_partitions_is_refreshed_alone(new_lake, sql):
     lake = new_lake("iceberg")
     table = lake_with_view(sql, lake)

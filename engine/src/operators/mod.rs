@@ -37,6 +37,7 @@ pub(crate) use clusters::Clusters;
 pub(crate) use columns::compacted;
 pub(crate) use compact::CompactExec;
 pub(crate) use group::GroupExec;
+pub(crate) use join::with_colocated_joins;
 pub(crate) use key::mix;
 pub(crate) use key_filter::{KeyFilter, KeyFilterSlot, Members};
 pub(crate) use order::SortCodes;

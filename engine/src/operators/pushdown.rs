@@ -51,7 +51,11 @@ fn push(node: Arc<dyn ExecutionPlan>, offers: Vec<Offer>) -> Result<Arc<dyn Exec
 }
 
 /// The column of `input` that gives `column`, if dropping its rows there drops only rows with those values.
-fn column_below(node: &Arc<dyn ExecutionPlan>, input: &Arc<dyn ExecutionPlan>, column: usize) -> Option<usize> {
+pub(super) fn column_below(
+    node: &Arc<dyn ExecutionPlan>,
+    input: &Arc<dyn ExecutionPlan>,
+    column: usize,
+) -> Option<usize> {
     const TRANSPARENT: [&str; 7] = [
         "CoalescePartitionsExec",
         "CompactExec",
@@ -111,7 +115,7 @@ fn push_through_join(exec: &JoinExec, offers: &[Offer]) -> Result<Arc<dyn Execut
 }
 
 /// Filters hold all integers alike, so they see through a cast to a wider one.
-fn plain_column(expression: &PhysicalExprRef, input: &Arc<dyn ExecutionPlan>) -> Option<usize> {
+pub(super) fn plain_column(expression: &PhysicalExprRef, input: &Arc<dyn ExecutionPlan>) -> Option<usize> {
     let Some(cast) = expression.downcast_ref::<CastExpr>() else {
         return expression.downcast_ref::<Column>().map(Column::index);
     };

@@ -154,6 +154,8 @@ impl Optimizer<'_> {
         if self.pins.get(&request.table).is_some_and(|version| version.remote().is_some()) {
             return Ok(());
         }
+        let colocation = self.pins.get(&request.table).and_then(|version| version.colocation());
+        let request = ScanRequest { enabled: self.enabled, colocation, ..request };
         let scan = table.planned.insert(Scan::plan(&Arc::new(request), self.pins, self.arguments, self.engine).await?);
         if let Some(keys) = keys {
             let own: Vec<usize> = table.outputs.intersection(keys).map(|id| id - table.first).collect();

@@ -60,6 +60,22 @@ impl ScanExec {
         Self { key_filters, ..self.with_scan(self.scan.clone()) }
     }
 
+    /// A copy with one partition, for one bucket of a native table. It adds to this one's figures.
+    pub fn of_bucket(&self, bucket: u32, own_slot: impl Fn(&KeyFilterSlot) -> KeyFilterSlot) -> Self {
+        let buckets = self.scan.tablets.iter().flat_map(|tablets| &tablets.buckets);
+        let splits = self.scan.description.splits.iter().zip(buckets).filter(|(_, own)| **own == bucket);
+        Self {
+            scan: self.scan.clone(),
+            runtime_filters: self.runtime_filters.clone(),
+            key_filters: self.key_filters.iter().map(|(column, slot)| (*column, own_slot(slot))).collect(),
+            properties: unordered(&self.scan.request.output_schema, 1),
+            morsels: splits.map(|(split, _)| Morsel { split: Arc::clone(split), bytes: 0..u64::MAX }).collect(),
+            next_morsel: Arc::default(),
+            counters: self.counters.clone(),
+            metrics: self.metrics.clone(),
+        }
+    }
+
     pub fn execute_packed(&self, partition: usize) -> BoxStream<'static, Result<PackedRows>> {
         let output_rows = MetricBuilder::new(&self.metrics).output_rows(partition);
         let reader = Reader::new(self.scan.clone(), self.runtime_filters.clone(), &self.counters);
@@ -171,6 +187,9 @@ impl DisplayAs for ScanExec {
         if request.is_materialized_view {
             write!(f, ", MaterializedView: true")?;
         }
+        if let Some(rollup) = &request.rollup {
+            write!(f, ", rollup: {rollup}")?;
+        }
         let columns: Vec<_> = request.output_schema.fields().iter().map(|field| field.name().as_str()).collect();
         write!(f, ", files={}, columns=[{}]", self.scan.description.splits.len(), columns.join(", "))?;
         let filters: Vec<_> = self.scan.filters.iter().map(|filter| filter.expression.to_string()).collect();
@@ -182,9 +201,10 @@ impl DisplayAs for ScanExec {
         }
         // DataFusion would print them as counts, rounded to thousands.
         if self.metrics.clone_inner().iter().next().is_some() {
-            let Counters { files_read, row_groups_read, rows_read } = &self.counters;
+            let Counters { files_read, row_groups_read, rows_read, skipped } = &self.counters;
             let [files, row_groups, rows] = [files_read, row_groups_read, rows_read].map(Count::value);
             write!(f, ", files_read={files}, row_groups_read={row_groups}, rows_read={rows}")?;
+            self.scan.tablets.iter().try_for_each(|tablets| tablets.report(skipped, f))?;
         }
         if self.next_morsel.load(Ordering::Relaxed) > 0 {
             for (name, bytes) in self.scan.cache_report().counters() {

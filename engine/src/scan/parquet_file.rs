@@ -11,7 +11,7 @@ use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use hydrofoil_cache::{DecodedCache, DecodedKey, FileKey, FileTag};
 use hydrofoil_catalog::{ColumnBounds, FileAccess, Predicate, Split, WriterClock};
 use hydrofoil_conf::{Error, Result};
-use hydrofoil_storage::{SegmentIndex, row_group_bounds};
+use hydrofoil_storage::{IndexBlock, IndexKind, SegmentIndex, row_group_bounds};
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
@@ -84,6 +84,26 @@ impl ParquetFile {
             Some((index, sidecar)) => index.matching_rows(&sidecar.sort_key, predicate),
             None => std::iter::once(0..self.row_count()).collect(),
         }
+    }
+
+    pub fn has_index_blocks(&self) -> bool {
+        self.footer.index.as_ref().is_some_and(|index| !index.places.is_empty())
+    }
+
+    /// `None` if the segment has no such index on the column with that id.
+    pub async fn index_block(&self, kind: IndexKind, column: i32, group: usize) -> Result<Option<Arc<IndexBlock>>> {
+        let mut places = self.footer.index.iter().flat_map(|index| &index.places);
+        let wanted = (kind, column, group as u32);
+        let Some(place) = places.find(|place| (place.kind, place.column, place.row_group) == wanted) else {
+            return Ok(None);
+        };
+        let key = DecodedKey::new((self.key, wanted));
+        if let Some(block) = self.cache.get(key) {
+            return Ok(Some(block));
+        }
+        let bytes = read_one(&*self.files, &self.footer.file, place.bytes.clone()).await?;
+        let (size, block) = (bytes.len(), IndexBlock::new(place, bytes, self.row_groups()[group].rows.len()));
+        Ok(Some(self.cache.insert(key, block.ok_or_else(|| damaged_segment(&self.split.file))?, size)))
     }
 
     /// The position in the file of a table's column; `None` if the file is older than the column.

@@ -15,6 +15,7 @@ use hydrofoil_functions::parameters;
 use super::caching::{CacheReport, MeteredFiles};
 use super::description::Morsel;
 use super::filter::Filter;
+use super::indexes::Tablets;
 use super::open_file::OpenFile;
 use super::sampling::Estimate;
 use super::{ScanDescription, ScanRequest};
@@ -35,6 +36,7 @@ pub(crate) struct Scan {
     rows_to_read: u64,
     /// Of the table, before pruning.
     pub(super) split_count: Option<usize>,
+    pub(super) tablets: Option<Arc<Tablets>>,
     /// The plan around it may run again on other rows, so it must not be told anything for certain.
     pub may_be_replanned: bool,
     /// Set by sampling.
@@ -57,10 +59,18 @@ impl Scan {
         }
         let predicate = Predicate::And(filters.iter().map(Filter::predicate).collect());
 
-        let mut splits = Vec::new();
-        for split in version.splits(&predicate).await? {
-            if Filter::admit_partition(&filters, &split)? {
-                splits.push(split);
+        let (mut splits, mut tablets) = (Vec::new(), None);
+        if let Some(mut pruned) = version.pruned(&predicate, request.enabled) {
+            // A native table has no partition values, so only a filter on no column can be decided here.
+            if pruned.splits.first().map_or(Ok(true), |split| Filter::admit_partition(&filters, split))? {
+                splits = std::mem::take(&mut pruned.splits);
+            }
+            tablets = Some(Arc::new(Tablets::of(&mut pruned)));
+        } else {
+            for split in version.splits(&predicate).await? {
+                if Filter::admit_partition(&filters, &split)? {
+                    splits.push(split);
+                }
             }
         }
         let description = ScanDescription {
@@ -81,6 +91,7 @@ impl Scan {
             meter,
             rows_to_read: 0,
             split_count: version.split_count(),
+            tablets,
             may_be_replanned: false,
             estimate: None,
         };
@@ -152,14 +163,14 @@ impl Scan {
     }
 
     async fn count_rows(&self) -> Result<u64> {
-        let ScanDescription { splits, predicate, .. } = self.description.as_ref();
+        let splits = &self.description.splits;
         let mut rows = 0;
         let mut rows_per_byte = None;
         for split in splits {
             rows += match (split.row_count, rows_per_byte) {
                 // Indexes are opened only while the answer can still make the plan a small one.
                 (Some(_), _) if split.index.is_some() && rows <= SMALL_INPUT_ROWS => {
-                    self.open(split).await?.matching_rows(predicate).iter().map(|range| range.len() as u64).sum()
+                    self.sorted_rows(&self.open(split).await?).iter().map(|range| range.len() as u64).sum()
                 }
                 (Some(count), _) => count,
                 // The size of its first log says nothing of the others.

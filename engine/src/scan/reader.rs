@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
@@ -14,13 +15,14 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use hydrofoil_cache::DecodedKey;
 use hydrofoil_catalog::Predicate;
-use hydrofoil_conf::Result;
+use hydrofoil_conf::{Optimization, Result};
 
 use super::Scan;
 use super::conform::absent;
 use super::deletes::{DeleteReader, surviving};
 use super::description::Morsel;
 use super::filter::{Filter, repeated};
+use super::indexes::Skipped;
 use super::join_filters::JoinFilters;
 use super::open_file::{OpenFile, RowGroups};
 use super::packed::{Packed, PackedRows};
@@ -42,6 +44,7 @@ pub(super) struct Counters {
     pub files_read: Count,
     pub row_groups_read: Count,
     pub rows_read: Count,
+    pub skipped: Arc<Skipped>,
 }
 
 struct RuntimeFilter {
@@ -101,13 +104,16 @@ impl Reader {
         let runtime = self.runtime_filters.iter().map(|filter| self.current(filter)).collect::<Result<Vec<_>>>()?;
         let runtime = Predicate::And(runtime.iter().flatten().map(Filter::predicate).collect());
         let joined = self.join_filters.predicate();
-        if !morsel.split.may_match(&runtime) || !morsel.split.may_match(joined) {
+        let (skipped, uses_bounds) = (&self.counters.skipped, self.scan.request.enabled.has(Optimization::ZoneMaps));
+        if uses_bounds && !(morsel.split.may_match(&runtime) && morsel.split.may_match(joined)) {
+            let rows = morsel.split.row_count.filter(|_| morsel.bytes.start == 0);
+            skipped.add(Optimization::ZoneMaps, rows.unwrap_or(0) as usize);
             return Ok(Tasks::default());
         }
         let file = OpenFile::open(&self.scan, &morsel).await?;
         self.counters.files_read.add(usize::from(morsel.bytes.start == 0));
 
-        let matching = file.matching_rows(&description.predicate);
+        let matching = self.scan.sorted_rows(&file);
         let mut tasks = Vec::new();
         for (group, place) in
             file.row_groups().iter().enumerate().filter(|(_, place)| morsel.bytes.contains(&place.first_byte))
@@ -121,9 +127,12 @@ impl Reader {
                 Some(_) => morsel.split.column_bounds(column),
                 None => file.bounds(group, description.table_schema.field(column)),
             };
-            if !rows.is_empty() && [&description.predicate, &runtime, joined].iter().all(|each| each.may_match(&bounds))
-            {
+            let (count, tests) = (rows.iter().map(Range::len).sum(), [&description.predicate, &runtime, joined]);
+            skipped.add(Optimization::PrefixIndex, place.rows.len() - count);
+            if count > 0 && (!uses_bounds || tests.iter().all(|each| each.may_match(&bounds))) {
                 tasks.push(RowGroupTask { file: file.clone(), group, rows });
+            } else {
+                skipped.add(Optimization::ZoneMaps, count);
             }
         }
         let later = if let OpenFile::Other(file) = &file { file.later_parts() } else { None };
@@ -132,8 +141,6 @@ impl Reader {
 
     /// Rows are unpacked as the batches are asked for, so that they are still in the processor's cache when used.
     pub async fn read(&self, task: RowGroupTask) -> Result<impl Iterator<Item = Result<PackedRows>> + use<>> {
-        self.counters.row_groups_read.add(1);
-        self.counters.rows_read.add(task.rows.iter().map(Range::len).sum());
         let mut loaded = HashMap::new();
         let mut pieces = self.select(&task, &mut loaded).await?;
         for filter in &self.runtime_filters {
@@ -164,14 +171,33 @@ impl Reader {
 
     /// The pieces that have rows left after deletes and the scan's own filters.
     async fn select(&self, task: &RowGroupTask, loaded: &mut HashMap<usize, Loaded>) -> Result<Vec<Piece>> {
+        let mut indexed = None;
+        if matches!(&task.file, OpenFile::Parquet(file) if file.has_index_blocks()) {
+            let rows = self.scan.indexed_rows((&task.file, task.group), &task.rows, &self.counters.skipped);
+            indexed = Box::pin(rows).await?;
+        }
+        let wanted = |rows: Range<usize>| {
+            let wanted = indexed.as_ref().map(|wanted| wanted.slice(rows.start, rows.len()));
+            let count = wanted.as_ref().map_or(rows.len(), BooleanBuffer::count_set_bits);
+            self.counters.rows_read.add(count);
+            (count > 0).then_some((rows, wanted))
+        };
+        let wanted: Vec<_> = task.rows.iter().flat_map(cut_at_batches).filter_map(wanted).collect();
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.counters.row_groups_read.add(1);
+
         let deleted = task.file.deleted_rows(task.group, &self.deletes).await?;
         let Range { start: first_row, end } = task.file.row_groups()[task.group].rows;
         if deleted.iter().any(|rows| rows.contains_range(first_row as u32..end as u32)) {
             return Ok(Vec::new());
         }
-        let piece =
-            |rows: Range<usize>| Piece { selection: surviving(&deleted, first_row + rows.start, rows.len()), rows };
-        let pieces: Vec<Piece> = task.rows.iter().flat_map(cut_at_batches).map(piece).collect();
+        let piece = |(rows, wanted): (Range<usize>, Option<BooleanBuffer>)| {
+            let alive = surviving(&deleted, first_row + rows.start, rows.len());
+            Piece { selection: wanted.iter().fold(alive, Selection::and), rows }
+        };
+        let pieces: Vec<Piece> = wanted.into_iter().map(piece).collect();
 
         let filters = self.scan.filters.iter().filter(|filter| !filter.is_decided_by(task.file.split()));
         let (dear, cheap): (Vec<_>, Vec<_>) = filters.partition(|filter| filter.is_dear);

@@ -9,7 +9,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::{concat, take};
 use futures::future::try_join_all;
 use hydrofoil_cache::DecodedKey;
-use hydrofoil_catalog::{Datum, Split};
+use hydrofoil_catalog::{Datum, Deletes, Split};
 use hydrofoil_conf::Result;
 
 use super::description::Morsel;
@@ -57,9 +57,8 @@ impl Scan {
             return Ok(Estimate { rows: table_rows, table_rows, distinct: Vec::new() });
         }
 
-        let count = splits.len().min(SAMPLED_ROW_GROUPS);
-        let opened = (0..count).map(|at| self.row_groups(&splits[evenly(at, count, splits.len())]));
-        let opened = try_join_all(opened).await?;
+        let opened = try_join_all(sampled(splits).into_iter().map(|split| self.row_groups(split))).await?;
+        let count = opened.len();
         let all: usize = opened.iter().map(|tasks| tasks.first().map_or(0, RowGroupTask::file_rows)).sum();
         let kept: usize = opened.iter().flatten().map(RowGroupTask::row_count).sum();
         let with_rows = opened.iter().filter(|tasks| !tasks.is_empty()).count();
@@ -105,7 +104,12 @@ impl Scan {
     /// Those that pruning leaves.
     async fn row_groups(&self, split: &Arc<Split>) -> Result<Vec<RowGroupTask>> {
         let reader = Reader::new(self.clone(), Vec::new(), &Default::default());
-        Ok(reader.open(Morsel { split: Arc::clone(split), bytes: 0..u64::MAX }).await?.first)
+        let split = match split.deletes[..] {
+            // Most commits change a native segment's deletes a little, and its samples should outlast that.
+            [Deletes::Bitmap(_)] => Arc::new(Split { deletes: Vec::new(), ..Split::clone(split) }),
+            _ => Arc::clone(split),
+        };
+        Ok(reader.open(Morsel { split, bytes: 0..u64::MAX }).await?.first)
     }
 
     /// Where few of the sample pass and the table is small, all its rows are tested.
@@ -174,15 +178,13 @@ impl Scan {
 
     /// A reader of other columns of the same files.
     fn reading(&self, columns: &[usize], is_filtered: bool) -> Result<Reader> {
-        let ScanRequest { table, table_schema, is_materialized_view, .. } = self.request.as_ref();
+        let ScanRequest { table, table_schema, .. } = self.request.as_ref();
         let mut scan = self.clone();
         scan.request = Arc::new(ScanRequest {
-            table: table.clone(),
-            is_materialized_view: *is_materialized_view,
-            table_schema: Arc::clone(table_schema),
             projection: columns.to_vec(),
             output_schema: Arc::new(table_schema.project(columns)?),
             filters: Vec::new(),
+            ..ScanRequest::clone(&self.request)
         });
         scan.description = Arc::new(ScanDescription {
             table: table.clone(),
@@ -202,6 +204,21 @@ impl Reader {
     async fn read_all(self, task: RowGroupTask) -> Result<Vec<RecordBatch>> {
         self.read(task).await?.map(|rows| rows?.unpack(&self.scan().request.output_schema)).collect()
     }
+}
+
+/// Native segments are drawn by their rows, since loads leave many small ones, which come and go.
+fn sampled(splits: &[Arc<Split>]) -> Vec<&Arc<Split>> {
+    if splits.len() <= SAMPLED_ROW_GROUPS {
+        return splits.iter().collect();
+    }
+    let weight = |split: &Arc<Split>| split.row_count.filter(|_| split.index.is_some()).unwrap_or(1) as usize;
+    let mut total = 0;
+    let ends = Vec::from_iter(splits.iter().map(|split| {
+        total += weight(split);
+        total
+    }));
+    let place = |at| ends.partition_point(|end| *end <= evenly(at, SAMPLED_ROW_GROUPS, total));
+    BTreeSet::from_iter((0..SAMPLED_ROW_GROUPS).map(place)).into_iter().filter_map(|place| splits.get(place)).collect()
 }
 
 /// The `at`th of `count` positions, spread over `length`.

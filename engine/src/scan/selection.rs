@@ -1,11 +1,13 @@
 //! The rows of a batch that are still wanted.
 
-use datafusion::arrow::array::{BooleanArray, UInt32Array};
+use std::cell::OnceCell;
+
+use datafusion::arrow::array::UInt32Array;
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::FilterBuilder;
 use hydrofoil_conf::Result;
 
 use super::packed::Packed;
+use super::runs::Runs;
 use crate::loops::{rows_where, set_rows};
 
 pub(super) enum Selection {
@@ -64,14 +66,18 @@ impl Selection {
 
     pub fn apply(&self, columns: Vec<Packed>) -> Result<Vec<Packed>> {
         // Below this, taking rows by position beats copying runs of them.
-        const LEAST_MEAN_RUN_ROWS: usize = 32;
+        const LEAST_MEAN_RUN_ROWS: usize = 8;
         match self {
             _ if columns.is_empty() => Ok(columns),
             Self::All(_) => Ok(columns),
             Self::Rows(rows) => columns.iter().map(|column| column.take(rows)).collect(),
             Self::Mask(mask) if (mask.len() - self.count()) * LEAST_MEAN_RUN_ROWS <= mask.len() => {
-                let runs = FilterBuilder::new(&BooleanArray::from(mask.clone())).optimize().build();
-                columns.iter().map(|column| Ok(column.with_stored(runs.filter(&column.stored)?))).collect()
+                let (runs, listed) = (Runs::of(mask), OnceCell::new());
+                let keep = |column: &Packed| match runs.copy(&column.stored) {
+                    Some(stored) => Ok(column.with_stored(stored)),
+                    None => column.take(listed.get_or_init(|| set_rows(mask).into())),
+                };
+                columns.iter().map(keep).collect()
             }
             Self::Mask(mask) => Self::listing(mask).apply(columns),
         }

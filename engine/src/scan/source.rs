@@ -7,22 +7,29 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableSource};
-use hydrofoil_conf::{Result, TableName};
+use hydrofoil_catalog::Colocation;
+use hydrofoil_conf::{Optimizations, Result, TableName};
 
 #[derive(Debug)]
 pub struct ScanSource {
     schema: SchemaRef,
     is_materialized_view: bool,
+    rollup: Option<Arc<str>>,
 }
 
 impl ScanSource {
     pub fn table(schema: SchemaRef) -> Arc<dyn TableSource> {
-        Arc::new(Self { schema, is_materialized_view: false })
+        Arc::new(Self { schema, is_materialized_view: false, rollup: None })
     }
 
     /// `schema` may leave out the hidden columns, which come last.
     pub fn materialized_view(schema: SchemaRef) -> Arc<dyn TableSource> {
-        Arc::new(Self { schema, is_materialized_view: true })
+        Arc::new(Self { schema, is_materialized_view: true, rollup: None })
+    }
+
+    /// A materialized view that `EXPLAIN` also calls the rollup `name`.
+    pub fn rollup(schema: SchemaRef, name: &str) -> Arc<dyn TableSource> {
+        Arc::new(Self { schema, is_materialized_view: true, rollup: Some(name.into()) })
     }
 }
 
@@ -55,7 +62,7 @@ impl TableSource for ScanSource {
 }
 
 /// What an optimised plan asks of a table. Its filters may hold placeholders.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct ScanRequest {
     pub table: TableName,
     pub is_materialized_view: bool,
@@ -63,9 +70,13 @@ pub(crate) struct ScanRequest {
     pub projection: Vec<usize>,
     pub output_schema: SchemaRef,
     pub filters: Vec<FilterRequest>,
+    pub rollup: Option<Arc<str>>,
+    pub enabled: Optimizations,
+    /// The plan around it may rely on this.
+    pub colocation: Option<Colocation>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct FilterRequest {
     pub expression: Expr,
     /// The table's columns that it reads, and their schema.
@@ -96,6 +107,9 @@ impl ScanRequest {
             table_schema: Arc::clone(schema),
             projection,
             filters,
+            rollup: source.rollup.clone(),
+            enabled: Optimizations::default(),
+            colocation: None,
         }))
     }
 }

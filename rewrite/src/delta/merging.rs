@@ -2,14 +2,20 @@
 //!
 //! Counts and exact sums are added and subtracted. A floating-point sum is only ever added to. A minimum or maximum
 //! stands unless a row that was taken away reaches it. Rows that cancel out are among those taken away, so a value
-//! that only they had is never kept.
+//! that only they had is never kept. A set is united with that of the rows added.
 
+use std::sync::Arc;
+
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, ExprFunctionExt, ExprSchemable, Operator, binary_expr, lit, when};
-use hydrofoil_functions::aggregate::{count, sum};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprFunctionExt, ExprSchemable, Operator, ScalarUDF, Volatility, binary_expr, create_udf, lit,
+    when,
+};
+use hydrofoil_functions::aggregate::{Summary, count, sum};
 use hydrofoil_functions::scalar::Arithmetic;
 
 use super::relation::{minus, plus};
@@ -19,6 +25,7 @@ pub(super) enum Merge {
     Count,
     ExactSum,
     FloatSum,
+    Union(Summary),
     /// The operator holds if its left side wins.
     Extreme {
         wins: Operator,
@@ -50,7 +57,10 @@ impl Merge {
             _ if call.params.distinct => None,
             "count" => Some(Self::Count),
             "sum" => Some(if is_float { Self::FloatSum } else { Self::ExactSum }),
-            _ => None,
+            _ => match Summary::of(&call.func)? {
+                (summary @ (Summary::Bitmap | Summary::Hashes), _) => Some(Self::Union(summary)),
+                _ => None,
+            },
         }
     }
 
@@ -79,7 +89,7 @@ impl Merge {
                 let total = only(sum().call(vec![signed]), Vec::new())?;
                 if presence == Presence::Uncounted { vec![total, net_count()?] } else { vec![total] }
             }
-            Self::FloatSum | Self::Extreme { is_float: true, .. } => {
+            Self::FloatSum | Self::Union(_) | Self::Extreme { is_float: true, .. } => {
                 vec![whole, only(count().call(args.clone()), of_sign(minus()))?]
             }
             Self::Extreme { .. } => {
@@ -112,6 +122,9 @@ impl Merge {
                 },
             },
             Self::FloatSum => Merged { value: total()?, is_unknown: any_removed },
+            Self::Union(summary) => {
+                Merged { value: union(summary).call(vec![stored.clone(), change.clone()]), is_unknown: any_removed }
+            }
             Self::Extreme { wins, is_float } => {
                 let stays = binary_expr(stored.clone(), wins, change.clone());
                 let value = either(when(stays, stored.clone()).otherwise(change.clone())?)?;
@@ -137,6 +150,18 @@ impl Presence {
 pub(super) fn counts_rows(call: &AggregateFunction) -> bool {
     let params = &call.params;
     call.func.name() == "count" && !params.distinct && params.filter.is_none() && params.args.iter().all(is_one)
+}
+
+/// Of two summaries. It skips NULLs, as their aggregate does.
+fn union(summary: Summary) -> ScalarUDF {
+    let unite = move |pair: &[ColumnarValue]| {
+        let pair = ColumnarValue::values_to_arrays(pair)?;
+        let rows = pair[0].len();
+        let groups = Vec::from_iter((0..rows).chain(0..rows));
+        Ok(summary.merge_groups(concat(&[&pair[0], &pair[1]])?, &groups, rows)?.into())
+    };
+    let (name, bytes) = (format!("unite_{summary:?}"), DataType::BinaryView);
+    create_udf(&name, vec![bytes.clone(); 2], bytes, Volatility::Immutable, Arc::new(unite))
 }
 
 fn is_one(argument: &Expr) -> bool {

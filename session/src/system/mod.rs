@@ -36,8 +36,14 @@ enum Kind {
     ViewUsage,
 }
 
-const DATA_CACHE: Columns =
-    &[("TIER", TEXT), ("CAPACITY_BYTES", NUMBER), ("USED_BYTES", NUMBER), ("HITS", NUMBER), ("MISSES", NUMBER)];
+const DATA_CACHE: Columns = &[
+    ("TIER", TEXT),
+    ("CAPACITY_BYTES", NUMBER),
+    ("USED_BYTES", NUMBER),
+    ("HITS", NUMBER),
+    ("MISSES", NUMBER),
+    ("PINNED_BYTES", NUMBER),
+];
 
 const TABLES: &[(&str, Kind, Columns)] = &[
     ("columns", Kind::Columns, schemas::COLUMNS),
@@ -113,15 +119,23 @@ impl SystemTable {
         let (decoded, bytes) = (self.instance.engine.cache().statistics(), self.instance.bytes.statistics());
         let capacities = &self.instance.config.cache;
         vec![
-            row!["decoded", decoded.capacity_bytes, decoded.used_bytes, decoded.hits, decoded.misses],
+            row![
+                "decoded",
+                decoded.capacity_bytes,
+                decoded.used_bytes,
+                decoded.hits,
+                decoded.misses,
+                decoded.pinned_bytes
+            ],
             row![
                 "memory",
                 self.instance.config.memory_shares().byte_cache_bytes,
                 bytes.memory_bytes,
                 bytes.memory_hits,
-                bytes.disk_hits + bytes.misses
+                bytes.disk_hits + bytes.misses,
+                0_u64
             ],
-            row!["disk", capacities.disk_capacity.as_u64(), None::<u64>, bytes.disk_hits, bytes.misses],
+            row!["disk", capacities.disk_capacity.as_u64(), None::<u64>, bytes.disk_hits, bytes.misses, 0_u64],
         ]
     }
 }

@@ -91,7 +91,11 @@ pub(crate) fn materialized_view(snapshot: &Snapshot, view: &MaterializedView, zo
         view.id,
         &view.name.database,
         &view.name.table,
-        if view.schedule == Schedule::Manual { "MANUAL" } else { "ASYNC" },
+        match view.schedule {
+            _ if view.rollup.is_some() => "ROLLUP",
+            Schedule::Manual => "MANUAL",
+            _ => "ASYNC",
+        },
         inactive_reason.is_none().to_string(),
         inactive_reason.as_deref().unwrap_or_default(),
         if view.partition_by.is_empty() { "UNPARTITIONED" } else { "LIST" },

@@ -43,7 +43,13 @@ impl Parser<'_> {
                 };
                 TableStatement::Alter { name, changes: vec![change] }
             }
-            _ => TableStatement::Alter { name: self.name(3)?, changes: self.comma_separated(Self::changes)?.concat() },
+            _ => {
+                let name = self.name(3)?;
+                match self.alter_rollups(&name)? {
+                    Some(rollups) => TableStatement::Rollup(rollups),
+                    None => TableStatement::Alter { name, changes: self.comma_separated(Self::changes)?.concat() },
+                }
+            }
         }))
     }
 
@@ -64,7 +70,12 @@ impl Parser<'_> {
         if self.eat_any(&temporary).is_some() {
             return Err(Error::unsupported("temporary partitions are not supported; use INSERT OVERWRITE"));
         }
-        if let Some(clause) = self.eat_any(&["ADD ROLLUP", "DROP ROLLUP", "RENAME ROLLUP", "SPLIT", "MERGE"]) {
+        if let Some(clause) = self.eat_any(&["ADD ROLLUP", "DROP ROLLUP"]) {
+            return Err(Error::unsupported(format!(
+                "{clause} cannot follow another change; give it a statement of its own"
+            )));
+        }
+        if let Some(clause) = self.eat_any(&["RENAME ROLLUP", "SPLIT", "MERGE"]) {
             return Err(Error::unsupported(format!("ALTER TABLE ... {clause} is not supported")));
         }
         let partition_clauses =

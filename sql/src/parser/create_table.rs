@@ -75,7 +75,7 @@ impl Parser<'_> {
                 "PARTITION BY" => clauses.partition_by = Some(self.partition_by()?),
                 "DISTRIBUTED BY" => clauses.distribution = Some(self.distributed_by()?),
                 "ORDER BY" => clauses.order_by = self.list(Self::identifier)?,
-                "ROLLUP" => return Err(Error::unsupported("the ROLLUP clause is not supported; leave it out")),
+                "ROLLUP" => clauses.rollups = self.list(Self::rollup)?,
                 _ => clauses.properties = self.properties()?,
             }
         }

@@ -4,6 +4,7 @@ mod alter_table;
 mod create_table;
 mod edit_table;
 mod grammar;
+mod rollup;
 mod session;
 mod show;
 mod statement;

@@ -62,6 +62,8 @@ impl Parser<'_> {
             ShowSubject::Tablets { table: self.shown_table()?, partitions: self.partition_names()? }
         } else if self.eat("ALTER TABLE COLUMN") {
             ShowSubject::SchemaChanges { database: self.container(2)? }
+        } else if self.eat_any(&["ALTER TABLE ROLLUP", "ALTER MATERIALIZED VIEW"]).is_some() {
+            ShowSubject::RollupJobs { database: self.container(2)? }
         } else if self.eat("CHANGES") {
             ShowSubject::Changes { table: self.shown_table()?, since: self.past_version()? }
         } else if self.eat("MATERIALIZED VIEWS") {

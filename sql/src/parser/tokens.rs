@@ -123,6 +123,13 @@ fn merge_phrase(list: &mut Vec<TokenWithSpan>) {
         {
             (3, None)
         }
+        // A synchronous view is read by name with or without it.
+        [.., open, hint, close]
+            if (&open.token, &close.token) == (&Token::LBracket, &Token::RBracket)
+                && matches!(&hint.token, Token::Word(word) if word.value.eq_ignore_ascii_case("_SYNC_MV_")) =>
+        {
+            (3, None)
+        }
         _ => return,
     };
     let span = Span::union_iter(list.drain(list.len() - length..).map(|token| token.span));

@@ -70,11 +70,6 @@ impl Parser<'_> {
             }
         }
         let query = self.definition()?;
-        if !seen.contains(&"DISTRIBUTED BY") && !seen.contains(&"REFRESH") {
-            return Err(Error::unsupported(
-                "a synchronous materialized view (a rollup) is not supported; add REFRESH MANUAL or REFRESH ASYNC EVERY (...)",
-            ));
-        }
         Ok(Statement::CreateMaterializedView(Box::new(CreateMaterializedView {
             name,
             if_not_exists,
@@ -84,6 +79,7 @@ impl Parser<'_> {
             hash_by,
             buckets,
             order_by,
+            is_synchronous: !seen.contains(&"DISTRIBUTED BY") && !seen.contains(&"REFRESH"),
             deferred,
             schedule,
             properties,

@@ -83,7 +83,6 @@ fn other_statements_are_refused_by_name() {
         ("CREATE TEMPORARY TABLE t (a INT)", "CREATE TEMPORARY TABLE"),
         ("DROP FUNCTION f", "DROP FUNCTION"),
         ("SHOW TABLE STATUS", "SHOW TABLE STATUS"),
-        ("CREATE MATERIALIZED VIEW m AS SELECT 1", "synchronous"),
         ("ALTER MATERIALIZED VIEW m ADD COLUMN c AS 1", "ADD COLUMN"),
     ];
     for (sql, name) in statements {

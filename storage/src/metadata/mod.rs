@@ -30,6 +30,8 @@ pub trait Record: Serialize + DeserializeOwned + Send + Sync + 'static {
     const KIND: &'static str;
     /// History cannot change how a statement is planned, so writing it keeps [`Snapshot::generation`].
     const IS_HISTORY: bool = false;
+    /// False if all that a cached plan takes from it is checked at each run. See [`Snapshot::plan_generation`].
+    const OUTDATES_PLANS: bool = !Self::IS_HISTORY;
 }
 
 pub struct Metadata {

@@ -14,6 +14,7 @@ use super::{Record, Transaction};
 pub struct Snapshot {
     revision: i64,
     generation: i64,
+    plan_generation: i64,
     kinds: HashMap<String, Arc<BTreeMap<String, Arc<Entry>>>>,
 }
 
@@ -26,7 +27,7 @@ struct Entry {
 
 impl Snapshot {
     pub(super) fn new(revision: i64, rows: Vec<(String, String, i64, String)>) -> Self {
-        let mut snapshot = Self { revision, generation: revision, ..Self::default() };
+        let mut snapshot = Self { revision, generation: revision, plan_generation: revision, ..Self::default() };
         for (kind, key, revision, body) in rows {
             snapshot.set(&kind, key, revision, Some(body));
         }
@@ -40,6 +41,9 @@ impl Snapshot {
         }
         if transaction.changes_plans {
             next.generation = revision;
+        }
+        if transaction.outdates_plans {
+            next.plan_generation = revision;
         }
         next
     }
@@ -55,6 +59,11 @@ impl Snapshot {
     /// Changes with every commit that could change a plan.
     pub fn generation(&self) -> i64 {
         self.generation
+    }
+
+    /// As `generation`, but a commit of rows to a table keeps it.
+    pub fn plan_generation(&self) -> i64 {
+        self.plan_generation
     }
 
     /// An id that no committed object has had. Of two transactions that both take it, one conflicts.

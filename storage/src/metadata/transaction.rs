@@ -19,6 +19,7 @@ pub struct Transaction {
     pub(super) writes: BTreeMap<RecordId, Option<String>>,
     pub(super) documents: Vec<DocumentWrite>,
     pub(super) changes_plans: bool,
+    pub(super) outdates_plans: bool,
     pub(super) labels: Vec<LabelWrite>,
     pub(super) files: Vec<Arc<NewFiles>>,
 }
@@ -37,6 +38,7 @@ impl Transaction {
             writes: BTreeMap::new(),
             documents: Vec::new(),
             changes_plans: false,
+            outdates_plans: false,
             labels: Vec::new(),
             files: Vec::new(),
         }
@@ -97,5 +99,6 @@ impl Transaction {
         self.require_unchanged::<R>(key);
         self.writes.insert((R::KIND, key.to_owned()), body);
         self.changes_plans |= !R::IS_HISTORY;
+        self.outdates_plans |= R::OUTDATES_PLANS;
     }
 }

@@ -37,6 +37,7 @@ pub(super) fn altered(table: &Table, changes: &[TableChange], snapshot: &Snapsho
         dropped.extend(gone);
     }
     check(&next)?;
+    super::colocation::check_group(snapshot, &table.name.database, &next)?;
     let mut needs_rewrite = (old.model != Model::Duplicate && old.key != next.key)
         || (&old.sort_key, &old.distribution) != (&next.sort_key, &next.distribution)
         || next.bitmap_indexes.iter().any(|index| !old.bitmap_indexes.iter().any(|known| known.column == index.column))

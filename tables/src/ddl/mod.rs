@@ -3,6 +3,7 @@
 mod alter;
 mod changes;
 mod check;
+mod colocation;
 mod columns;
 mod create;
 mod expiry;
@@ -49,7 +50,7 @@ impl Tables {
                 NewColumns::Written(columns) => create::from_columns(columns, clauses)?,
                 NewColumns::Like(source) => create::like(&Table::named(&snapshot, source)?.definition, clauses)?,
             };
-            Object::Table(store_new(transaction, table, clock)?.id).claim(transaction, name, false)
+            Object::Table(store_new(transaction, &name.database, table, clock)?.id).claim(transaction, name, false)
         };
         self.storage.metadata().update(create).await
     }
@@ -79,10 +80,11 @@ impl Tables {
 }
 
 /// Gives it an id, and the dynamic partitions that are due.
-fn store_new(transaction: &mut Transaction, table: NativeTable, clock: Clock) -> Result<NativeTable> {
+fn store_new(transaction: &mut Transaction, database: &str, table: NativeTable, clock: Clock) -> Result<NativeTable> {
     let snapshot = transaction.snapshot();
     let mut table = NativeTable { id: snapshot.unused_id(), created: Some(clock.now.timestamp()), ..table };
     check::check(&table)?;
+    colocation::join_group(&snapshot, database, &mut table)?;
     let expired = expiry::advance(&mut table, &snapshot, clock)?;
     changes::forget(&mut table, &expired);
     table.save(transaction).map(|()| table)

@@ -47,7 +47,7 @@ impl Tables {
         let create = |transaction: &mut Transaction| {
             // Only to fail early if the name cannot be had.
             Object::Table(0).claim(&mut Transaction::new(transaction.snapshot()), name, false)?;
-            let table = store_new(transaction, definition.clone(), clock)?;
+            let table = store_new(transaction, &name.database, definition.clone(), clock)?;
             let hidden = TableName { table: format!("{}{}", Object::HIDDEN_PREFIX, table.id), ..name.clone() };
             transaction.put(&Object::key(&hidden.database, &hidden.table), &Object::Table(table.id))?;
             Ok(Table { name: hidden, definition: table.into() })

@@ -135,6 +135,6 @@ impl Write {
 impl Tables {
     /// After each commit of rows or merges, outside the table's turn, and before the writer is told.
     pub(super) async fn committed(&self, table_id: u64) {
-        tracing::debug!(table_id, "rows were committed");
+        self.views.keep_rollups_in_step(Some(table_id)).await;
     }
 }

@@ -26,6 +26,7 @@ pub(super) struct PreparedWrite {
 
 impl Record for PreparedWrite {
     const KIND: &'static str = "prepared_write";
+    const OUTDATES_PLANS: bool = false;
 }
 
 impl PreparedWrite {

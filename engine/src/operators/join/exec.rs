@@ -31,7 +31,7 @@ pub(crate) struct JoinExec {
     pub(in crate::operators) filters: Vec<Option<KeyFilterSlot>>,
     properties: Arc<PlanProperties>,
     built: Once<Built>,
-    metrics: ExecutionPlanMetricsSet,
+    pub(super) metrics: ExecutionPlanMetricsSet,
 }
 
 impl JoinExec {

@@ -1,6 +1,7 @@
 //! The hash join. All partitions probe one table, which is built from the left input.
 
 mod build;
+mod colocated;
 mod exec;
 mod packing;
 mod probe;
@@ -18,6 +19,7 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, build_join_schema};
 
 use super::key::Key;
+pub(crate) use colocated::with_colocated_joins;
 pub(crate) use exec::JoinExec;
 
 /// The build side, and the probe side.
