@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from common import Run, duckdb_answers, new_server, option_parser, print_conditions, print_table, progress, timed
 from harness.answers import assert_same_rows, open_duckdb
-from harness.server import directory_catalog
+from native import copy_table, duckdb_database, own_database
 
 SUMMARIES: dict[str, Callable[[list[float]], float]] = {"Total": sum, "Geometric mean": statistics.geometric_mean}
 
@@ -33,6 +33,8 @@ class Suite:
     partition_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # A statement that an engine needs in order to read the queries as the others do.
     settings: Mapping[str, str] = field(default_factory=dict)
+    # If given, each engine first copies the files into tables of its own. Hydrofoil's have these clauses.
+    layouts: Mapping[str, str] = field(default_factory=dict)
 
 
 def suite_parser(description: str | None, scale: float) -> argparse.ArgumentParser:
@@ -83,9 +85,13 @@ def run_suite(suite: Suite, options: argparse.Namespace) -> None:
 @contextmanager
 def open_hydrofoil(suite: Suite, options: argparse.Namespace) -> Iterator[Run]:
     with new_server(options) as server:
-        sql = server.client()
-        sql.create_catalog("lake", directory_catalog(suite.database.parent.as_uri()))
-        sql(f"USE lake.{suite.database.name}")
+        sql = own_database(server, suite.database.parent)
+        for table, layout in suite.layouts.items():
+            copy_table(sql, f"lake.{suite.database.name}.{table}", table, layout)
+        if suite.layouts:
+            # So that the copying leaves nothing in the caches.
+            server.restart()
+        sql = server.client(database="own" if suite.layouts else f"lake.{suite.database.name}")
         if setting := suite.settings.get("hydrofoil"):
             sql(setting)
         yield sql
@@ -109,7 +115,10 @@ def open_datafusion(suite: Suite, options: argparse.Namespace) -> Iterator[Run]:
 
 @contextmanager
 def open_duckdb_engine(suite: Suite, options: argparse.Namespace) -> Iterator[Run]:
-    with connect_duckdb(suite) as connection:
+    with duckdb_database(options) if suite.layouts else connect_duckdb(suite) as connection:
+        for table in suite.layouts:
+            parquet_files(connection, suite, table).create(table)
+            connection.execute("CHECKPOINT")
         yield lambda query: connection.execute(query).fetchall()
 
 
@@ -117,10 +126,14 @@ def connect_duckdb(suite: Suite) -> duckdb.DuckDBPyConnection:
     connection = open_duckdb()
     if setting := suite.settings.get("duckdb"):
         connection.execute(setting)
-    for table, folder in suite.tables.items():
-        files = sorted(map(str, folder.rglob("*.parquet")))
-        connection.read_parquet(files, hive_partitioning=table in suite.partition_columns).create_view(table)
+    for table in suite.tables:
+        parquet_files(connection, suite, table).create_view(table)
     return connection
+
+
+def parquet_files(connection: duckdb.DuckDBPyConnection, suite: Suite, table: str) -> duckdb.DuckDBPyRelation:
+    files = sorted(map(str, suite.tables[table].rglob("*.parquet")))
+    return connection.read_parquet(files, hive_partitioning=table in suite.partition_columns)
 
 
 ENGINES = {"hydrofoil": open_hydrofoil, "datafusion": open_datafusion, "duckdb": open_duckdb_engine}

@@ -37,12 +37,28 @@ OTHER_PARAMETERS = {
     22: {"'13', '31', '23', '29', '30', '18', '17'": "'11', '20', '24', '27', '32', '33', '15'"},
 }
 
+# Each table is sorted by its primary key, as the files that DuckDB copies are.
+KEYS = {
+    "lineitem": "l_orderkey",
+    "orders": "o_orderkey",
+    "partsupp": "ps_partkey",
+    "part": "p_partkey",
+    "customer": "c_custkey",
+    "supplier": "s_suppkey",
+    "nation": "n_nationkey",
+    "region": "r_regionkey",
+}
+
 
 def main() -> None:
     parser = suite_parser(__doc__, scale=10)
     parser.add_argument("--other-parameters", action="store_true", help="in place of the validation parameters")
     parser.add_argument("--shuffle", type=int, metavar="SEED", help="shuffle every FROM list")
+    parser.add_argument("--native", action="store_true", help="warm runs on Hydrofoil's and DuckDB's own tables")
     options = parser.parse_args()
+    layouts = {table: f"DUPLICATE KEY ({key})" for table, key in KEYS.items() if options.native}
+    if options.native:
+        options.engines, options.warm_only = [name for name in options.engines if name != "datafusion"], True
     lake = prepare_lake(options)
     queries = tpch.queries(lake.scale)
     if options.other_parameters:
@@ -51,7 +67,8 @@ def main() -> None:
         chance = random.Random(options.shuffle)
         queries = {number: tpch.with_shuffled_tables(query, chance) for number, query in queries.items()}
     tables = {table: lake.folder(table) / ("data" if table in tpch.ICEBERG_TABLES else "") for table in tpch.TABLES}
-    run_suite(Suite("TPC-H", lake.warehouse / tpch.DATABASE, queries, tables, tpch.PARTITION_COLUMNS), options)
+    database = lake.warehouse / tpch.DATABASE
+    run_suite(Suite("TPC-H", database, queries, tables, tpch.PARTITION_COLUMNS, layouts=layouts), options)
 
 
 def substituted(query: str, values: dict[str, str]) -> str:
