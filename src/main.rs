@@ -2,6 +2,7 @@
 
 mod allocator;
 mod demo;
+mod load;
 mod serve;
 mod shell;
 
@@ -32,6 +33,8 @@ enum Command {
     Serve(serve::Options),
     /// Run SQL, in this process or on a server
     Sql(shell::Options),
+    /// Load CSV or JSON files into a table, in this process or on a server
+    Load(load::Options),
     /// Generate a TPC-H lake, speed up a query with a materialized view, and serve the result
     Demo(demo::Options),
 }
@@ -86,6 +89,7 @@ fn run_on_large_stacks(command: Command) -> Result<()> {
             match command {
                 Command::Serve(options) => serve::run(options).await,
                 Command::Sql(options) => shell::run(options).await,
+                Command::Load(options) => load::run(options).await,
                 Command::Demo(options) => demo::run(options).await,
             }
         });

@@ -180,7 +180,8 @@ impl std::fmt::Debug for Catalog {
     }
 }
 
-fn masked(properties: &Properties) -> Properties {
+/// With asterisks for secrets.
+pub fn masked(properties: &Properties) -> Properties {
     let mut shown_properties = properties.clone();
     for (key, value) in &mut shown_properties {
         if SECRET_ENDINGS.iter().any(|ending| key.ends_with(ending)) {

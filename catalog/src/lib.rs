@@ -32,7 +32,7 @@ use hydrofoil_conf::{Error, PropertyReader, Result, parse_duration};
 
 pub use avro_limits::{AvroCodec, read_avro_value};
 pub use binding::{ColumnBinding, FieldMapping, InitialDefault};
-pub use catalog::Catalog;
+pub use catalog::{Catalog, masked};
 pub use changes::{Changes, Compaction, HistoryMark, Move};
 pub use datum::Datum;
 pub use deletes::{DeleteFiles, Deletes, RecordedPath};
@@ -42,7 +42,7 @@ pub use format::parquet_split;
 pub use mysql::{RemoteQuery, RemoteRows, RemoteSnapshot, RemoteTable};
 pub use orc::{HiveOrc, OrcCodec, OrcColumn, OrcStripe, OrcTail, damaged_orc};
 pub use predicate::{ColumnBounds, Predicate};
-pub use record_syntax::{CsvDialect, RecordSyntax};
+pub use record_syntax::{CsvDialect, RecordSyntax, RowEnd};
 pub use row_format::{
     CsvSyntax, DelimitedSyntax, JsonSyntax, LineSyntax, RowColumn, RowEncoding, RowFormat, TextCodec, TextLimit,
 };

@@ -65,6 +65,18 @@ impl<'a> PropertyReader<'a> {
         self.parsed(key, &expected, |value| choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(value)))
     }
 
+    /// In place of `finish` for HTTP headers, most of which are not meant for their reader.
+    pub fn refuse_misspelt(self) -> Result<()> {
+        // HTTP's own names have hyphens.
+        let may_be_ours = |key: &str| !key.contains('-') || self.known.contains(&key.replace('-', "_").as_str());
+        let is_unknown = |key: &&String| !self.known.contains(&key.as_str()) && may_be_ours(key);
+        let mut advised = self.properties.keys().filter(is_unknown).map(|key| (key, did_you_mean(key, &self.known)));
+        match advised.find(|(_, advice)| !advice.is_empty()) {
+            Some((key, advice)) => Err(Error::unsupported(format!("property \"{key}\" is not supported{advice}"))),
+            None => Ok(()),
+        }
+    }
+
     pub fn finish(mut self) -> Result<()> {
         let Some(unknown) = self.properties.keys().find(|key| !self.known.contains(&key.as_str())) else {
             return Ok(());

@@ -53,6 +53,7 @@ pub use resolution::{Lakes, Resolved};
 pub use retention::Retention;
 pub use rollups::Rollup;
 pub use runs::RunHandle;
+pub use schedule::next_time;
 pub use selection::{Selection, UsedView, Verdict};
 
 pub struct Views {

@@ -77,8 +77,18 @@ fn next_retry(runs: &[Arc<TaskRun>]) -> Option<DateTime<Utc>> {
 
 /// The first time after `after` at which the view is due. It also checks a new schedule.
 pub(crate) fn next_run(view: &MaterializedView, after: DateTime<Utc>) -> Result<Option<DateTime<Utc>>> {
-    let zone = view.query.time_zone.zone();
-    match &view.schedule {
+    next_time(&view.schedule, &view.query.time_zone, view.scheduled_since, after)
+}
+
+/// The first time after `after` on a schedule that was set at `since`.
+pub fn next_time(
+    schedule: &Schedule,
+    time_zone: &hydrofoil_conf::TimeZone,
+    since: DateTime<Utc>,
+    after: DateTime<Utc>,
+) -> Result<Option<DateTime<Utc>>> {
+    let zone = time_zone.zone();
+    match schedule {
         Schedule::Manual | Schedule::OnChange => Ok(None),
         Schedule::Every { start, seconds } => {
             const TEN_YEARS: u64 = 10 * 366 * 86_400;
@@ -86,12 +96,11 @@ pub(crate) fn next_run(view: &MaterializedView, after: DateTime<Utc>) -> Result<
                 return Err(Error::invalid("the refresh interval is out of range; use one second to ten years"));
             }
             let first = match start {
-                None => view.scheduled_since,
+                None => since,
                 Some(start) => {
                     zone.from_local_datetime(start).earliest().map(|start| start.to_utc()).ok_or_else(|| {
                         Error::invalid(format!(
-                            "START '{start}' does not exist in time zone {}; choose another",
-                            view.query.time_zone
+                            "START '{start}' does not exist in time zone {time_zone}; choose another"
                         ))
                     })?
                 }

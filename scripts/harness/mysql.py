@@ -45,7 +45,7 @@ def mysql_server(flavour: str, home: Path, options: Sequence[str] = ()) -> Itera
     if flavour == "mysql":
         program = str(tool("mysql-server") / "bin/mysqld")
         install = [program, *shared, "--initialize-insecure"]
-        _make_certificates(home)
+        make_certificates(home, str(tool("mysql-server") / "bin/openssl"))
         serve += ["--mysqlx=OFF", f"--ssl-cert={home / 'server.pem'}", f"--ssl-key={home / 'server.key'}"]
     else:
         program = "mariadbd"
@@ -69,8 +69,8 @@ def mysql_server(flavour: str, home: Path, options: Sequence[str] = ()) -> Itera
         process.wait()
 
 
-def _make_certificates(home: Path) -> None:
-    new = [str(tool("mysql-server") / "bin/openssl"), "req", "-x509", "-newkey", "rsa:2048", "-noenc"]
+def make_certificates(home: Path, openssl: str) -> None:
+    new = [openssl, "req", "-x509", "-newkey", "rsa:2048", "-noenc"]
     signed = ["-CA", "authority.pem", "-CAkey", "authority.key", "-addext", "basicConstraints=CA:FALSE"]
     for name, options in [("authority", []), ("server", [*signed, "-addext", f"subjectAltName=IP:{LOOPBACK}"])]:
         files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]

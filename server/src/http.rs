@@ -1,6 +1,7 @@
 //! The HTTP port. Every route sits behind one check of `Host` and `Origin`.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
@@ -9,17 +10,23 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::serve::ListenerExt;
+use hydrofoil_session::Instance;
 use tokio_util::sync::CancellationToken;
 
-use crate::{GRACE_PERIOD, Port};
+use crate::{GRACE_PERIOD, Port, stream_load};
 
-pub(crate) async fn serve(port: Port, shutdown: &CancellationToken) {
+pub(crate) async fn serve(port: Port, instance: Arc<Instance>, shutdown: &CancellationToken) {
     let health = || async { ([(header::CONTENT_TYPE, "application/json")], "{\"status\":\"OK\"}\n") };
     let routes = Router::new()
         .route("/api/health", get(health))
+        .merge(stream_load::routes().with_state(instance))
         .fallback(|| async { (StatusCode::NOT_FOUND, "no such route; try /api/health\n") })
         .layer(middleware::from_fn_with_state(port.address.ip(), guard));
-    let serving = axum::serve(port.listener, routes).with_graceful_shutdown(shutdown.clone().cancelled_owned());
+    // Else a reply that follows "100 Continue" waits for the client's delayed acknowledgement.
+    let listener = port.listener.tap_io(|socket| _ = socket.set_nodelay(true));
+    let serving = axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>())
+        .with_graceful_shutdown(shutdown.clone().cancelled_owned());
     let out_of_patience = async {
         shutdown.cancelled().await;
         tokio::time::sleep(GRACE_PERIOD).await;

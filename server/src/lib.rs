@@ -5,6 +5,7 @@
 mod http;
 mod mysql;
 mod script;
+mod stream_load;
 
 use std::io;
 use std::net::SocketAddr;
@@ -40,6 +41,7 @@ impl Server {
         }
         let mysql = Port::bind((config.bind, config.mysql_port).into(), "MySQL", "--mysql-port").await?;
         let http = Port::bind((config.bind, config.http_port).into(), "HTTP", "--http-port").await?;
+        instance.set_site(format!("http://{}", http.address));
         Ok(Self { instance, mysql, http })
     }
 
@@ -54,7 +56,8 @@ impl Server {
     /// Serves until `stop` resolves, then cancels running statements and closes every connection.
     pub async fn run(self, stop: impl Future<Output = ()>) {
         let shutdown = CancellationToken::new();
-        tokio::join!(mysql::serve(self.mysql, self.instance, &shutdown), http::serve(self.http, &shutdown), async {
+        let http = http::serve(self.http, Arc::clone(&self.instance), &shutdown);
+        tokio::join!(mysql::serve(self.mysql, self.instance, &shutdown), http, async {
             stop.await;
             shutdown.cancel();
         });

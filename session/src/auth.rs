@@ -12,6 +12,8 @@ pub(crate) const ROOT: &str = "root";
 pub enum Proof<'a> {
     /// MySQL's `mysql_native_password`. The scramble is empty for an empty password.
     NativePassword { salt: &'a [u8], scramble: &'a [u8] },
+    /// As HTTP's Basic scheme sends it.
+    Password(&'a str),
 }
 
 /// Keyed by the user's name. Absent until a password is set.
@@ -30,11 +32,13 @@ pub(crate) fn has_password(snapshot: &Snapshot, user: &str) -> bool {
 }
 
 pub(crate) fn verify(snapshot: &Snapshot, user: &str, proof: Proof) -> Result<()> {
-    let Proof::NativePassword { salt, scramble } = proof;
-    let is_proven = match snapshot.get::<User>(user)? {
-        None => user == ROOT && scramble.is_empty(),
-        Some(stored) => {
-            let stored = hex::decode(&stored.native_password).map_err(Error::internal)?;
+    let stored = snapshot.get::<User>(user)?.map(|stored| hex::decode(&stored.native_password));
+    let is_proven = match (stored.transpose().map_err(Error::internal)?, proof) {
+        (None, proof) => {
+            user == ROOT && matches!(proof, Proof::NativePassword { scramble: [], .. } | Proof::Password(""))
+        }
+        (Some(stored), Proof::Password(password)) => Sha1::digest(Sha1::digest(password)).ct_eq(&stored).into(),
+        (Some(stored), Proof::NativePassword { salt, scramble }) => {
             let mask = Sha1::new().chain_update(salt).chain_update(&stored).finalize();
             let first_hash: Vec<u8> = scramble.iter().zip(mask).map(|(scrambled, mask)| scrambled ^ mask).collect();
             scramble.len() == mask.len() && bool::from(Sha1::digest(first_hash).ct_eq(&stored))

@@ -6,6 +6,7 @@ use std::time::Duration;
 use hydrofoil_cache::ByteCache;
 use hydrofoil_conf::{Config, Result};
 use hydrofoil_engine::{Engine, MemoryBudget, aside};
+use hydrofoil_load::Loads;
 use hydrofoil_mv::Views;
 use hydrofoil_storage::Storage;
 use hydrofoil_tables::{Clock, Tables};
@@ -16,6 +17,7 @@ use crate::catalogs::Catalogs;
 use crate::connections::Connections;
 use crate::plan_cache::PlanCache;
 use crate::resident::keep_tables_in_memory;
+use crate::tasks::Tasks;
 use crate::{Proof, Session};
 
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(2);
@@ -29,6 +31,8 @@ pub struct Instance {
     pub(crate) views: Arc<Views>,
     pub(crate) tables: Arc<Tables>,
     pub(crate) plans: PlanCache,
+    pub(crate) loads: Arc<Loads>,
+    pub(crate) tasks: Tasks,
     pub(crate) connections: Connections,
     /// Set while schedules run; cancelling it ends the collection of old files.
     background: std::sync::OnceLock<CancellationToken>,
@@ -45,6 +49,8 @@ impl Instance {
         let views = Views::open(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&catalogs) as _).await?;
         let tables = Tables::open(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&views)).await?;
         tables.expire(Clock { now: chrono::Utc::now(), zone: &config.time_zone }).await;
+        let loads = Loads::open(Arc::clone(&tables), Arc::clone(&bytes), config.time_zone.clone()).await?;
+        storage.metadata().update(Tasks::end_interrupted).await?;
         Ok(Arc::new(Self {
             config,
             storage,
@@ -54,6 +60,8 @@ impl Instance {
             views,
             tables,
             plans: PlanCache::new(),
+            loads,
+            tasks: Tasks::new(),
             connections: Connections::default(),
             background: Default::default(),
         }))
@@ -63,6 +71,8 @@ impl Instance {
     pub fn start_schedules(self: &Arc<Self>) {
         self.background.get_or_init(|| {
             let stop = CancellationToken::new();
+            tokio::spawn(Arc::clone(&self.loads).follow_routines());
+            tokio::spawn(Arc::clone(self).follow_tasks());
             tokio::spawn(Arc::clone(&self.views).follow_schedules());
             let (advisor, zone) = (self.config.advisor.clone(), self.config.time_zone.clone());
             tokio::spawn(aside(Arc::clone(&self.views).follow_advice(advisor, zone)));
@@ -113,8 +123,11 @@ impl Instance {
     pub async fn close(&self) {
         if let Some(background) = self.background.get() {
             background.cancel();
+            self.loads.stop();
+            self.tasks.stopping.cancel();
             self.views.stop();
         }
+        tokio::join!(self.loads.wait(), self.tasks.wait());
         self.tables.close(self.background.get().is_none()).await;
         self.views.wait_for_refreshes().await;
         self.views.save_usage().await;

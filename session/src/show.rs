@@ -66,6 +66,7 @@ impl Session {
         let (instance, snapshot) = (&self.instance, self.instance.storage.metadata().snapshot());
         match subject {
             ShowSubject::Catalogs => self.catalogs(),
+            ShowSubject::Loads { database, listing } => self.show_loads(database.as_ref(), listing).await,
             ShowSubject::Databases { catalog } => {
                 lines("Database", instance.databases(catalog.as_ref().unwrap_or(&self.scope.catalog)).await?)
             }

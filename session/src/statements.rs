@@ -49,6 +49,8 @@ impl Session {
                 let (catalog, database) = self.scope.database(Some(&name))?;
                 self.enter(&catalog, Some(&database)).await
             }
+            Statement::Load(statement) => self.run_load(*statement).await,
+            Statement::Task(statement) => return self.run_task_statement(*statement).await,
             Statement::SetCatalog(catalog) => self.enter(&catalog, None).await,
             Statement::Set(assignments) => self.set(assignments, running).await,
             Statement::SetPassword { user, password } => {

@@ -133,23 +133,29 @@ impl Session {
             (text.parse() == Ok(0.0)).then_some(())
         })?;
         properties.finish()?;
+        let is_load = insert.label.is_some() || !insert.query.files_calls()?.is_empty();
+        let mut write = tables.begin(&table.name.database, insert.label.as_deref()).await?;
+        let report = is_load.then(|| self.instance.loads.report_insert(&write, &table, &self.control.0.user, timeout));
         let staging = async {
-            let mut write = tables.begin(&table.name.database, insert.label.as_deref()).await?;
             let mut resolved = self.resolve(&insert.query, &variables, running).await?;
             let rows = match bind_values(&insert.query, &self.context(&variables, false), &resolved)? {
                 Some(values) => NewRows::Values(values),
                 None => {
                     let (bound, batches) = self.start_query(&insert.query, &variables, &mut resolved).await?;
+                    let batches = report.iter().fold(batches, |batches, report| report.counted(batches));
                     NewRows::Query { plan: bound.plan.into(), names: bound.column_names, batches }
                 }
             };
             let now = variables.time_zone().wall_clock(Utc::now());
             let settings = InsertSettings { now, is_dynamic_overwrite: variables.flag("dynamic_overwrite") };
-            let rows = write.insert(&table, insert, rows, &resolved.snapshot, settings).await?;
-            Ok((write, rows))
+            write.insert(&table, insert, rows, &resolved.snapshot, settings).await
         };
-        let (write, rows) = in_time(running, timeout, staging).await?;
-        write.commit(|_| Ok(())).await.map(|()| rows)
+        let outcome = match in_time(running, timeout, staging).await {
+            Ok(rows) => write.commit(|_| Ok(())).await.map(|()| rows),
+            Err(error) => write.abort().await.and(Err(error)),
+        };
+        report.into_iter().for_each(|report| report.end(&outcome));
+        outcome
     }
 
     async fn edit(&self, edit: &RowEdit, running: &Running) -> Result<u64> {

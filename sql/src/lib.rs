@@ -8,6 +8,7 @@ mod files;
 mod foreign;
 mod lexed;
 mod limits;
+mod load;
 pub mod outline;
 mod parser;
 mod past;
@@ -25,6 +26,7 @@ pub use bind::{Bound, Context, InsertedValue, Parameter, Relation, Relations, bi
 pub use files::FilesCall;
 pub use foreign::foreign_tables;
 pub use lexed::{Lexed, Literal, lex, split_statements};
+pub use load::*;
 pub use query::{Dialect, Query, Scope, StoredQuery};
 pub use rollup::{RollupClause, RollupStatement};
 pub use starrocks::parse_value;

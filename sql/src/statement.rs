@@ -46,6 +46,8 @@ pub enum Statement {
         query_only: bool,
     },
     Show(Show),
+    Load(Box<crate::LoadStatement>),
+    Task(Box<crate::TaskStatement>),
     CreateCatalog {
         name: String,
         if_not_exists: bool,
@@ -185,6 +187,10 @@ pub enum ShowSubject {
     },
     Warnings,
     ProcessList,
+    Loads {
+        database: Option<ObjectName>,
+        listing: crate::LoadListing,
+    },
     CreateCatalog(String),
     /// `SHOW CREATE TABLE`, `VIEW` or `MATERIALIZED VIEW`
     CreateTable(ObjectName),

@@ -14,13 +14,13 @@ use hydrofoil_conf::Config;
 use hydrofoil_server::Script;
 
 pub use client::Client;
-pub use output::{Format, Printer};
+pub use output::{Format, Printer, printable};
 
 use crate::InstanceOptions;
 use crate::serve::with_instance;
 use remote::Remote;
 
-const PASSWORD_VARIABLE: &str = "HYDROFOIL_PASSWORD";
+pub const PASSWORD_VARIABLE: &str = "HYDROFOIL_PASSWORD";
 
 #[derive(Args)]
 #[group(skip)]
@@ -78,13 +78,13 @@ pub async fn run(options: Options) -> Result<()> {
     let defaults = Config::default();
     let host = options.host.unwrap_or_else(|| defaults.bind.to_string());
     let port = options.port.unwrap_or(defaults.mysql_port);
-    let password = if options.password { Some(ask_for_password()?) } else { std::env::var(PASSWORD_VARIABLE).ok() };
+    let password = password(options.password)?;
     let remote = Remote::connect(&host, port, options.user.as_deref().unwrap_or("root"), password, options.database);
     drive(Client::Remote(Box::new(remote.await?))).await
 }
 
 pub fn report(error: &anyhow::Error) {
-    writeln!(io::stderr(), "error: {}", output::printable(&format!("{error:#}"))).ok();
+    writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}"))).ok();
 }
 
 /// `None` asks for the interactive shell.
@@ -105,11 +105,14 @@ fn read_script(options: &Options) -> Result<Option<String>> {
     }
 }
 
-fn ask_for_password() -> Result<String> {
+pub fn password(asks: bool) -> Result<Option<String>> {
+    if !asks {
+        return Ok(std::env::var(PASSWORD_VARIABLE).ok());
+    }
     let terminal = console::Term::stderr();
     ensure!(terminal.is_term(), "--password needs a terminal; set {PASSWORD_VARIABLE} instead");
     terminal.write_str("Password: ")?;
-    Ok(terminal.read_secure_line()?)
+    Ok(Some(terminal.read_secure_line()?))
 }
 
 /// Stops at the first error.

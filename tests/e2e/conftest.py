@@ -7,6 +7,7 @@ import pytest
 
 from harness import tpch
 from harness.hadoop import HadoopServices
+from harness.loading import Loader
 from harness.metastore import Metastore
 from harness.server import Server
 from harness.services import Services
@@ -32,6 +33,19 @@ def server(binary, tmp_path):
 def sql(server):
     """`sql(statement)` returns the rows; see `harness.server.Client` for the rest."""
     return server.client()
+
+
+@pytest.fixture
+def shop(server, sql):
+    """A client in the new database `shop`."""
+    sql("CREATE DATABASE shop")
+    return server.client(database="shop")
+
+
+@pytest.fixture
+def load(server):
+    """`load(table, body, **headers)` is a Stream Load into `shop`."""
+    return Loader(server, "shop")
 
 
 @pytest.fixture(scope="session")

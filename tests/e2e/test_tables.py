@@ -97,7 +97,11 @@ def test_show_create_table_makes_the_same_table(db):
     def described(database):
         db(f"USE {database}")
         settings = f"FROM information_schema.tables_config WHERE table_schema = '{database}'"
-        listings = ["SHOW CREATE TABLE t", "SHOW FULL COLUMNS FROM t", f"SELECT * EXCLUDE (table_schema, table_id) {settings}"]
+        listings = [
+            "SHOW CREATE TABLE t",
+            "SHOW FULL COLUMNS FROM t",
+            f"SELECT * EXCLUDE (table_schema, table_id) {settings}",
+        ]
         return [db(listing) for listing in listings], [row[1:] for row in db("SHOW PARTITIONS FROM t")]
 
     db("CREATE DATABASE again")
@@ -135,7 +139,9 @@ def test_a_rollback_that_cannot_undo_is_an_error(db, server):
 
 
 def test_sqlalchemy_reflects_and_writes(db, server):
-    db("CREATE TABLE t (id INT NOT NULL, name VARCHAR(9) COMMENT 'c', price DECIMAL(9, 2) DEFAULT '1') PRIMARY KEY (id)")
+    db(
+        "CREATE TABLE t (id INT NOT NULL, name VARCHAR(9) COMMENT 'c', price DECIMAL(9, 2) DEFAULT '1') PRIMARY KEY (id)"
+    )
     engine = sqlalchemy.create_engine(f"mysql+pymysql://root@{server.host}:{server.mysql_port}/db")
     table = sqlalchemy.Table("t", sqlalchemy.MetaData(), autoload_with=engine)
     assert [(column.name, str(column.type), column.nullable) for column in table.columns] == [

@@ -46,6 +46,6 @@ pub(crate) use parquet_file::BATCH_ROWS;
 pub(crate) use planning::Scan;
 pub(crate) use remote::with_remote_scans;
 pub use row_number::row_number_field;
-pub use rows::pin_files;
+pub use rows::{pin_files, text};
 pub(crate) use source::ScanRequest;
 pub use source::ScanSource;

@@ -1,7 +1,9 @@
 //! `information_schema`, in every catalog. Rows are made when a query is planned.
 
+pub(crate) mod loads;
 mod native;
 mod schemas;
+mod tasks;
 mod usage;
 pub(crate) mod views;
 
@@ -26,6 +28,7 @@ type Columns = &'static [(&'static str, DataType)];
 enum Kind {
     Columns,
     DataCache,
+    Loads,
     MaterializedViews,
     Partitions,
     Schemata,
@@ -48,6 +51,7 @@ const DATA_CACHE: Columns = &[
 const TABLES: &[(&str, Kind, Columns)] = &[
     ("columns", Kind::Columns, schemas::COLUMNS),
     ("data_cache", Kind::DataCache, DATA_CACHE),
+    ("loads", Kind::Loads, loads::COLUMNS),
     ("materialized_view_usage", Kind::ViewUsage, usage::COLUMNS),
     ("materialized_views", Kind::MaterializedViews, views::MATERIALIZED_VIEWS),
     ("partitions", Kind::Partitions, native::PARTITIONS),
@@ -109,8 +113,9 @@ impl SystemTable {
             Kind::Partitions => native::partitions(&snapshot),
             Kind::MaterializedViews => views::materialized_views(&snapshot, &self.time_zone),
             Kind::ViewUsage => usage::rows(&self.instance.views, &snapshot, &self.time_zone),
-            Kind::Tasks => views::tasks(&snapshot, &self.time_zone),
-            Kind::TaskRuns => views::task_runs(&snapshot, &self.time_zone),
+            Kind::Tasks => tasks::tasks(&snapshot, &self.time_zone),
+            Kind::TaskRuns => tasks::task_runs(&snapshot, &self.time_zone),
+            Kind::Loads => loads::rows(&self.instance, &self.time_zone),
             Kind::DataCache => Ok(self.data_cache()),
         }
     }

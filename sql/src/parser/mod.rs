@@ -4,6 +4,7 @@ mod alter_table;
 mod create_table;
 mod edit_table;
 mod grammar;
+mod load;
 mod rollup;
 mod session;
 mod show;
@@ -21,6 +22,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use hydrofoil_conf::{Error, Properties, Result};
 
 use self::grammar::Grammar;
+pub use self::load::load_columns;
 pub use self::session::variable;
 use self::tokens::{Tokens, byte_range, tokenize};
 use crate::scanner::syntax_error;

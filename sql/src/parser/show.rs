@@ -44,6 +44,9 @@ impl Parser<'_> {
     }
 
     fn show_subject(&mut self) -> Result<ShowSubject> {
+        if let Some(subject) = self.shown_loads()? {
+            return Ok(subject);
+        }
         let full = self.eat("FULL");
         let global = self.eat_any(&["GLOBAL", "SESSION", "LOCAL"]) == Some("GLOBAL");
         Ok(if self.eat("CATALOGS") {

@@ -44,6 +44,9 @@ impl Parser<'_> {
         if self.sees_query() {
             return self.query().map(Statement::Query);
         }
+        if let Some(statement) = self.load_statement()? {
+            return Ok(statement);
+        }
         if let Some(verb) = self.eat_any(&["ACCELERATE", "EXPLAIN ACCELERATE"]) {
             return self.accelerate(verb != "ACCELERATE");
         }

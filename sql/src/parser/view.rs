@@ -87,7 +87,7 @@ impl Parser<'_> {
         })))
     }
 
-    fn schedule(&mut self) -> Result<Option<Schedule>> {
+    pub(super) fn schedule(&mut self) -> Result<Option<Schedule>> {
         let kind = match self.eat_any(&["MANUAL", "ASYNC", "SCHEDULE", "INCREMENTAL"]) {
             None => return Ok(None),
             Some("MANUAL") => return Ok(Some(Schedule::Manual)),

@@ -301,6 +301,10 @@ fn boolean(text: &str) -> Result<i8, Flaw> {
 }
 
 fn moment(text: &str) -> Result<i64, Flaw> {
+    // Without a year of four digits first, `10/11/12` could be any of three days.
+    if !matches!(text.trim_ascii_start().bytes().take_while(u8::is_ascii_digit).count(), 4 | 8 | 14) {
+        return Err(Flaw::Unreadable);
+    }
     Ok(parse::datetime(text).ok_or(Flaw::Unreadable)?.and_utc().timestamp_micros())
 }
 

@@ -80,6 +80,23 @@ impl FileSet {
         Ok(Self { stores, location, files, content, path_columns, sampled_files, sampled_rows, fills_missing_columns })
     }
 
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    pub fn files(&self) -> &[FileKey] {
+        &self.files
+    }
+
+    pub fn access(&self) -> &dyn FileAccess {
+        &*self.stores
+    }
+
+    /// The file's value for each of `columns_from_path`.
+    pub fn path_texts(&self, file: &FileKey) -> Result<Vec<Option<String>>> {
+        self.path_columns.iter().map(|name| path_text(file, name)).collect()
+    }
+
     pub async fn pin<'a, F: Future<Output = Result<Vec<Field>>>>(
         &'a self,
         name: &TableName,
@@ -161,12 +178,16 @@ impl FileSet {
 }
 
 fn path_value(file: &FileKey, column: &Field) -> Result<Datum> {
-    let (name, folders) = (column.name(), file.path.rsplit_once('/').map_or("", |(folders, _)| folders));
+    types::partition_value(path_text(file, column.name())?.as_deref(), column)
+}
+
+fn path_text(file: &FileKey, name: &str) -> Result<Option<String>> {
+    let folders = file.path.rsplit_once('/').map_or("", |(folders, _)| folders);
     let pairs = partition_pairs(folders)?;
     let (_, value) = pairs.iter().rfind(|(key, _)| key.to_lowercase() == name.to_lowercase()).ok_or_else(|| {
         Error::invalid(format!(
             "{file} is in no folder named {name}=...; correct \"columns_from_path\", or narrow \"path\""
         ))
     })?;
-    types::partition_value(unless_null(value), column)
+    Ok(unless_null(value).map(str::to_owned))
 }

@@ -52,25 +52,8 @@ struct HadoopBlocks {
 
 impl CompressedText {
     pub fn new(codec: Option<TextCodec>, header_lines: usize, footer_lines: usize, group_bytes: usize) -> Result<Self> {
-        let feed = Feed::default();
-        let blocks = |feed, uncompress| {
-            Decoder::Blocks(HadoopBlocks { feed, uncompress, block: Vec::new(), filled: 0, given: 0 })
-        };
-        let decoder = match codec {
-            None => Decoder::Plain(feed),
-            Some(TextCodec::Bzip2) => Decoder::Bzip2(MultiBzDecoder::new(feed)),
-            Some(TextCodec::Gzip) => Decoder::Gzip(Box::new(MultiGzDecoder::new(feed))),
-            Some(TextCodec::Deflate) => Decoder::Deflate(ZlibDecoder::new(feed)),
-            Some(TextCodec::Zstd) => Decoder::Zstd(zstd::Decoder::with_buffer(feed).map_err(Error::internal)?),
-            Some(TextCodec::Snappy) => {
-                blocks(feed, |chunk, block| Ok(snap::raw::Decoder::new().decompress(chunk, block)?))
-            }
-            Some(TextCodec::Lz4) => {
-                blocks(feed, |chunk, block| lz4_flex::block::decompress_into(chunk, block).map_err(io::Error::other))
-            }
-        };
         Ok(Self {
-            decoder,
+            decoder: Decoder::new(codec)?,
             fetched: 0,
             text: Vec::new(),
             is_at_end: false,
@@ -162,7 +145,49 @@ impl CompressedText {
     }
 }
 
+/// For a source that may block.
+pub fn uncompressed(codec: TextCodec, source: impl BufRead) -> Result<impl Read> {
+    struct Fed<S>(Decoder, S);
+
+    impl<S: BufRead> Read for Fed<S> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            loop {
+                match self.0.read(buffer) {
+                    Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
+                    outcome => return outcome,
+                }
+                let bytes = self.1.fill_buf()?;
+                let length = bytes.len();
+                self.0.feed().push(bytes, length == 0);
+                self.1.consume(length);
+            }
+        }
+    }
+
+    Ok(Fed(Decoder::new(Some(codec))?, source))
+}
+
 impl Decoder {
+    fn new(codec: Option<TextCodec>) -> Result<Self> {
+        let feed = Feed::default();
+        let blocks = |feed, uncompress| {
+            Decoder::Blocks(HadoopBlocks { feed, uncompress, block: Vec::new(), filled: 0, given: 0 })
+        };
+        Ok(match codec {
+            None => Decoder::Plain(feed),
+            Some(TextCodec::Bzip2) => Decoder::Bzip2(MultiBzDecoder::new(feed)),
+            Some(TextCodec::Gzip) => Decoder::Gzip(Box::new(MultiGzDecoder::new(feed))),
+            Some(TextCodec::Deflate) => Decoder::Deflate(ZlibDecoder::new(feed)),
+            Some(TextCodec::Zstd) => Decoder::Zstd(zstd::Decoder::with_buffer(feed).map_err(Error::internal)?),
+            Some(TextCodec::Snappy) => {
+                blocks(feed, |chunk, block| Ok(snap::raw::Decoder::new().decompress(chunk, block)?))
+            }
+            Some(TextCodec::Lz4) => {
+                blocks(feed, |chunk, block| lz4_flex::block::decompress_into(chunk, block).map_err(io::Error::other))
+            }
+        })
+    }
+
     fn feed(&mut self) -> &mut Feed {
         match self {
             Self::Plain(feed) => feed,

@@ -30,7 +30,7 @@ type Cell<'a> = Option<&'a str>;
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Default)]
-pub(super) struct Object<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
+pub struct Object<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 
 pub(super) fn columns(lines: &[&[u8]], syntax: &JsonSyntax, wanted: &[(usize, Field)]) -> Result<Vec<ArrayRef>> {
     let lines: Vec<_> = lines.iter().map(|line| String::from_utf8_lossy(line)).collect();
@@ -192,7 +192,7 @@ fn misfit(json: &str, field: &Field) -> Error {
     ))
 }
 
-pub(super) fn excerpt(text: &str) -> String {
+pub fn excerpt(text: &str) -> String {
     const LONGEST: usize = 60;
     text.char_indices().nth(LONGEST).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
 }

@@ -38,6 +38,13 @@ use super::description::Morsel;
 use super::open_file::RowGroups;
 use super::parquet_file::{Chunk, RowGroup, memory_bytes};
 
+/// The readers of text that `FILES()` and loads have in common.
+pub mod text {
+    pub use super::compressed::uncompressed;
+    pub use super::json::{Object as JsonObject, excerpt};
+    pub use super::records::{CsvParser, CsvRow, CsvRows, JsonObjects, JsonParser, USUAL_SEPARATORS, Window, at_line};
+}
+
 /// Of the file, or of its text once uncompressed.
 const GROUP_BYTES: u64 = 4 << 20;
 

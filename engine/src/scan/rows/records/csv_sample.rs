@@ -5,12 +5,12 @@ use hydrofoil_cache::FileKey;
 use hydrofoil_catalog::CsvDialect;
 use hydrofoil_conf::{Error, Result};
 
-use super::csv::{CsvRows, Row};
+use super::csv::CsvGroup;
 use super::shape::{MOST_MEMBERS, Shape};
-use super::{at_line, blame};
+use super::{CsvRow, at_line, blame};
 use crate::scan::rows::json::excerpt;
 
-const USUAL_SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
+pub const USUAL_SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
 
 #[derive(Default)]
 pub(super) struct CsvSample {
@@ -30,9 +30,9 @@ struct Column {
 
 impl CsvSample {
     /// Says how many rows it looked at.
-    pub fn add(&mut self, rows: &CsvRows, most: usize, file: &FileKey) -> Result<usize> {
-        rows.rows.iter().take(most).try_for_each(|row| self.add_row(rows, row, file))?;
-        Ok(rows.rows.len().min(most))
+    pub fn add(&mut self, rows: &CsvGroup, most: usize, file: &FileKey) -> Result<usize> {
+        rows.text.rows.iter().take(most).try_for_each(|row| self.add_row(rows, row, file))?;
+        Ok(rows.text.rows.len().min(most))
     }
 
     pub fn columns(&self, dialect: &CsvDialect, first_file: &FileKey) -> Result<Vec<Field>> {
@@ -44,8 +44,8 @@ impl CsvSample {
         self.columns.iter().zip(1..).map(field).collect()
     }
 
-    fn add_row(&mut self, rows: &CsvRows, row: &Row, file: &FileKey) -> Result<()> {
-        let (dialect, width) = (&rows.dialect, row.fields.len());
+    fn add_row(&mut self, rows: &CsvGroup, row: &CsvRow, file: &FileKey) -> Result<()> {
+        let (dialect, width) = (&rows.dialect, row.width());
         if width > MOST_MEMBERS {
             return Err(at_line(
                 row.line,
@@ -55,14 +55,14 @@ impl CsvSample {
         if self.columns.is_empty() || (dialect.fills_short_rows && width > self.columns.len()) {
             self.columns.resize(width, Column { shape: Shape::Unknown, lead_of_numbers: 0, first_word: None });
         }
-        let first = rows.field(row, 0).unwrap_or_default();
+        let first = rows.text.field(row, 0).unwrap_or_default();
         for (is_ruled_out, separator) in self.is_ruled_out.iter_mut().zip(USUAL_SEPARATORS) {
             *is_ruled_out |= !first.contains(separator) || separator == dialect.separator;
         }
         rows.require_width(row, self.columns.len()).or_else(|error| self.require_separator(dialect).and(Err(error)))?;
 
         for (position, column) in self.columns.iter_mut().enumerate() {
-            let word = rows.field(row, position).unwrap_or_default().trim_ascii();
+            let word = rows.text.field(row, position).unwrap_or_default().trim_ascii();
             if !dialect.is_enclose_chosen && word.len() > 1 && word.starts_with('"') && word.ends_with('"') {
                 let advice = "add \"csv.enclose\" = '\"', or to keep the quotes \"csv.enclose\" = ''";
                 return Err(at_line(row.line, format!("the field `{}` is in quotes; {advice}", excerpt(word))));

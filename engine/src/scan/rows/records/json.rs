@@ -13,9 +13,14 @@ use crate::scan::parquet_file::BATCH_ROWS;
 use crate::scan::rows::columns::Columns;
 use crate::scan::rows::json::{self, excerpt};
 
-/// What came last.
+#[derive(Default, Clone, Copy)]
+pub struct JsonParser {
+    last: Last,
+    skips_nulls: bool,
+}
+
 #[derive(Default, Clone, Copy, PartialEq)]
-pub(super) enum JsonParser {
+enum Last {
     #[default]
     OutsideArray,
     Bracket,
@@ -23,30 +28,36 @@ pub(super) enum JsonParser {
     Comma,
 }
 
-pub(in crate::scan::rows) struct JsonObjects {
+pub struct JsonObjects {
     text: String,
     first_line: usize,
     places: Vec<Range<usize>>,
 }
 
 impl JsonParser {
+    /// With `skips_nulls`, a `null` may stand where an object could, and is no row.
+    pub fn new(skips_nulls: bool) -> Self {
+        Self { last: Last::OutsideArray, skips_nulls }
+    }
+
     /// With the length of the text that they take up.
     pub fn parse(&mut self, window: &Window) -> Result<(JsonObjects, usize)> {
         let (text, mut at, mut places) = (window.text, 0, Vec::new());
         loop {
             at = text.len() - text[at..].trim_ascii_start().len();
-            let (length, next) = match (text.as_bytes().get(at), *self) {
-                (None, Self::Bracket | Self::Element | Self::Comma) if window.is_last => {
+            let after_value = if self.last == Last::OutsideArray { self.last } else { Last::Element };
+            let (length, next) = match (text.as_bytes().get(at), self.last) {
+                (None, Last::Bracket | Last::Element | Last::Comma) if window.is_last => {
                     return Err(at_line(
                         window.line_at(at),
                         "the array is never closed; check that it was written in full",
                     ));
                 }
                 (None, _) => break,
-                (Some(b'['), Self::OutsideArray) => (1, Self::Bracket),
-                (Some(b']'), Self::Bracket | Self::Element) => (1, Self::OutsideArray),
-                (Some(b','), Self::Element) => (1, Self::Comma),
-                (Some(b'{'), Self::OutsideArray | Self::Bracket | Self::Comma) => {
+                (Some(b'['), Last::OutsideArray) => (1, Last::Bracket),
+                (Some(b']'), Last::Bracket | Last::Element) => (1, Last::OutsideArray),
+                (Some(b','), Last::Element) => (1, Last::Comma),
+                (Some(b'{'), Last::OutsideArray | Last::Bracket | Last::Comma) => {
                     let length = match <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(&text[at..])) {
                         Ok(object) => object.get().len(),
                         // A number that is cut after its sign or point is not reported as cut.
@@ -54,10 +65,14 @@ impl JsonParser {
                         Err(cause) => return Err(malformed(&cause, window.line_at(at))),
                     };
                     places.push(at..at + length);
-                    (length, if *self == Self::OutsideArray { *self } else { Self::Element })
+                    (length, after_value)
+                }
+                (Some(b'n'), _) if !window.is_last && text.len() - at < "null".len() => break,
+                (Some(b'n'), last) if self.skips_nulls && last != Last::Element && text[at..].starts_with("null") => {
+                    ("null".len(), after_value)
                 }
                 (_, last) => {
-                    let wanted = if last == Self::Element { "a comma or ]" } else { "a JSON object" };
+                    let wanted = if last == Last::Element { "a comma or ]" } else { "a JSON object" };
                     let found = excerpt(text[at..].lines().next().unwrap_or_default());
                     return Err(at_line(
                         window.line_at(at),
@@ -65,13 +80,23 @@ impl JsonParser {
                     ));
                 }
             };
-            (at, *self) = (at + length, next);
+            (at, self.last) = (at + length, next);
         }
         Ok((JsonObjects { text: text[..at].to_owned(), first_line: window.first_line, places }, at))
     }
 }
 
 impl JsonObjects {
+    /// Each with the line on which it starts.
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &str)> {
+        let (mut line, mut counted) = (self.first_line, 0);
+        self.places.iter().map(move |place| {
+            line += line_breaks(&self.text.as_bytes()[counted..place.start]);
+            counted = place.start;
+            (line, &self.text[place.clone()])
+        })
+    }
+
     /// Says how many it looked at.
     pub(super) fn sample(&self, shape: &mut Shape, most: usize) -> Result<usize> {
         for place in self.places.iter().take(most) {

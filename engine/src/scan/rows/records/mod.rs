@@ -2,6 +2,7 @@
 
 mod csv;
 mod csv_sample;
+mod csv_text;
 mod json;
 mod shape;
 #[cfg(test)]
@@ -15,9 +16,11 @@ use hydrofoil_cache::FileKey;
 use hydrofoil_catalog::{FileSet, RecordSyntax, TableVersion, TextCodec, TextSample};
 use hydrofoil_conf::{Error, Result, TableName};
 
-use self::csv::{CsvParser, CsvRows};
+use self::csv::CsvGroup;
 use self::csv_sample::CsvSample;
-use self::json::{JsonObjects, JsonParser};
+pub use self::csv_sample::USUAL_SEPARATORS;
+pub use self::csv_text::{CsvParser, CsvRow, CsvRows};
+pub use self::json::{JsonObjects, JsonParser};
 use self::shape::Shape;
 use super::GROUP_BYTES;
 use super::columns::Columns;
@@ -41,15 +44,15 @@ enum Parser {
 }
 
 pub(super) enum RecordGroup {
-    Csv(CsvRows),
+    Csv(CsvGroup),
     Json(JsonObjects),
 }
 
 /// Text that starts with a record, and may end within one.
-struct Window<'a> {
-    text: &'a str,
-    is_last: bool,
-    first_line: usize,
+pub struct Window<'a> {
+    pub text: &'a str,
+    pub is_last: bool,
+    pub first_line: usize,
 }
 
 /// The table that a call of `FILES()` stands for.
@@ -116,17 +119,14 @@ impl Records {
         loop {
             let (bytes, is_last) = self.text.peek(source, wanted).await?;
             let mut parse = || {
-                let whole = in_utf8(bytes, is_last, self.line)?;
-                let text = whole.strip_prefix('\u{feff}').filter(|_| self.next_group == 0).unwrap_or(whole);
-                // A CR may be the first half of a line break.
-                let text = if is_last { text } else { text.strip_suffix('\r').unwrap_or(text) };
-                let window = Window { text, is_last, first_line: self.line };
+                let mark = if self.next_group == 0 { Window::mark_bytes(bytes) } else { 0 };
+                let window = Window::new(&bytes[mark..], is_last, self.line)?;
                 let (group, length) = match &mut self.parser {
-                    Parser::Csv(parser) => parser.parse(&window).map(|(rows, end)| (RecordGroup::Csv(rows), end))?,
+                    Parser::Csv(parser) => {
+                        CsvGroup::parse(parser, &window).map(|(rows, end)| (RecordGroup::Csv(rows), end))?
+                    }
                     Parser::Json(parser) => parser.parse(&window).map(|(rows, end)| (RecordGroup::Json(rows), end))?,
                 };
-                let mark =
-                    if self.next_group == 0 && whole.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 };
                 Ok((length > 0 || is_last).then(|| (group, mark + length, window.line_at(length))))
             };
             if let Some((group, length, line)) = parse().map_err(|error| blame(error, source.file))? {
@@ -134,11 +134,7 @@ impl Records {
                 (self.line, self.next_group) = (line, self.next_group + 1);
                 return Ok(group);
             }
-            if bytes.len() >= LONGEST_RECORD_BYTES {
-                let cause = format!("a record is over {} MiB; look for an open quote", LONGEST_RECORD_BYTES >> 20);
-                return Err(blame(at_line(self.line, cause), source.file));
-            }
-            wanted = 2 * bytes.len();
+            wanted = Window::widened(bytes.len(), self.line).map_err(|error| blame(error, source.file))?;
         }
     }
 }
@@ -152,8 +148,29 @@ impl RecordGroup {
     }
 }
 
-impl Window<'_> {
-    fn line_at(&self, offset: usize) -> usize {
+impl<'a> Window<'a> {
+    pub fn new(bytes: &'a [u8], is_last: bool, first_line: usize) -> Result<Self> {
+        let text = in_utf8(bytes, is_last, first_line)?;
+        // A CR may be the first half of a line break.
+        let text = if is_last { text } else { text.strip_suffix('\r').unwrap_or(text) };
+        Ok(Self { text, is_last, first_line })
+    }
+
+    /// The length of the byte-order mark that a file starts with, if any.
+    pub fn mark_bytes(start: &[u8]) -> usize {
+        if start.starts_with("\u{feff}".as_bytes()) { '\u{feff}'.len_utf8() } else { 0 }
+    }
+
+    /// The length to try next, after one that held no whole record.
+    pub fn widened(length: usize, line: usize) -> Result<usize> {
+        if length >= LONGEST_RECORD_BYTES {
+            let cause = format!("a record is over {} MiB; look for an open quote", LONGEST_RECORD_BYTES >> 20);
+            return Err(at_line(line, cause));
+        }
+        Ok(2 * length)
+    }
+
+    pub fn line_at(&self, offset: usize) -> usize {
         self.first_line + line_breaks(&self.text.as_bytes()[..offset])
     }
 }
@@ -173,7 +190,7 @@ fn in_utf8(bytes: &[u8], is_last: bool, first_line: usize) -> Result<&str> {
     })
 }
 
-fn at_line(line: usize, cause: impl Display) -> Error {
+pub fn at_line(line: usize, cause: impl Display) -> Error {
     Error::invalid(format!("line {line}: {cause}"))
 }
 

@@ -1,0 +1,116 @@
+"""Debezium's and Canal's change records. The encoded values follow Debezium's and Kafka Connect's documentation."""
+
+import base64
+import json
+from datetime import date, datetime
+from decimal import Decimal
+
+import pytest
+
+DEBEZIUM = {"format": "json", "envelope": "debezium"}
+
+
+@pytest.fixture
+def shop(shop):
+    shop("CREATE TABLE t (id INT, name STRING NOT NULL) PRIMARY KEY (id)")
+    shop("CREATE TABLE typed (id INT, day DATE, at DATETIME, amount DECIMAL(10, 2), raw VARBINARY) PRIMARY KEY (id)")
+    return shop
+
+
+def lines(*records):
+    return "\n".join(map(json.dumps, records))
+
+
+def unscaled(number):
+    return base64.b64encode(number.to_bytes(number.bit_length() // 8 + 1, "big", signed=True)).decode()
+
+
+def test_debeziums_operations(shop, load):
+    def row(id, name="a"):
+        return {"ID": id, "name": name}
+
+    records = [
+        *({"op": op, "before": None, "after": row(id)} for id, op in enumerate("rccc", 1)),
+        {"payload": {"op": "u", "before": None, "after": row(1, "b")}},
+        {"op": "d", "before": row(2, None), "after": None},
+        None,
+        {"schema": None, "payload": None},
+        {"op": "u", "before": row(3), "after": row(30)},
+    ]
+    load.ok("t", lines(*records), **DEBEZIUM)
+    for record, cause in [
+        ({"op": "t"}, "truncated"),
+        (row(5), 'no "op"'),
+        ({"op": "d"}, '"before"'),
+        ({"op": "u", "after": row(1, "__debezium_unavailable_value")}, "REPLICA IDENTITY"),
+    ]:
+        assert cause in load.error("t", lines(record), **DEBEZIUM)
+    assert shop("SELECT * FROM t ORDER BY id") == [(1, "b"), (4, "a"), (30, "a")]
+
+
+def test_a_schema_names_the_encodings(shop, load):
+    def record(id, **fields):
+        described = [{"field": "id", "type": "int32"}, *({"field": name, **kind} for name, (kind, _) in fields.items())]
+        schema = {"type": "struct", "fields": [{"field": image, "fields": described} for image in ("before", "after")]}
+        return {
+            "schema": schema,
+            "payload": {"op": "c", "after": {"id": id} | {name: value for name, (_, value) in fields.items()}},
+        }
+
+    def time(name):
+        return {"type": "int64", "name": f"io.debezium.time.{name}"}
+
+    fixed = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "3"}}
+    variable = {"type": "struct", "name": "io.debezium.data.VariableScaleDecimal"}
+    records = [
+        record(
+            1,
+            day=(time("Date"), 17702),
+            at=(time("Timestamp"), 1529507596945),
+            amount=(fixed, unscaled(-12340)),
+            raw=({"type": "bytes"}, "/wA="),
+        ),
+        record(
+            2,
+            day=(time("Date"), -1),
+            at=(time("MicroTimestamp"), -1),
+            amount=(variable, {"scale": 1, "value": unscaled(128)}),
+        ),
+        record(3, at=(time("ZonedTimestamp"), "2018-06-20T13:37:03Z"), amount=(fixed, 1.5)),
+        record(4, at=(time("NanoTimestamp"), 1529507596945104000), amount=(fixed, unscaled(-50))),
+    ]
+    load.ok("typed", lines(*records), timezone="America/Los_Angeles", **DEBEZIUM)
+    assert shop("SELECT * FROM typed ORDER BY id") == [
+        (1, date(2018, 6, 20), datetime(2018, 6, 20, 15, 13, 16, 945000), Decimal("-12.34"), b"\xff\0"),
+        (2, date(1969, 12, 31), datetime(1969, 12, 31, 23, 59, 59, 999999), Decimal("12.8"), None),
+        (3, None, datetime(2018, 6, 20, 6, 37, 3), Decimal("1.5"), None),
+        (4, None, datetime(2018, 6, 20, 15, 13, 16, 945104), Decimal("-0.05"), None),
+    ]
+
+
+def test_without_a_schema_no_encoding_is_guessed(shop, load):
+    body = lines({"op": "c", "after": {"id": 1, "day": 17702, "at": 1529507596945, "amount": unscaled(1234)}})
+    assert "debezium_time_unit" in load.error("typed", body, **DEBEZIUM)
+    assert "debezium_decimals" in load.error("typed", body, debezium_time_unit="ms", **DEBEZIUM)
+    load.ok("typed", body, debezium_time_unit="ms", debezium_decimals="precise", **DEBEZIUM)
+    assert shop("SELECT * FROM typed") == [
+        (1, date(2018, 6, 20), datetime(2018, 6, 20, 15, 13, 16, 945000), Decimal("12.34"), None)
+    ]
+
+
+def test_canals_operations(shop, load):
+    def record(kind, *rows, old=None):
+        return {"type": kind, "isDdl": False, "data": [{"id": str(id), "name": name} for id, name in rows], "old": old}
+
+    records = [
+        record("INSERT", (1, "a"), (2, "a"), (3, "a")),
+        {"type": "ALTER", "isDdl": True, "data": None, "sql": "ALTER TABLE t COMMENT 'x'"},
+        record("UPDATE", (1, "b"), (20, "a"), old=[{"name": "a"}, {"id": "2"}]),
+        record("DELETE", (3, "a")),
+        # UPDATE t SET id = id + 1 ORDER BY id DESC
+        record("INSERT", (5, "five"), (6, "six")),
+        record("UPDATE", (7, "six"), (6, "five"), old=[{"id": "6"}, {"id": "5"}]),
+    ]
+    load.ok("t", lines(*records), format="json", envelope="canal")
+    assert "truncated" in load.error("t", lines({"type": "TRUNCATE", "isDdl": True}), format="json", envelope="canal")
+    assert shop("SELECT * FROM t ORDER BY id") == [(1, "b"), (6, "five"), (7, "six"), (20, "a")]
