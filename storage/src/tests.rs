@@ -75,7 +75,8 @@ fn the_sidecar_layout_never_changes_and_any_flipped_bit_is_noticed() {
     )
     .unwrap();
     let keys = vec![Datum::key([&Datum::Null]), Datum::key([&Datum::Text("a".into())])];
-    let index = SegmentIndex { blocks: vec![(4..100, 0x0102_0304), (100..150, 7)], rows: 1025, keys };
+    let index =
+        SegmentIndex { blocks: vec![(4..100, 0x0102_0304), (100..150, 7)], rows: 1025, keys, places: Vec::new() };
     assert_eq!(index.encode(), golden);
     assert_eq!(SegmentIndex::decode(&golden), Some(index));
     for bit in 0..golden.len() * 8 {
@@ -93,7 +94,7 @@ fn the_sparse_index_keeps_every_matching_row_and_skips_most_others() {
     let mut rows: Vec<[Datum; 2]> = (0..100_000).map(|_| [value(5), value(1000)]).collect();
     rows.sort();
     let keys = rows.iter().step_by(1024).map(Datum::key).collect();
-    let index = SegmentIndex { blocks: Vec::new(), rows: rows.len(), keys };
+    let index = SegmentIndex { blocks: Vec::new(), rows: rows.len(), keys, places: Vec::new() };
 
     for _ in 0..200 {
         let first = [random.random_range(-6..0), random.random_range(0..6)].map(Datum::Int);
