@@ -8,6 +8,7 @@ mod delta_writer;
 mod harness;
 mod indexes;
 mod large_inputs;
+mod partition_times;
 mod plan_cache;
 mod random_plans;
 mod random_queries;

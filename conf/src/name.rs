@@ -5,7 +5,7 @@ use std::fmt;
 use datafusion::common::TableReference;
 use serde::{Deserialize, Serialize};
 
-/// The catalog that holds logical and materialized views.
+/// The catalog that holds native tables, and logical and materialized views.
 pub const DEFAULT_CATALOG: &str = "default_catalog";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -5,6 +5,7 @@
 
 pub mod aggregate;
 mod cast;
+pub mod origin;
 pub mod parameters;
 pub mod parse;
 pub mod rollup;

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Field;
 use datafusion::logical_expr::AggregateUDF;
 use roaring::RoaringTreemap;
 
@@ -17,10 +16,6 @@ pub const TYPE_KEY: &str = "hydrofoil.type";
 
 const SINGLE: u8 = 1;
 const ROARING: u8 = 2;
-
-pub fn marked_type(field: &Field) -> Option<&str> {
-    field.metadata().get(TYPE_KEY).map(String::as_str)
-}
 
 /// It skips NULLs, and gives the empty set for no rows. So does [`hll_union`].
 pub fn bitmap_union() -> Arc<AggregateUDF> {

@@ -147,7 +147,10 @@ impl Definition {
         for ((name, role, is_optional), (qualifier, field)) in
             named.zip(plan.schema().iter()).filter_map(|(named, field)| Some((named?, field)))
         {
-            match ColumnType::from_arrow(field.data_type()) {
+            let may_be_set = role == ColumnRole::Visible && *field.data_type() == ColumnType::Binary.to_arrow();
+            let position = may_be_set.then(|| plan.schema().index_of_column_by_name(qualifier, field.name())).flatten();
+            let set = position.and_then(|position| hydrofoil_functions::origin::special_type(&plan, position));
+            match set.and_then(ColumnType::special).or_else(|| ColumnType::from_arrow(field.data_type())) {
                 Some(column_type) => {
                     let output = Expr::Column((qualifier, field).into()).alias(&name);
                     storable.push(((name, column_type, role), output, is_optional));

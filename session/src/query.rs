@@ -12,6 +12,7 @@ use hydrofoil_engine::Plan;
 use hydrofoil_mv::{Resolved, Selection, Verdict, Views, Watch};
 use hydrofoil_rewrite::Refusal;
 use hydrofoil_sql::{Bound, Lexed, Query, bind};
+use hydrofoil_tables::WithPartitions;
 
 use crate::connections::Running;
 use crate::plan_cache::CachedPlan;
@@ -93,7 +94,7 @@ impl Session {
     pub(crate) async fn describe(&self, query: &Query, running: &Running) -> Result<SchemaRef> {
         let variables = self.variables_for(query)?;
         let resolved = self.resolve(query, &variables, running).await?;
-        Ok(result_columns(&bind(query, &self.context(&variables, false), &resolved)?))
+        Ok(result_columns(&bind(query, &self.context(&variables, false), &WithPartitions(&resolved))?))
     }
 
     /// The session's variables, with the query's `SET_VAR` hints.
@@ -173,7 +174,7 @@ impl Session {
         resolved: &mut Resolved,
         lift: bool,
     ) -> Result<Rewritten> {
-        let bound = bind(query, &self.context(variables, lift), resolved)?;
+        let bound = bind(query, &self.context(variables, lift), &WithPartitions(resolved))?;
         let arguments: Vec<_> = bound.parameters.iter().map(|parameter| parameter.value().clone()).collect();
         let selection = self.instance.views.select(bound.plan.clone(), &arguments, resolved, variables).await?;
         Ok(Rewritten { bound, arguments, selection })

@@ -127,7 +127,7 @@ impl Session {
 
     fn catalogs(&self) -> Result<RecordBatch> {
         let snapshot = self.instance.storage.metadata().snapshot();
-        let mut rows = vec![row![DEFAULT_CATALOG, "Internal", "Logical and materialized views"]];
+        let mut rows = vec![row![DEFAULT_CATALOG, "Internal", "Native tables, and logical and materialized views"]];
         for (name, definition) in snapshot.list::<CatalogDefinition>("")? {
             rows.push(row![
                 name,

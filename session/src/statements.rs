@@ -144,7 +144,7 @@ impl Session {
         match self.scope.database(Some(name))? {
             (catalog, database) if catalog == DEFAULT_CATALOG => Ok(database),
             (catalog, database) => Err(Error::unsupported(format!(
-                "catalog `{catalog}` is read-only; for a database of views, name it {DEFAULT_CATALOG}.{database}"
+                "catalog `{catalog}` is read-only; for a database of tables and views, name it {DEFAULT_CATALOG}.{database}"
             ))),
         }
     }

@@ -12,7 +12,7 @@ use hydrofoil_sql::{
     Bound, CreateTable, Insert, Query, RollupStatement, RowEdit, TableClauses, TableSource, TableStatement, bind,
     bind_values,
 };
-use hydrofoil_tables::{Clock, Edit, InsertSettings, NewColumns, NewRows};
+use hydrofoil_tables::{Clock, Edit, InsertSettings, NewColumns, NewRows, WithPartitions};
 
 use crate::connections::Running;
 use crate::query::Rewritten;
@@ -112,7 +112,7 @@ impl Session {
         let staging = async {
             let mut resolved = self.resolve(query, &variables, running).await?;
             let (bound, batches) = self.start_query(query, &variables, &mut resolved).await?;
-            let columns = (if names.is_empty() { &bound.column_names } else { names }, bound.plan.schema().as_arrow());
+            let columns = (if names.is_empty() { &bound.column_names } else { names }, &bound.plan);
             let created = tables.create_unfinished(name, columns, clauses, self.clock()).await?;
             let mut write = tables.begin(&name.database, None).await?;
             let rows = write.fill(&created.table, batches, variables.time_zone().wall_clock(Utc::now())).await?;
@@ -174,7 +174,7 @@ impl Session {
             let mut resolved = self.resolve_names(names, &edit.query, &variables, running).await?;
             resolved.add_table(target.clone(), ScanSource::table(Arc::clone(&addressed.info().schema)));
             resolved.pins.insert(target.clone(), addressed);
-            let bound = bind(&edit.query, &self.context(&variables, false), &resolved)?;
+            let bound = bind(&edit.query, &self.context(&variables, false), &WithPartitions(&resolved))?;
             let edit = Edit::new(&table, edit, bound.plan, &resolved.snapshot)?;
             let batches = instance
                 .engine

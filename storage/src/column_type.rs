@@ -67,6 +67,11 @@ impl ColumnType {
         })
     }
 
+    /// One of those that [`hydrofoil_functions::origin::special_type`] names.
+    pub fn special(name: &str) -> Option<Self> {
+        [Self::Json, Self::Bitmap, Self::Hll].into_iter().find(|special| special.to_string() == name)
+    }
+
     pub fn to_arrow(&self) -> DataType {
         match self {
             Self::Boolean => DataType::Boolean,
@@ -128,9 +133,16 @@ impl fmt::Display for ColumnType {
             Self::Array(item) => return write!(f, "array<{item}>"),
             Self::Map(key, value) => return write!(f, "map<{key},{value}>"),
             Self::Struct(fields) => {
-                let fields = fields.iter().map(|(name, field)| format!("{} {field}", quote_identifier(name)));
+                let fields = fields.iter().map(|(name, field)| format!("{} {field}", field_name(name)));
                 return write!(f, "struct<{}>", fields.collect::<Vec<_>>().join(", "));
             }
         })
     }
+}
+
+/// In backticks only if it needs them, since some clients cannot read those in a type. DIV is an operator.
+fn field_name(name: &str) -> String {
+    let is_word = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
+    if is_word && !name.eq_ignore_ascii_case("div") { name.to_owned() } else { quote_identifier(name) }
 }

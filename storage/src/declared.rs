@@ -157,7 +157,13 @@ impl Partitioning {
     }
 
     pub fn declared_with(&self, values: &[Datum]) -> Option<&DeclaredPartition> {
-        self.declared()?.iter().find(|partition| values == [Datum::Int(partition.id.into())])
+        let (declared, [Datum::Int(id)]) = (self.declared()?, values) else { return None };
+        // Most tables gain partitions only at their end, which keeps the ids in order.
+        let guess = declared.binary_search_by_key(id, |partition| partition.id.into());
+        guess
+            .map(|position| &declared[position])
+            .ok()
+            .or_else(|| declared.iter().find(|partition| *id == partition.id.into()))
     }
 
     /// False for a declared partition that has been dropped.

@@ -7,13 +7,14 @@ use hydrofoil_catalog::{Colocation, ColumnBounds, Datum, Predicate, Pruned, Spli
 use hydrofoil_conf::{Optimization, Optimizations};
 
 use crate::segment_writer::union;
-use crate::{NativeTable, Partition, bucket_of};
+use crate::{Holds, NativeTable, Partition, bucket_of};
 
 /// More combinations of listed key values than this are taken to reach every bucket.
 const MAX_HASHED_KEYS: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Tablets {
+    table: Arc<NativeTable>,
     partition_columns: Vec<usize>,
     hash_key: Vec<usize>,
     bucket_count: u32,
@@ -25,6 +26,7 @@ pub(crate) struct Tablets {
 /// The segments of one partition.
 #[derive(Debug)]
 struct Stretch {
+    values: Vec<Datum>,
     segments: Range<usize>,
     rows: u64,
     /// Of each partition column, so they serve ranges, lists and expressions alike.
@@ -40,8 +42,9 @@ impl NativeTable {
 }
 
 impl Tablets {
-    pub fn new(table: &NativeTable) -> Self {
+    pub fn new(table: &Arc<NativeTable>) -> Self {
         Self {
+            table: Arc::clone(table),
             partition_columns: table.positions(&table.partitioning.columns()),
             hash_key: table.positions(&table.distribution.hash_key),
             bucket_count: table.distribution.buckets,
@@ -60,7 +63,12 @@ impl Tablets {
             each.reduce(union).unwrap_or_default()
         };
         let bounds = self.partition_columns.iter().map(bounds).collect();
-        self.partitions.push(Stretch { segments: first..self.segments.len(), rows: partition.rows(), bounds });
+        self.partitions.push(Stretch {
+            values: partition.values.clone(),
+            segments: first..self.segments.len(),
+            rows: partition.rows(),
+            bounds,
+        });
     }
 
     pub fn prune(&self, predicate: &Predicate, enabled: Optimizations) -> Pruned {
@@ -71,7 +79,9 @@ impl Tablets {
                 Some(position) => partition.bounds[position].clone(),
                 None => ColumnBounds::default(),
             };
-            if enabled.has(Optimization::PartitionPruning) && !predicate.may_match(&bounds) {
+            if enabled.has(Optimization::PartitionPruning)
+                && !(predicate.may_match(&bounds) && self.may_list(partition, predicate))
+            {
                 pruned.rows_in_other_partitions += partition.rows;
                 continue;
             }
@@ -87,6 +97,17 @@ impl Tablets {
             }
         }
         pruned
+    }
+
+    /// False if it has a list of values, of which none can match. Its bounds also take in those between them.
+    fn may_list(&self, partition: &Stretch, predicate: &Predicate) -> bool {
+        let declared = self.table.partitioning.declared_with(&partition.values);
+        let Some(Holds::List(tuples)) = declared.map(|declared| &declared.holds) else { return true };
+        tuples.iter().any(|tuple| {
+            let position = |column| self.partition_columns.iter().position(|own| *own == column);
+            predicate
+                .may_match(&|column| position(column).map(|at| ColumnBounds::constant(&tuple[at])).unwrap_or_default())
+        })
     }
 
     /// In order. `None` if any bucket may match.

@@ -15,7 +15,7 @@ use hydrofoil_mv::Views;
 use hydrofoil_storage::Storage;
 
 pub use ddl::{Clock, NewColumns, SchemaChange, UnfinishedTable};
-pub use definition::{Fitted, Misfit, Placed, Table};
+pub use definition::{Fitted, Misfit, Placed, Table, WithPartitions};
 pub use dml::{Edit, InsertSettings, NewRows};
 pub use write::{Label, LabelState, Overwrite, Write, WriteOptions};
 

@@ -2,6 +2,7 @@
 
 import datetime
 import random
+import sqlite3
 import subprocess
 import threading
 from contextlib import closing
@@ -31,7 +32,7 @@ KEY_TYPES = {
     "CHAR(9)": ("", "it's"),
     "STRING": ('a"\\', "水\n"),
 }
-VALUE_TYPES = ["DOUBLE", "JSON", "VARBINARY(4)", "BITMAP", "ARRAY<MAP<INT, STRUCT<`a b` DATE, c ARRAY<STRING>>>>"]
+VALUE_TYPES = ["DOUBLE", "JSON", "VARBINARY(4)", "BITMAP", "ARRAY<MAP<INT, STRUCT<`a b` DATE, select ARRAY<STRING>>>>"]
 
 
 @pytest.fixture
@@ -139,9 +140,7 @@ def test_a_rollback_that_cannot_undo_is_an_error(db, server):
 
 
 def test_sqlalchemy_reflects_and_writes(db, server):
-    db(
-        "CREATE TABLE t (id INT NOT NULL, name VARCHAR(9) COMMENT 'c', price DECIMAL(9, 2) DEFAULT '1') PRIMARY KEY (id)"
-    )
+    db("CREATE TABLE t (id INT, name VARCHAR(9) COMMENT 'c', price DECIMAL(9, 2) DEFAULT '1') PRIMARY KEY (id)")
     engine = sqlalchemy.create_engine(f"mysql+pymysql://root@{server.host}:{server.mysql_port}/db")
     table = sqlalchemy.Table("t", sqlalchemy.MetaData(), autoload_with=engine)
     assert [(column.name, str(column.type), column.nullable) for column in table.columns] == [
@@ -178,7 +177,8 @@ def test_statements_agree_with_duckdb(db, tmp_path):
     assert db(everything) == oracle.execute(everything).fetchall()
     sketches = "bitmap_union_count(to_bitmap(id)), hll_union_agg(hll_hash(id)), count(*)"
     [(exact, estimate, count)] = db(f"SELECT {sketches} FROM t")
-    assert exact == count and estimate == pytest.approx(count, rel=0.03)
+    assert exact == count
+    assert estimate == pytest.approx(count, rel=0.03)
     assert sum(tablet["RowCount"] for tablet in db.records("SHOW TABLET FROM t")) == count
 
 
@@ -223,6 +223,14 @@ def test_a_filter_reads_only_its_partition_and_bucket(db):
     assert [db.scan_counter(f"SELECT * FROM t WHERE {kept}", "files_read") for kept in filters] == [12, 4, 3, 1]
 
 
+def test_a_list_partition_is_skipped_for_a_value_between_its_own(db):
+    partitions = "PARTITION outer VALUES IN ('a', 'z'), PARTITION inner VALUES IN ('m')"
+    db(f"CREATE TABLE t (n INT, city STRING) PARTITION BY LIST (city) ({partitions})")
+    db("INSERT INTO t VALUES (1, 'a'), (2, 'm'), (3, 'z')")
+    for query in ["SELECT n FROM t WHERE city = 'm'", "SELECT n FROM t PARTITION (`inner`)"]:
+        assert (db(query), db.scan_counter(query, "files_read")) == ([(2,)], 1)
+
+
 def test_partitions_expire_in_the_background(db):
     db("CREATE TABLE t (day DATE) PARTITION BY date_trunc('day', day) PROPERTIES ('partition_ttl' = '30 DAY')")
     db("INSERT INTO t VALUES ('2001-01-01'), (current_date())")
@@ -235,14 +243,18 @@ def test_a_crash_leaves_no_unfinished_table(db, server):
         with pytest.raises(pymysql.MySQLError), closing(server.client().connection) as connection:
             connection.cursor().execute("CREATE TABLE db.t AS SELECT sleep(600) AS slept")
 
+    def stored_tables():
+        with closing(sqlite3.connect(f"file:{server.data_dir}/metadata.db?mode=ro", uri=True)) as metadata:
+            return metadata.execute("SELECT count(*) FROM records WHERE kind = 'table'").fetchone()[0]
+
     thread = threading.Thread(target=create)
     thread.start()
-    wait_until(lambda: "slept" in db.text("SHOW PROCESSLIST"), "the statement to start")
+    wait_until(stored_tables, "the table's record")
     assert db("SHOW TABLES") == []
     server.kill()
     thread.join()
     server.start()
-    server.client()("CREATE TABLE db.t (n INT)")
+    assert stored_tables() == 0
 
 
 def test_the_example_runs(binary, tmp_path):

@@ -36,6 +36,7 @@ enum Kind {
     TablesConfig,
     TaskRuns,
     Tasks,
+    Views,
     ViewUsage,
 }
 
@@ -60,6 +61,7 @@ const TABLES: &[(&str, Kind, Columns)] = &[
     ("tables_config", Kind::TablesConfig, native::TABLES_CONFIG),
     ("task_runs", Kind::TaskRuns, views::TASK_RUNS),
     ("tasks", Kind::Tasks, views::TASKS),
+    ("views", Kind::Views, schemas::VIEWS),
 ];
 
 struct SystemTable {
@@ -107,6 +109,7 @@ impl SystemTable {
         match self.kind {
             Kind::Schemata => browser.schemata().await,
             Kind::Tables => browser.tables(&self.time_zone).await,
+            Kind::Views => browser.views().await,
             Kind::Columns => browser.columns().await,
             Kind::TablesConfig | Kind::Partitions if self.catalog != DEFAULT_CATALOG => Ok(Vec::new()),
             Kind::TablesConfig => native::tables_config(&snapshot),

@@ -1,4 +1,4 @@
-//! `schemata`, `tables` and `columns`. Conditions on names are applied first, so one look-up does not list a metastore.
+//! `schemata`, `tables`, `views` and `columns`. Conditions on names are applied first, so one look-up does not list a metastore.
 
 use std::time::Instant;
 
@@ -9,6 +9,7 @@ use hydrofoil_conf::{ErrorKind, Result, TableName, TimeZone};
 use hydrofoil_engine::evaluate;
 use hydrofoil_functions::type_name;
 use hydrofoil_functions::types::decimal_shape;
+use hydrofoil_mv::Object;
 use hydrofoil_storage::{Column, ColumnType};
 use hydrofoil_tables::Table;
 
@@ -38,6 +39,9 @@ pub(super) const TABLES: Columns = &[
     ("DATA_LENGTH", NUMBER),
     ("CREATE_TIME", TIME),
 ];
+
+pub(super) const VIEWS: Columns =
+    &[("TABLE_CATALOG", TEXT), ("TABLE_SCHEMA", TEXT), ("TABLE_NAME", TEXT), ("VIEW_DEFINITION", TEXT)];
 
 pub(super) const COLUMNS: Columns = &[
     ("TABLE_CATALOG", TEXT),
@@ -99,6 +103,21 @@ impl Browser<'_> {
             ])
         };
         wanted.into_iter().map(entry).collect()
+    }
+
+    /// Logical views. SHOW CREATE VIEW has the text of one in a metastore, which is in another engine's SQL.
+    pub async fn views(&self) -> Result<Vec<Row>> {
+        let (wanted, snapshot) = (self.wanted_tables().await?, self.instance.storage.metadata().snapshot());
+        let mut rows = Vec::new();
+        for (name, _) in wanted.into_iter().filter(|(_, kind)| *kind == "VIEW") {
+            let definition = match Object::find(&snapshot, &name)?.as_deref() {
+                Some(Object::View(view)) => Some(view.query.text.clone()),
+                Some(_) => continue,
+                None => None,
+            };
+            rows.push(row![CATALOG, name.database, name.table, definition]);
+        }
+        Ok(rows)
     }
 
     pub async fn columns(&self) -> Result<Vec<Row>> {

@@ -5,6 +5,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::sql::sqlparser::ast::{self, Expr as Written, FunctionArg, FunctionArgExpr, FunctionArgumentClause};
 use hydrofoil_conf::{Error, ErrorKind, Result, did_you_mean};
+use hydrofoil_functions::origin::special_result;
 
 use super::grouping::grouping_call;
 use super::names::{Clause, Site};
@@ -120,10 +121,14 @@ impl Binder<'_> {
         let counts_distinct = name == "count" && clauses.distinct
             || matches!(name, "multi_distinct_count" | "approx_count_distinct" | "ndv");
         // The distinct values of sets are those in them.
-        let counted_by = match &args[..] {
-            [Typed { expr: Expr::Column(column), .. }] if counts_distinct => {
-                self.shared.sets.borrow().get(column).copied()
-            }
+        let set = match &args[..] {
+            [Typed { expr: Expr::Column(column), .. }] => self.shared.sets.borrow().get(column).cloned(),
+            [only] => special_result(&only.expr).map(str::to_owned),
+            _ => None,
+        };
+        let counted_by = match set.as_deref().filter(|_| counts_distinct) {
+            Some("bitmap") => Some("bitmap_union_count"),
+            Some("hll") => Some("hll_union_agg"),
             _ => None,
         };
         clauses.distinct &= counted_by.is_none();

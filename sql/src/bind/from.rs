@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, JoinConstraint, JoinType, NullEquality, TableReference};
 use datafusion::logical_expr::{
     EmptyRelation, Expr, Join, LogicalPlan, LogicalPlanBuilder, Operator, SubqueryAlias, TableSource,
 };
 use datafusion::sql::sqlparser::ast::{self, JoinOperator, TableFactor};
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
+use hydrofoil_functions::origin::special_type;
 use hydrofoil_functions::rules::marked_dependent;
-use hydrofoil_functions::sets::marked_type;
 use hydrofoil_functions::types::without_instants;
 
 use super::names::{Block, Clause, Columns, NamedColumn, Site};
@@ -67,13 +68,19 @@ impl Binder<'_> {
                 refuse_present(&[
                     ("a table function", (args.is_some() && files.is_none()) || *with_ordinality),
                     ("AS OF after FILES()", files.is_some() && version.is_some()),
-                    ("PARTITION (...) after a table", !partitions.is_empty()),
+                    ("PARTITION (...) after FILES()", files.is_some() && !partitions.is_empty()),
                     ("sampling a table", sample.is_some()),
                     ("WITH (...) after a table", !with_hints.is_empty()),
                 ])?;
                 match files {
                     Some(call) => self.files(&call, alias.as_ref()),
-                    None => self.named(name_parts(name), version.as_ref(), alias.as_ref(), block),
+                    None if partitions.is_empty() => {
+                        self.named(name_parts(name), version.as_ref(), alias.as_ref(), block)
+                    }
+                    None => {
+                        let source = self.named(name_parts(name), version.as_ref(), alias.as_ref(), block)?;
+                        self.in_partitions(source, &name_parts(name), partitions, block)
+                    }
                 }
             }
             TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
@@ -90,6 +97,25 @@ impl Binder<'_> {
             TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => Err(unsupported("PIVOT or UNPIVOT")),
             _ => Err(unsupported("a table function")),
         }
+    }
+
+    fn in_partitions(
+        &self,
+        (plan, columns): Source,
+        name: &crate::ObjectName,
+        partitions: &[ast::Ident],
+        block: Block,
+    ) -> Result<Source> {
+        let refused = || unsupported("PARTITION (...) in a view, or after anything but a native table,");
+        if matches!((name.as_slice(), block.ctes), ([only], Some(ctes)) if ctes.find(only).is_some()) || is_dual(name) {
+            return Err(refused());
+        }
+        // A name may come to stand for other rows.
+        self.shared.is_repeatable.set(false);
+        let names: Vec<_> = partitions.iter().map(|partition| partition.value.clone()).collect();
+        let values: Vec<_> = outputs(&plan).map(|column| column.expr).collect();
+        let is_kept = self.shared.relations.is_in_partitions(&self.context.scope.table(name)?, &names, &values);
+        Ok((LogicalPlanBuilder::from(plan).filter(is_kept.ok_or_else(refused)??)?.build()?, columns))
     }
 
     fn named(
@@ -121,7 +147,8 @@ impl Binder<'_> {
             Relation::ForeignView(view) => self.inline(&table, || self.foreign_view(view))?,
         };
         let rows = self.foreign_input(&pinned, &relation, rows)?;
-        self.source(rows, &[table.catalog, table.database, table.table], alias)
+        let own_name = table.table.trim_end_matches(crate::RowEdit::TARGET_SUFFIX).to_owned();
+        self.source(rows, &[table.catalog, table.database, own_name], alias)
     }
 
     fn files(&self, call: &FilesCall, alias: Option<&ast::TableAlias>) -> Result<Source> {
@@ -183,13 +210,12 @@ impl Binder<'_> {
         let qualifier = self.shared.qualifiers.borrow_mut().fresh(wanted);
         let keeps_own_name = alias.is_none() && qualifier == wanted && matches!(rows.plan, LogicalPlan::TableScan(_));
         let plan = if keeps_own_name { rows.plan } else { aliased(rows.plan, qualifier)? };
-        for column in plan.schema().iter() {
-            let counted_by = match marked_type(column.1) {
-                Some("bitmap") => "bitmap_union_count",
-                Some("hll") => "hll_union_agg",
-                _ => continue,
-            };
-            self.shared.sets.borrow_mut().insert(column.into(), counted_by);
+        for (position, column) in plan.schema().iter().enumerate() {
+            if let Some(set) =
+                (*column.1.data_type() == DataType::BinaryView).then(|| special_type(&plan, position)).flatten()
+            {
+                self.shared.sets.borrow_mut().insert(column.into(), set.to_owned());
+            }
         }
         let columns = Columns::new(name, rows.names.into_iter().zip(outputs(&plan)));
         Ok((plan, columns))

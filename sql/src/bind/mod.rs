@@ -51,6 +51,11 @@ pub trait Relations: Sync {
     fn is_iceberg(&self, _: &TableName) -> bool {
         false
     }
+
+    /// Whether a row, which has `columns`, is in one of the named partitions. `None` if that cannot be asked here.
+    fn is_in_partitions(&self, _table: &TableName, _names: &[String], _columns: &[Expr]) -> Option<Result<Expr>> {
+        None
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -143,8 +148,8 @@ struct Shared<'a> {
     relations: &'a dyn Relations,
     is_repeatable: Cell<bool>,
     qualifiers: RefCell<Namer>,
-    /// The columns that are BITMAP or HLL, with the aggregate that counts the values in them.
-    sets: RefCell<HashMap<Column, &'static str>>,
+    /// The columns that are a `bitmap` or an `hll`.
+    sets: RefCell<HashMap<Column, String>>,
     /// The views being inlined, outermost first.
     open_views: RefCell<Vec<TableName>>,
     expression_depth: Cell<usize>,

@@ -18,6 +18,7 @@ impl Parser<'_> {
             "ALTER TABLE",
             "DROP TABLE",
             "TRUNCATE TABLE",
+            "TRUNCATE",
             "CREATE INDEX",
             "DROP INDEX",
             "RECOVER DATABASE",
@@ -32,7 +33,9 @@ impl Parser<'_> {
                 TableStatement::Drop { names, if_exists }
             }
             "RECOVER DATABASE" => TableStatement::RecoverDatabase(self.name(2)?),
-            "TRUNCATE TABLE" => TableStatement::Truncate { name: self.name(3)?, partitions: self.partition_names()? },
+            "TRUNCATE TABLE" | "TRUNCATE" => {
+                TableStatement::Truncate { name: self.name(3)?, partitions: self.partition_names()? }
+            }
             "CREATE INDEX" | "DROP INDEX" => {
                 let index = self.identifier()?;
                 self.expect("ON")?;

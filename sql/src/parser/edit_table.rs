@@ -1,8 +1,10 @@
 //! INSERT, UPDATE and DELETE.
 
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use hydrofoil_conf::{Error, Properties, Result};
 
+use super::tokens::keyword;
 use super::{Parser, inner_parser};
 use crate::Query;
 use crate::table_statement::*;
@@ -59,9 +61,9 @@ impl Parser<'_> {
 
     /// Whether UPDATE or DELETE is next, or follows a WITH clause.
     pub(super) fn sees_edit(&self) -> bool {
-        let is_verb = |ahead| self.sees_ahead(ahead, "UPDATE") || self.sees_ahead(ahead, "DELETE");
-        let follows_bracket = |ahead: usize| *self.token(ahead - 1) == Token::RParen && is_verb(ahead);
-        is_verb(0) || self.sees("WITH") && (1..self.tokens.list.len()).any(follows_bracket)
+        let is_verb = |token: &TokenWithSpan| matches!(keyword(token), Keyword::UPDATE | Keyword::DELETE);
+        let follows_bracket = |pair: &[TokenWithSpan]| pair[0].token == Token::RParen && is_verb(&pair[1]);
+        is_verb(self.inner.peek_token_ref()) || self.sees("WITH") && self.tokens.list.windows(2).any(follows_bracket)
     }
 
     /// The statement's own tokens are put in the order of a query, so its literals keep their places.
@@ -81,12 +83,19 @@ impl Parser<'_> {
         let symbol = TokenWithSpan::wrap;
 
         query.extend([word("SELECT"), name(&alias), symbol(Token::Period), symbol(Token::Mul)]);
-        let mut assignments = Vec::new();
+        let (mut assignments, mut others) = (Vec::new(), Vec::new());
         if is_update {
+            // MySQL names the other tables here.
+            if self.eat_token(Token::Comma) {
+                others.extend(self.further_tables()?);
+            }
             self.expect("SET")?;
             assignments = self.comma_separated(|parser| {
-                let mut column = parser.name(2)?;
-                if column.len() == 2 && column.remove(0) != alias {
+                let mut column = parser.name(4)?;
+                let (assigned, qualifier) = (column.pop().unwrap_or_default(), column);
+                if qualifier.last().is_some_and(|last| *last != alias)
+                    || qualifier.iter().rev().zip(table.iter().rev()).skip(1).any(|(given, own)| given != own)
+                {
                     return Err(Error::invalid(format!("SET can only change the columns of `{alias}`")));
                 }
                 parser.expect_token(Token::Eq)?;
@@ -96,17 +105,15 @@ impl Parser<'_> {
                     query.extend(parser.expression_tokens()?);
                     query.extend([word("AS"), name(RowEdit::TARGET_SUFFIX)]);
                 }
-                Ok((column.remove(0), is_default))
+                Ok((assigned, is_default))
             })?;
         }
         query.push(word("FROM"));
         query.extend(table[..table.len() - 1].iter().flat_map(|part| [name(part), symbol(Token::Period)]));
-        query.extend([name(&(table[table.len() - 1].clone() + RowEdit::TARGET_SUFFIX)), word("AS"), name(&alias)]);
+        query.push(name(&(table[table.len() - 1].clone() + RowEdit::TARGET_SUFFIX)));
+        query.extend(has_alias.then(|| [word("AS"), name(&alias)]).into_iter().flatten().chain(others));
         if self.eat(if is_update { "FROM" } else { "USING" }) {
-            query.push(symbol(Token::Comma));
-            query.extend(self.tokens_of(|parser| {
-                parser.delegate(|inner| inner.parse_comma_separated(|inner| inner.parse_table_and_joins())).map(drop)
-            })?);
+            query.extend(self.further_tables()?);
         }
         let has_condition = self.eat("WHERE");
         if has_condition {
@@ -122,6 +129,14 @@ impl Parser<'_> {
             has_condition,
             query: self.new_query(syntax, text.to_owned(), 0..text.len()),
         })
+    }
+
+    /// After a comma.
+    fn further_tables(&mut self) -> Result<Tokens> {
+        let tables = self.tokens_of(|parser| {
+            parser.delegate(|inner| inner.parse_comma_separated(|inner| inner.parse_table_and_joins())).map(drop)
+        })?;
+        Ok([vec![TokenWithSpan::wrap(Token::Comma)], tables].concat())
     }
 
     fn expression_tokens(&mut self) -> Result<Tokens> {

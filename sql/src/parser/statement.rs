@@ -32,7 +32,6 @@ const OTHER_VERBS: &[&str] = &[
     "SAVEPOINT",
     "STOP",
     "SUBMIT",
-    "TRUNCATE",
     "UNLOCK",
 ];
 

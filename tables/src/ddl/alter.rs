@@ -116,7 +116,7 @@ impl Tables {
         let warn = |outcome: Result<()>| outcome.unwrap_or_else(|error| tracing::warn!("{error}"));
         warn(self.purge_dropped(clock.now).await);
         let tables = Table::all(&self.storage.metadata().snapshot());
-        for table in tables.unwrap_or_default() {
+        for table in tables.into_iter().flatten().filter(|table| !table.definition.partition_types.is_empty()) {
             let advanced = self.advance(&table, clock).await;
             warn(
                 advanced
@@ -159,6 +159,8 @@ fn note_schema_change(transaction: &mut Transaction, table: &Table, started: Dat
     transaction.put(&table.id().to_string(), &SchemaChanges(changes))
 }
 
+type Conversion = Box<dyn Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync>;
+
 /// The `new` columns of `rows`, which has the `old` ones. A value that does not fit fails the plan.
 fn converted(rows: LogicalPlan, old: &[Column], new: &[Column], clock: Clock) -> Result<LogicalPlan> {
     let (sources, now) = (rows.schema().columns(), clock.zone.wall_clock(clock.now));
@@ -166,7 +168,7 @@ fn converted(rows: LogicalPlan, old: &[Column], new: &[Column], clock: Clock) ->
         let known = old.iter().position(|known| known.id == column.id);
         let source = Expr::Column(sources[known.unwrap_or(0)].clone());
         let target = column.clone();
-        let convert: Box<dyn Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync> = match known.map(|known| &old[known]) {
+        let convert: Conversion = match known.map(|known| &old[known]) {
             Some(known) if (&known.column_type, known.is_not_null) == (&column.column_type, column.is_not_null) => {
                 return source;
             }

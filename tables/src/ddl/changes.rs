@@ -1,5 +1,7 @@
 //! What each clause of ALTER TABLE makes of a definition, and whether the stored rows must follow.
 
+use std::collections::HashSet;
+
 use chrono::NaiveDateTime;
 use hydrofoil_catalog::Datum;
 use hydrofoil_conf::{Error, Result};
@@ -71,6 +73,7 @@ pub(super) fn altered(table: &Table, changes: &[TableChange], snapshot: &Snapsho
 
 pub(super) fn forget(table: &mut NativeTable, dropped: &[Vec<Datum>]) {
     if let Partitioning::Range { partitions, .. } | Partitioning::List { partitions, .. } = &mut table.partitioning {
+        let dropped: HashSet<_> = dropped.iter().collect();
         partitions.retain(|partition| !dropped.contains(&partition.values()));
     }
 }
@@ -200,8 +203,11 @@ fn modify_column(table: &mut NativeTable, written: &ColumnDefinition, place: Opt
         column.initial_value = initial.and_then(|value| Datum::from_array(&value, 0));
     }
     let position = position(table, place)?.unwrap_or(at);
+    // A duplicate key promises nothing, so it may end before a column that can no longer be in it.
+    let leaves_key = table.model == Model::Duplicate && !written.is_key && !column.column_type.can_be_key();
+    let key = table.key.iter().copied().take_while(|id| !leaves_key || *id != column.id).collect();
     table.columns.insert(position, column);
-    set_key(table, table.key.clone());
+    set_key(table, key);
     Ok(())
 }
 

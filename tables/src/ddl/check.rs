@@ -26,6 +26,7 @@ pub(super) fn check(table: &NativeTable) -> Result<()> {
         }
     }
     check_keys(table)?;
+    super::partitions::check_distinct(table.partitioning.declared().unwrap_or_default())?;
     if table.declared_buckets.is_some_and(|buckets| buckets > MAX_BUCKETS) {
         return Err(Error::invalid(format!("BUCKETS is too large; use 1 to {MAX_BUCKETS}")));
     }

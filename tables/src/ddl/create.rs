@@ -2,7 +2,7 @@
 
 use hydrofoil_conf::{Error, Properties, Result};
 use hydrofoil_sql::{ColumnDefinition, DistributedBy, IndexDefinition, TableClauses};
-use hydrofoil_storage::{BitmapIndex, Column, Distribution, Model, NativeTable, Storage};
+use hydrofoil_storage::{BitmapIndex, Column, ColumnType, Distribution, Model, NativeTable, Storage};
 
 use super::columns::{column, ids};
 use super::options::BLOOM_FILTER_COLUMNS;
@@ -34,13 +34,7 @@ pub(super) fn define(mut columns: Vec<Column>, clauses: &TableClauses) -> Result
         }
         None => match columns.iter().position(|column| column.aggregation.is_some()) {
             Some(count) => (Model::Aggregate, columns[..count].iter().map(|column| column.id).collect()),
-            None => {
-                let leading = columns.iter().take(DEFAULT_KEY_COLUMNS);
-                (
-                    Model::Duplicate,
-                    leading.take_while(|column| column.column_type.can_be_key()).map(|column| column.id).collect(),
-                )
-            }
+            None => (Model::Duplicate, default_key(&columns)),
         },
     };
     for column in &mut columns {
@@ -58,6 +52,13 @@ pub(super) fn define(mut columns: Vec<Column>, clauses: &TableClauses) -> Result
         ..NativeTable::default()
     };
     apply(&mut table, clauses).map(|()| table)
+}
+
+fn default_key(columns: &[Column]) -> Vec<i32> {
+    let first_string = columns.iter().position(|column| matches!(column.column_type, ColumnType::Varchar(_)));
+    let leading =
+        columns.iter().take(first_string.map_or(usize::MAX, |position| position + 1).min(DEFAULT_KEY_COLUMNS));
+    leading.take_while(|column| column.column_type.can_be_key()).map(|column| column.id).collect()
 }
 
 pub(super) fn like(source: &NativeTable, clauses: &TableClauses) -> Result<NativeTable> {
@@ -108,9 +109,21 @@ pub(super) fn add_index(table: &mut NativeTable, written: &IndexDefinition) -> R
 pub(super) fn set_properties(table: &mut NativeTable, given: &Properties) -> Result<()> {
     table.properties.extend(given.clone());
     if let Some(names) = table.properties.remove(BLOOM_FILTER_COLUMNS) {
-        let names = names.split(',').map(|name| name.trim().trim_matches('`').to_owned());
-        let names: Vec<_> = names.filter(|name| !name.is_empty()).collect();
-        table.bloom_filter_columns = ids("\"bloom_filter_columns\"", &names, &table.columns)?;
+        table.bloom_filter_columns = ids("\"bloom_filter_columns\"", &listed_names(&names), &table.columns)?;
     }
     Ok(())
+}
+
+/// Names between commas, each perhaps in backticks.
+fn listed_names(text: &str) -> Vec<String> {
+    let mut is_quoted = false;
+    let entries = text.split(|character| {
+        is_quoted ^= character == '`';
+        character == ',' && !is_quoted
+    });
+    let name = |entry: &str| match entry.strip_prefix('`').and_then(|rest| rest.strip_suffix('`')) {
+        Some(quoted) => quoted.replace("``", "`"),
+        None => entry.to_owned(),
+    };
+    entries.map(str::trim).filter(|entry| !entry.is_empty()).map(name).collect()
 }

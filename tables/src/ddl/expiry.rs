@@ -19,7 +19,7 @@ use hydrofoil_storage::{ColumnType, Holds, NativeTable, Partitioning, Snapshot};
 use super::check::columns;
 use super::options::{DynamicPartitions, TableOptions};
 use super::partitions::{self, declare, has, least, overlapped, period, period_name, range, shifted};
-use crate::definition::period_length;
+use crate::definition::period_end;
 
 /// The time by which partitions come and go.
 #[derive(Clone, Copy)]
@@ -67,8 +67,8 @@ fn roll(table: &mut NativeTable, dynamic: &DynamicPartitions, now: NaiveDateTime
     for (first, end) in dynamic.made.clone().filter_map(|offset| start(offset).zip(start(offset + 1))) {
         let (name, holds) = (period_name(&dynamic.prefix, dynamic.unit, first), period(table, first, end)?);
         let declared = table.partitioning.declared().unwrap_or_default();
-        if !has(declared, &name)
-            && overlapped(declared, &holds).is_none()
+        if overlapped(declared, &holds).is_none()
+            && !has(declared, &name)
             && declared.len() < partitions::MAX_PARTITIONS
         {
             declare(table, name, holds)?;
@@ -102,9 +102,7 @@ fn extents(table: &NativeTable, snapshot: &Snapshot) -> Result<Vec<Extent>> {
             let mut last = partition.values.clone();
             for ((value, expression), column_type) in last.iter_mut().zip(expressions).zip(&types) {
                 if let (Datum::Int(value), Some(period)) = (value, &expression.period) {
-                    let micros = if **column_type == ColumnType::Date { MICROS_PER_DAY } else { 1 };
-                    *value =
-                        (period_length(period)?.after(*value as i64 * micros).unwrap_or(i64::MAX) / micros - 1).into();
+                    *value = period_end(*value, period, column_type)? - 1;
                 }
             }
             extents.push(Extent { values: partition.values.clone(), corners: vec![partition.values.clone(), last] });

@@ -1,6 +1,6 @@
 //! Declares partitions, by range or list.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use chrono::{DateTime, Datelike, NaiveDateTime};
 use hydrofoil_catalog::Datum;
@@ -14,7 +14,7 @@ use hydrofoil_storage::{
 };
 
 use super::check::columns;
-use super::columns::ids;
+use super::columns::{ids, repeated};
 use crate::definition::{fit_text, same_name};
 
 /// They are part of the table's record, which every commit writes.
@@ -70,9 +70,6 @@ pub(super) fn rename(table: &mut NativeTable, from: &str, to: &str) -> Result<()
         return Err(Error::invalid("only partitions by RANGE or LIST have names of their own"));
     };
     check_name(to)?;
-    if has(partitions, to) && !same_name(from, to) {
-        return Err(Error::invalid(format!("there is already a partition `{to}`; choose another name")));
-    }
     let found = partitions.iter_mut().find(|partition| same_name(&partition.name, from));
     found.ok_or_else(|| Error::invalid(format!("it has no partition `{from}`; SHOW PARTITIONS lists them")))?.name =
         to.to_owned();
@@ -111,9 +108,6 @@ pub(super) fn declare(table: &mut NativeTable, name: String, holds: Holds) -> Re
         return Err(Error::internal("a partition was declared for a table without a list of them"));
     };
     check_name(&name)?;
-    if has(partitions, &name) {
-        return Err(Error::invalid(format!("there is already a partition `{name}`; choose another name")));
-    }
     if partitions.len() == MAX_PARTITIONS {
         return Err(too_many());
     }
@@ -121,7 +115,7 @@ pub(super) fn declare(table: &mut NativeTable, name: String, holds: Holds) -> Re
         return Err(Error::invalid(format!("partition `{name}` would hold nothing; end it after its start")));
     }
     if let Some(other) = overlapped(partitions, &holds) {
-        return Err(Error::invalid(format!("partition `{name}` overlaps `{}`; give a row one partition", other.name)));
+        return Err(overlap(&name, &other.name));
     }
     let start = range(&holds).map(|(lower, _)| lower);
     let place = partitions.partition_point(|other| range(&other.holds).map(|(lower, _)| lower) <= start);
@@ -130,15 +124,34 @@ pub(super) fn declare(table: &mut NativeTable, name: String, holds: Holds) -> Re
     Ok(())
 }
 
+/// Of ranges. Lists are compared by [`check_distinct`].
 pub(super) fn overlapped<'a>(declared: &'a [DeclaredPartition], holds: &Holds) -> Option<&'a DeclaredPartition> {
-    let listed: HashSet<_> = if let Holds::List(tuples) = holds { tuples.iter().collect() } else { HashSet::new() };
-    declared.iter().find(|other| match (&other.holds, range(holds)) {
-        (Holds::Range { lower, upper }, Some((start, end))) => {
-            is_below(lower, end) && is_below(start, upper.as_deref())
+    let (start, end) = range(holds)?;
+    let ends_before = |other: &DeclaredPartition| range(&other.holds).is_some_and(|(_, upper)| !is_below(start, upper));
+    let next = declared.get(declared.partition_point(ends_before))?;
+    is_below(range(&next.holds)?.0, end).then_some(next)
+}
+
+/// That no name, and no listed value, is two partitions'.
+pub(super) fn check_distinct(declared: &[DeclaredPartition]) -> Result<()> {
+    if let Some(name) = repeated(declared.iter().map(|partition| partition.name.as_str())) {
+        return Err(Error::invalid(format!("there is already a partition `{name}`; choose another name")));
+    }
+    let mut owners = HashMap::new();
+    for partition in declared {
+        let Holds::List(tuples) = &partition.holds else { break };
+        if let Some(other) = tuples
+            .iter()
+            .find_map(|tuple| owners.insert(tuple, &partition.name).filter(|other| **other != partition.name))
+        {
+            return Err(overlap(&partition.name, other));
         }
-        (Holds::List(tuples), _) => tuples.iter().any(|tuple| listed.contains(tuple)),
-        _ => false,
-    })
+    }
+    Ok(())
+}
+
+fn overlap(name: &str, other: &str) -> Error {
+    Error::invalid(format!("partition `{name}` overlaps `{other}`; give a row one partition"))
 }
 
 pub(super) fn range(holds: &Holds) -> Option<(&[Datum], Option<&[Datum]>)> {

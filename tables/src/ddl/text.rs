@@ -41,8 +41,12 @@ impl Table {
 
     /// As they would be written.
     pub fn properties(&self) -> hydrofoil_conf::Properties {
-        let (mut properties, names) =
-            (self.definition.properties.clone(), self.names(&self.definition.bloom_filter_columns));
+        let spelt = |name: &str| match name.contains([',', '`']) || name.trim() != name {
+            true => quote_identifier(name),
+            false => name.to_owned(),
+        };
+        let names: Vec<_> = self.names(&self.definition.bloom_filter_columns).into_iter().map(spelt).collect();
+        let mut properties = self.definition.properties.clone();
         properties.extend((!names.is_empty()).then(|| (BLOOM_FILTER_COLUMNS.to_owned(), names.join(", "))));
         properties
     }

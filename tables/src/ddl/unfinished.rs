@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::LogicalPlan;
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, TableName};
-use hydrofoil_functions::sets::marked_type;
+use hydrofoil_functions::origin::special_type;
 use hydrofoil_functions::type_name;
 use hydrofoil_mv::Object;
 use hydrofoil_sql::TableClauses;
@@ -25,15 +26,16 @@ pub struct UnfinishedTable {
 }
 
 impl Tables {
-    /// `schema` is the query's, and `names` are for its columns.
+    /// `plan` is the query's, and `names` are for its columns.
     pub async fn create_unfinished(
         self: &Arc<Self>,
         name: &TableName,
-        (names, schema): (&[String], &Schema),
+        (names, plan): (&[String], &LogicalPlan),
         clauses: &TableClauses,
         clock: Clock<'_>,
     ) -> Result<UnfinishedTable> {
         require_own_catalog(name)?;
+        let schema = plan.schema();
         if names.len() != schema.fields().len() {
             let counts = format!("{} names for {} columns", names.len(), schema.fields().len());
             return Err(Error::invalid(format!("there are {counts}; give each column of the query one")));
@@ -41,7 +43,12 @@ impl Tables {
         let columns = (1..).zip(names).zip(schema.fields()).map(|((id, name), field)| {
             let unstorable =
                 || Error::unsupported(format!("column `{name}` is {}; CAST it", type_name(field.data_type())));
-            Ok(Column::new(id, name.clone(), column_type(field).ok_or_else(unstorable)?, ColumnRole::Visible))
+            Ok(Column::new(
+                id,
+                name.clone(),
+                column_type(plan, id as usize - 1).ok_or_else(unstorable)?,
+                ColumnRole::Visible,
+            ))
         });
         let definition = create::define(columns.collect::<Result<_>>()?, clauses)?;
         let create = |transaction: &mut Transaction| {
@@ -104,7 +111,7 @@ fn discard(transaction: &mut Transaction, hidden: &TableName) -> Result<()> {
     Ok(())
 }
 
-fn column_type(field: &Field) -> Option<ColumnType> {
+fn column_type(plan: &LogicalPlan, column: usize) -> Option<ColumnType> {
     fn with_lengths(plain: ColumnType) -> ColumnType {
         match plain {
             ColumnType::String => ColumnType::Varchar(MAX_VARCHAR_BYTES),
@@ -116,15 +123,11 @@ fn column_type(field: &Field) -> Option<ColumnType> {
             other => other,
         }
     }
-    let is_marked = |marked: &ColumnType| {
-        marked_type(field) == Some(&marked.to_string()) && marked.to_arrow() == *field.data_type()
-    };
-    match field.data_type() {
+    match plan.schema().field(column).data_type() {
         // As in StarRocks.
         DataType::Null => Some(ColumnType::Boolean),
-        other => [ColumnType::Json, ColumnType::Bitmap, ColumnType::Hll]
-            .into_iter()
-            .find(is_marked)
+        other => special_type(plan, column)
+            .and_then(ColumnType::special)
             .or_else(|| ColumnType::from_arrow(other).map(with_lengths)),
     }
 }

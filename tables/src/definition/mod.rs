@@ -2,6 +2,7 @@
 
 mod fit;
 mod fit_nested;
+mod membership;
 mod placement;
 #[cfg(test)]
 mod tests;
@@ -17,8 +18,9 @@ use hydrofoil_storage::{Column, ColumnDefault, ColumnType, NativeTable, Snapshot
 
 pub use self::fit::{Fitted, Misfit};
 pub(crate) use self::fit::{fit_column, fit_text};
+pub use self::membership::WithPartitions;
 pub use self::placement::Placed;
-pub(crate) use self::placement::period_length;
+pub(crate) use self::placement::period_end;
 use crate::Tables;
 
 /// As of one snapshot. Its columns go by their position in `definition.columns`.
@@ -91,6 +93,11 @@ impl Table {
 }
 
 pub(crate) fn require_own_catalog(name: &TableName) -> Result<()> {
+    if name.database.eq_ignore_ascii_case("information_schema") {
+        return Err(Error::invalid(
+            "information_schema holds no native tables, and cannot be changed; name another database",
+        ));
+    }
     match name.catalog == DEFAULT_CATALOG {
         true => Ok(()),
         false => Err(Error::unsupported(format!(
@@ -101,7 +108,8 @@ pub(crate) fn require_own_catalog(name: &TableName) -> Result<()> {
 }
 
 pub(crate) fn same_name(left: &str, right: &str) -> bool {
-    left.chars().flat_map(char::to_lowercase).eq(right.chars().flat_map(char::to_lowercase))
+    left.eq_ignore_ascii_case(right)
+        || !(left.is_ascii() && right.is_ascii()) && left.to_lowercase() == right.to_lowercase()
 }
 
 pub(crate) fn position_of(columns: &[Column], name: &str) -> Result<usize> {

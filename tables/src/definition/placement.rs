@@ -9,9 +9,9 @@ use datafusion::logical_expr::{ColumnarValue, Expr, Volatility, create_udf};
 use hydrofoil_catalog::Datum;
 use hydrofoil_conf::{Error, Result, did_you_mean};
 use hydrofoil_functions::cast_array;
-use hydrofoil_functions::scalar::Unit;
+use hydrofoil_functions::scalar::{MICROS_PER_DAY, Unit};
 use hydrofoil_functions::types::DATETIME;
-use hydrofoil_storage::{DeclaredPartition, Holds, Partitioning, Period, Snapshot};
+use hydrofoil_storage::{ColumnType, DeclaredPartition, Holds, Partitioning, Period, Snapshot};
 
 use super::fit::shown;
 use super::{Misfit, Table, same_name};
@@ -156,9 +156,15 @@ fn range_holding(partitions: &[DeclaredPartition], tuple: &[Datum]) -> Option<i6
     matches!(&partition.holds, Holds::Range { lower, .. } if lower.as_slice() <= tuple).then_some(partition.id)
 }
 
-pub(crate) fn period_length(period: &Period) -> Result<Unit> {
+fn period_length(period: &Period) -> Result<Unit> {
     let length = Unit::named(&period.unit).and_then(|unit| unit.times(period.count.unwrap_or(1).into()));
     length.ok_or_else(|| Error::invalid(format!("a period of so many {}s is too long; use a shorter one", period.unit)))
+}
+
+/// The first value after the period that begins at `start`, in a column of dates or of times.
+pub(crate) fn period_end(start: i128, period: &Period, column_type: &ColumnType) -> Result<i128> {
+    let micros = if *column_type == ColumnType::Date { MICROS_PER_DAY } else { 1 };
+    Ok((period_length(period)?.after((start as i64).saturating_mul(micros)).unwrap_or(i64::MAX) / micros).into())
 }
 
 fn period_starts(source: &ArrayRef, period: &Period) -> Result<ArrayRef> {

@@ -10,6 +10,7 @@ use futures::StreamExt;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_engine::BatchStream;
 use hydrofoil_functions::cast_array;
+use hydrofoil_functions::origin::{Origin, origins};
 use hydrofoil_functions::types::MAX_PRECISION;
 
 use crate::{Fitted, Table};
@@ -77,30 +78,10 @@ impl Table {
 
 /// False for a column that hands on stored or written values.
 fn is_computed(plan: &LogicalPlan, column: usize) -> bool {
-    match plan {
-        LogicalPlan::Projection(projection) => {
-            let mut value = &projection.expr[column];
-            while let Expr::Alias(alias) = value {
-                value = &alias.expr;
-            }
-            match value {
-                Expr::Column(name) => projection
-                    .input
-                    .schema()
-                    .maybe_index_of_column(name)
-                    .is_some_and(|at| is_computed(&projection.input, at)),
-                // The time has become a literal by now.
-                Expr::Literal(value, _) => matches!(value.data_type(), DataType::Timestamp(..)),
-                _ => true,
-            }
-        }
-        LogicalPlan::Aggregate(grouped) => !matches!(grouped.group_expr.get(column), Some(Expr::Column(_))),
-        LogicalPlan::SubqueryAlias(alias) => is_computed(&alias.input, column),
-        LogicalPlan::Union(union) => union.inputs.iter().any(|input| is_computed(input, column)),
-        other => {
-            let (name, inputs) = (other.schema().qualified_field(column).into(), other.inputs());
-            let passed_on = inputs.iter().find_map(|input| Some((input, input.schema().maybe_index_of_column(&name)?)));
-            passed_on.map_or(!inputs.is_empty(), |(input, at)| is_computed(input, at))
-        }
-    }
+    origins(plan, column).iter().any(|origin| match origin {
+        Origin::Stored(_) => false,
+        // The time has become a literal by now.
+        Origin::Made(Expr::Literal(value, _)) => matches!(value.data_type(), DataType::Timestamp(..)),
+        Origin::Made(_) | Origin::Other => true,
+    })
 }

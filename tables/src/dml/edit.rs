@@ -1,9 +1,7 @@
 //! UPDATE and DELETE. Their query selects the rows to change, with their addresses and any new values.
 
 use chrono::NaiveDateTime;
-use datafusion::logical_expr::utils::{conjunction, disjunction};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
-use hydrofoil_catalog::Datum;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_engine::BatchStream;
 use hydrofoil_sql::RowEdit;
@@ -29,8 +27,8 @@ impl Edit {
         let sources: Vec<Expr> = selected.schema().columns().into_iter().map(Expr::Column).collect();
         if statement.assignments.is_empty() {
             let mut rows = LogicalPlanBuilder::from(selected);
-            if let Some(is_chosen) = is_in(table, &sources, table.partitions_named(snapshot, &statement.partitions)?) {
-                rows = rows.filter(is_chosen)?;
+            if !statement.partitions.is_empty() {
+                rows = rows.filter(table.is_in_partitions(snapshot, &statement.partitions, &sources)?)?;
             }
             let columns = (0..ADDRESS_COLUMNS).map(|source| Assigned::Unchanged { source }).collect();
             return Ok(Self { plan: rows.project(sources[width..].to_vec())?.build()?, columns });
@@ -56,20 +54,4 @@ impl Write {
     pub async fn edit(&mut self, table: &Table, edit: Edit, batches: BatchStream, now: NaiveDateTime) -> Result<u64> {
         self.replace(table, assigned(table, edit.columns, batches, now)).await
     }
-}
-
-/// Whether a row is in one of the partitions; `None` if that is no condition.
-fn is_in(table: &Table, columns: &[Expr], partitions: Vec<Vec<Datum>>) -> Option<Expr> {
-    let found = table.partition_by(columns);
-    let is_in_one = |values: Vec<Datum>| {
-        let tests =
-            found.iter().zip(values).zip(&table.definition.partition_types).map(|((found, value), value_type)| {
-                match value.to_scalar(&value_type.to_arrow()).filter(|value| !value.is_null()) {
-                    Some(value) => found.clone().eq(lit(value)),
-                    None => found.clone().is_null(),
-                }
-            });
-        conjunction(tests)
-    };
-    disjunction(partitions.into_iter().filter_map(is_in_one))
 }
