@@ -13,7 +13,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
 use crate::harness::{Harness, block_on, setting};
-use crate::table_model::{Load, TableModel};
+use crate::table_model::{Load, Row, TableModel};
 
 const STEPS_PER_SEED: u64 = 20;
 
@@ -50,13 +50,13 @@ impl Case {
         ];
         let partitions =
             partitions[if key_width == 2 && seed.is_multiple_of(3) { 2 } else { random.random_range(0..2) }];
-        let order = if model != Model::Aggregate && random.random() { "ORDER BY (e, a)" } else { "" };
-        let order = if model == Model::Unique { "" } else { order };
+        let order =
+            if matches!(model, Model::Duplicate | Model::Primary) && random.random() { "ORDER BY (e, a)" } else { "" };
         let clauses = format!("{partitions} DISTRIBUTED BY HASH (a) BUCKETS {} {order}", random.random_range(1..4));
         let table = TableModel::create(&mut harness, "t", model, key_width, &clauses).await;
         let mut case = Self { random, harness, table, prepared: Vec::new() };
         for step in 0..STEPS_PER_SEED {
-            let action = case.random.random_range(0..12);
+            let action = case.random.random_range(0..16);
             case = case.step(action, format!("label-{step}")).await;
             case.table
                 .check(&mut case.harness, &format!("HYDROFOIL_FIRST_SEED={seed}, step {step}, action {action}"))
@@ -85,8 +85,20 @@ impl Case {
             3 => {
                 let mut next = (*table.definition).clone();
                 next.distribution.buckets = self.random.random_range(1..4);
-                next.sort_key = vec![next.columns[*[0, 3, 4].choose(&mut self.random).unwrap()].id];
+                next.sort_key.reverse();
+                if let Model::Duplicate | Model::Primary = next.model {
+                    next.sort_key = vec![next.columns[*[0, 3, 4].choose(&mut self.random).unwrap()].id];
+                }
                 tokio::join!(tables.rewrite(&table, next, &Ok, |_| Ok(())), one_by_one).0.unwrap();
+            }
+            12 | 13 => {
+                let alter =
+                    format!("ALTER TABLE default_catalog.db.t {}", self.schema_change(table.columns().len() > 6));
+                tokio::join!(self.harness.rows(&alter), one_by_one);
+            }
+            14 | 15 => {
+                applied.clear();
+                self.edit().await;
             }
             4 | 5 if !self.prepared.is_empty() => {
                 let (label, loads) = self.prepared.swap_remove(0);
@@ -114,6 +126,38 @@ impl Case {
         }
         applied.iter().for_each(|load| self.table.apply(load));
         self
+    }
+
+    /// None changes how the model's columns read.
+    fn schema_change(&mut self, has_extra_column: bool) -> String {
+        let aggregation = if self.table.model == Model::Aggregate { "MIN" } else { "" };
+        match self.random.random_range(0..3) {
+            0 => format!(
+                "MODIFY COLUMN f {} {aggregation}",
+                ["INT", "LARGEINT", "BIGINT"].choose(&mut self.random).unwrap()
+            ),
+            _ if has_extra_column => "DROP COLUMN g".to_owned(),
+            _ => format!("ADD COLUMN g INT {aggregation} DEFAULT '5'"),
+        }
+    }
+
+    async fn edit(&mut self) {
+        let (remainder, kind) = (self.random.random_range(0..5), self.random.random_range(0..8));
+        let (name, condition) = ("default_catalog.db.t", format!("WHERE a % 5 = {remainder}"));
+        let matches = |row: &Row| row[0].is_some_and(|key| key % 5 == remainder);
+        if kind == 0 {
+            self.harness.rows(&format!("TRUNCATE TABLE {name}")).await;
+            self.table.edit(|_| false);
+        } else if kind < 4 {
+            self.harness.rows(&format!("DELETE FROM {name} {condition}")).await;
+            self.table.edit(|row| !matches(row));
+        } else {
+            self.harness.rows(&format!("UPDATE {name} SET e = e + 1 {condition}")).await;
+            self.table.edit(|row| {
+                row[4] = row[4].map(|value| value + i64::from(matches(row)));
+                true
+            });
+        }
     }
 
     fn load(&mut self) -> Load {

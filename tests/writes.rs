@@ -205,3 +205,26 @@ fn a_damaged_file_is_named_and_the_table_is_left_as_it_was() {
         model.check(&mut harness, "with the files restored").await;
     });
 }
+
+#[test]
+fn a_prepared_write_follows_its_table_through_a_swap_but_not_into_a_new_partition() {
+    block_on(async {
+        let (mut harness, tables, _) = with_table(Model::Primary).await;
+        let low = "PARTITION low VALUES LESS THAN ('10')";
+        let clauses =
+            format!("PARTITION BY RANGE (a) ({low}, PARTITION high VALUES LESS THAN ('20')) DISTRIBUTED BY HASH (a)");
+        let table = TableModel::create(&mut harness, "u", Model::Primary, 1, &clauses).await.find(&tables);
+        for (label, key) in [("low", 1), ("high", 11)] {
+            let mut write = tables.begin("db", Some(label)).await.unwrap();
+            Load::of([key], 1).add_to(&mut write, &table).await.unwrap();
+            write.prepare(HOUR).await.unwrap();
+        }
+        for change in ["DROP PARTITION low".to_owned(), format!("ADD {low}"), "SWAP WITH t".to_owned()] {
+            harness.rows(&format!("ALTER TABLE u {change}")).await;
+        }
+        let commit = async |label| tables.prepared("db", label).unwrap().unwrap().commit(|_| Ok(())).await;
+        assert!(commit("low").await.unwrap_err().message.contains("partition `low` was dropped"));
+        commit("high").await.unwrap();
+        assert_eq!(harness.rows("SELECT a, (SELECT count(*) FROM u) FROM t").await, [["11", "0"]]);
+    });
+}

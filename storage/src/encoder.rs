@@ -1,5 +1,6 @@
 //! Encodes one segment's Parquet file in memory, several columns at a time.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
@@ -32,7 +33,8 @@ pub(crate) struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(schema: SchemaRef) -> Result<Self> {
+    /// `first_rows` are only looked at.
+    pub fn new(schema: SchemaRef, first_rows: &RecordBatch) -> Result<Self> {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::LZ4_RAW)
             .set_data_page_row_count_limit(PAGE_ROWS)
@@ -41,6 +43,10 @@ impl Encoder {
             let path = ColumnPath::new(vec![field.name().clone()]);
             properties = (properties.set_column_dictionary_enabled(path.clone(), false))
                 .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
+        }
+        for (field, _) in schema.fields().iter().zip(first_rows.columns()).filter(|(_, column)| rarely_repeats(column))
+        {
+            properties = properties.set_column_dictionary_enabled(ColumnPath::new(vec![field.name().clone()]), false);
         }
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let (file, factory) =
@@ -145,6 +151,15 @@ fn labelled(column: &ArrayRef, field: &FieldRef) -> Result<ArrayRef> {
         }
         _ => Arc::clone(column),
     })
+}
+
+/// Such text would outgrow its dictionary in each row group, which is much of the work of encoding it.
+fn rarely_repeats(column: &ArrayRef) -> bool {
+    const SAMPLED_ROWS: usize = 2048;
+    // As many as tens of thousands of distinct values give.
+    const MOST_REPEATS: usize = 64;
+    let Some(text) = column.as_string_view_opt().filter(|_| column.len() >= SAMPLED_ROWS) else { return false };
+    HashSet::<_>::from_iter(text.iter().take(SAMPLED_ROWS)).len() + MOST_REPEATS >= SAMPLED_ROWS
 }
 
 /// Whether Parquet holds it as an integer.

@@ -66,7 +66,7 @@ impl SegmentWriter {
             empty => empty.insert(OpenSegment {
                 partition: partition.to_vec(),
                 bucket,
-                parquet: Encoder::new(self.schema.clone()).map_err(Error::internal)?,
+                parquet: Encoder::new(self.schema.clone(), rows).map_err(Error::internal)?,
                 index: SegmentIndex::default(),
                 value_indexes: IndexBuilder::new(&self.table),
                 keys: (self.table.model != Model::Duplicate).then(Keys::default),

@@ -1,6 +1,7 @@
 //! The SQL behind the metadata: SQLite in WAL mode, synced at every commit.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use hydrofoil_conf::{Error, ErrorKind, Result};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
@@ -8,7 +9,7 @@ use sqlx::{ConnectOptions, Connection, SqliteConnection, query, query_as, query_
 
 use super::transaction::DocumentWrite;
 use super::{EndedWrite, Snapshot, Transaction, labels};
-use crate::FORMAT_VERSION;
+use crate::{FORMAT_VERSION, NewFiles};
 
 const TABLES: [&str; 3] = [
     "CREATE TABLE IF NOT EXISTS store (
@@ -23,6 +24,8 @@ pub(super) struct Database {
     connection: SqliteConnection,
     path: PathBuf,
     epoch: i64,
+    /// Of commits that failed in their sync. A crash can still bring one back, until the next overwrites it in the log.
+    unsettled: Vec<Arc<NewFiles>>,
 }
 
 pub(super) enum Failure {
@@ -80,7 +83,7 @@ impl Database {
                 ))));
             }
             sql.commit().await?;
-            Ok(Self { connection, path: path.to_owned(), epoch })
+            Ok(Self { connection, path: path.to_owned(), epoch, unsettled: Vec::new() })
         };
         opened.await.map_err(|failure| failure.at(path))
     }
@@ -115,7 +118,16 @@ impl Database {
             sql.commit().await?;
             Ok(revision)
         };
-        written.await.map_err(|failure: Failure| failure.at(&self.path))
+        const SQLITE_IOERR_FSYNC: &str = "1034";
+        let written = written.await;
+        match &written {
+            Ok(_) => self.unsettled.clear(),
+            Err(Failure::Sql(sqlx::Error::Database(cause))) if cause.code().as_deref() == Some(SQLITE_IOERR_FSYNC) => {
+                self.unsettled.extend(transaction.files.iter().cloned());
+            }
+            Err(_) => {}
+        }
+        written.map_err(|failure| failure.at(&self.path))
     }
 }
 

@@ -252,3 +252,6 @@ fn first_not(positions: Range<usize>, passes: impl Fn(usize) -> bool) -> usize {
     }
     low
 }
+
+#[cfg(test)]
+mod tests;
