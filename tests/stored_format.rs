@@ -132,3 +132,50 @@ fn a_scan_description_survives_being_sent() {
         assert_eq!(serde_json::from_slice::<ScanDescription>(&serde_json::to_vec(&sent).unwrap()).unwrap(), sent);
     });
 }
+
+/// The answers follow from `stored/v2.sql`.
+#[test]
+fn format_2_opens_whole() {
+    block_on(async {
+        let mut harness = Harness::open(copy_of("v2")).await;
+        harness.rows("USE db").await;
+        let events = harness.answer_without_views("SELECT source, count(*), sum(n) FROM events GROUP BY 1").await;
+        assert_eq!(events.1, [["new", "1", "10"], ["old", "4990", "12497455"]]);
+        assert_eq!(harness.rows("SELECT n FROM events WHERE code = 28007 AND kind = 'k1'").await, [["4001"]]);
+        assert_eq!(harness.rows("SELECT sum(code) FROM events WHERE kind = 'k4'").await, [["17510409"]]);
+
+        let scalars =
+            ["héllo", "2024-02-29", "1", "-12345678901234567890123", "1.500", "0.5", "9999-12-31 23:59:59.999999"];
+        let query = "SELECT name, day, flag, big, exact, half, moment FROM things WHERE name IS NOT NULL";
+        assert_eq!(harness.rows(query).await, [scalars]);
+        let query = "SELECT document, items[1], pairs['k'], point.y FROM things WHERE day < '2024-03-01'";
+        assert_eq!(harness.rows(query).await, [[r#"{"a": 1}"#, "1", "1", "y"]]);
+
+        // Writes find the stored keys.
+        harness
+            .rows("INSERT INTO things (name, day, half) VALUES (NULL, '2024-03-01', 1), ('héllo', '2024-02-29', 2)")
+            .await;
+        assert_eq!(harness.rows("SELECT count(*), sum(half) FROM things").await, [["2", "3"]]);
+        let visit = "SELECT 1, 1, n, n, NULL, to_bitmap(n), hll_hash(n) FROM numbers WHERE n IN (99, 101)";
+        harness.rows(&format!("INSERT INTO visits {visit}")).await;
+        let query =
+            "SELECT hits, first, last, title, bitmap_count(users), hll_cardinality(sketch) FROM visits WHERE page = 1";
+        assert_eq!(harness.rows(query).await, [["52", "1", "101", "title", "51", "51"]]);
+
+        let changed = "SELECT * FROM orders WHERE id BETWEEN 1 AND 6 OR id > 4999 ORDER BY id";
+        let rows = |rows: Vec<Vec<String>>| Vec::from_iter(rows.iter().map(|row| row.join(" "))).join(", ");
+        assert_eq!(
+            rows(harness.rows(changed).await),
+            "1 100 second, 3 3 first, 4 4 first, 5 5 first, 6 6 first, 5000 0 second"
+        );
+        for label in ["whole", "partial"] {
+            harness.instance.native_tables().prepared("db", label).unwrap().unwrap().commit(|_| Ok(())).await.unwrap();
+        }
+        assert_eq!(
+            rows(harness.rows(changed).await),
+            "1 100 second, 3 30 third, 5 50 first, 6 6 first, 5000 0 second, 6000 1 none"
+        );
+        harness.refresh("by_note").await;
+        assert_eq!(rows(harness.answer("SELECT * FROM by_note").await.1), "first 4996, none 1, second 2, third 1");
+    });
+}

@@ -72,7 +72,8 @@ async fn sweep(is_lasting: bool) {
             if let Err(error) = &outcome {
                 assert!(error.message.contains("No space left"), "{context}: {error}");
                 if !is_lasting && action.has_happened(&tables).await != Some(true) {
-                    outcome = Ok(action.run(&tables, &before).await.unwrap());
+                    action.run(&tables, &before).await.unwrap();
+                    outcome = Ok(());
                 }
             }
             drop(tables);

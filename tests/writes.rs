@@ -77,7 +77,7 @@ fn a_write_that_times_out_frees_its_label_and_its_files() {
         assert!(tables.prepared("db", "l").unwrap().is_none());
         tables.tidy().await.unwrap();
         assert_eq!(state(&tables, "l").await, Some(LabelState::Aborted));
-        assert_eq!(files(&tables, table.id()), [PathBuf::new(); 0]);
+        assert_eq!(files(&tables, table.id()), Vec::<PathBuf>::new());
         model.check(&mut harness, "nothing was committed").await;
     });
 }
