@@ -34,8 +34,9 @@ impl Session {
                 return outcome;
             }
         };
-        let name = self.scope.table(name)?;
-        let rows = written.map_err(|error| error.context(format_args!("cannot write to `{name}`")))?;
+        let action = format!("cannot write to table `{}`", self.scope.table(name)?);
+        let rows =
+            written.map_err(|error| if error.message.starts_with(&action) { error } else { error.context(action) })?;
         self.note_write();
         Ok(Outcome::Changed(rows))
     }
@@ -115,7 +116,8 @@ impl Session {
             let columns = (if names.is_empty() { &bound.column_names } else { names }, &bound.plan);
             let created = tables.create_unfinished(name, columns, clauses, self.clock()).await?;
             let mut write = tables.begin(&name.database, None).await?;
-            let rows = write.fill(&created.table, batches, variables.time_zone().wall_clock(Utc::now())).await?;
+            let rows = write.fill(&created.table, batches, variables.time_zone().wall_clock(Utc::now())).await;
+            let rows = rows.map_err(|error| created.with_own_name(error))?;
             Ok((created, write, rows))
         };
         let (created, write, rows) = in_time(running, write_timeout(&variables), staging).await?;

@@ -86,9 +86,14 @@ impl UnfinishedTable {
             Object::release(transaction, &self.hidden);
             Object::Table(self.table.id()).claim(transaction, &self.name, false)
         };
-        write.commit(name).await?;
+        write.commit(name).await.map_err(|error| self.with_own_name(error))?;
         self.tables = None;
         Ok(())
+    }
+
+    /// For an error that may have the hidden name.
+    pub fn with_own_name(&self, error: Error) -> Error {
+        Error::new(error.kind, error.message.replace(&self.hidden.table, &self.name.table))
     }
 }
 
