@@ -47,7 +47,7 @@ impl Session {
         let is_statement = lexed.is_some();
         let lexed = lexed.filter(|_| variables.flag("enable_materialized_view_plan_cache"));
         let planning = async {
-            let (resolved, rewritten) = match self.resolve(query, &variables, running).await {
+            let (mut resolved, mut rewritten) = match self.resolve(query, &variables, running).await {
                 Ok(mut resolved) => {
                     let rewritten = self.rewrite(query, &variables, &mut resolved, lexed.is_some()).await?;
                     (resolved, rewritten)
@@ -65,16 +65,25 @@ impl Session {
                     "no materialized view answers the query, and materialized_view_rewrite_mode demands one; TRACE REASON MV says why",
                 ));
             }
-            let logical = limited(rewritten.selection.plan.clone(), &rewritten.bound.plan, variables.select_limit())?;
             let (engine, enabled) = (&self.instance.engine, variables.optimizations());
-            let mut plan = engine.plan_with(&logical, &resolved.pins, &rewritten.arguments, enabled).await?;
+            let (plan, reusable) = loop {
+                let logical =
+                    limited(rewritten.selection.plan.clone(), &rewritten.bound.plan, variables.select_limit())?;
+                let mut plan = engine.plan_with(&logical, &resolved.pins, &rewritten.arguments, enabled).await?;
+                let reusable = plan.take_reusable();
+                if reusable.is_some() || rewritten.arguments.is_empty() || !rewritten.selection.used.is_empty() {
+                    break (plan, reusable);
+                }
+                // It will not be kept, and its filters simplify better with their values.
+                rewritten = self.rewrite(query, &variables, &mut resolved, false).await?;
+            };
             let (columns, timeout) = (result_columns(&rewritten.bound), timeout(&variables));
             let on_tables = || limited(rewritten.bound.plan.clone(), &rewritten.bound.plan, variables.select_limit());
             let watch = is_statement.then(|| {
                 self.instance.views.watch((query, &self.scope, &variables), &rewritten.selection, &resolved, on_tables)
             });
             let (watch, arguments) = (watch.transpose()?.flatten(), rewritten.arguments.clone());
-            if let (Some(lexed), Some(reusable), true) = (lexed, plan.take_reusable(), rewritten.bound.is_repeatable) {
+            if let (Some(lexed), Some(reusable), true) = (lexed, reusable, rewritten.bound.is_repeatable) {
                 let cached = CachedPlan::new(
                     lexed,
                     rewritten,

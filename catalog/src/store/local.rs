@@ -22,6 +22,11 @@ pub struct LocalFiles;
 #[async_trait]
 impl FileAccess for LocalFiles {
     async fn read(&self, file: &FileKey, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        // Mostly a native segment that was just written, which takes less time to read than to hand to another thread.
+        const SMALL_FILE_BYTES: u64 = 64 << 10;
+        if matches!(file.tag, FileTag::Unique(_)) && file.size <= SMALL_FILE_BYTES {
+            return read(file, ranges);
+        }
         let (file, ranges) = (file.clone(), ranges.to_vec());
         blocking(move || read(&file, &ranges)).await
     }

@@ -9,7 +9,7 @@ use datafusion::arrow::array::{Array, ArrayData};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
 use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use hydrofoil_cache::{DecodedCache, DecodedKey, FileKey, FileTag};
-use hydrofoil_catalog::{ColumnBounds, FileAccess, Predicate, Split, WriterClock};
+use hydrofoil_catalog::{ColumnBounds, FileAccess, Predicate, Split, WriterClock, field_id};
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_storage::{IndexBlock, IndexKind, SegmentIndex, row_group_bounds};
 use parquet::DecodeResult;
@@ -44,6 +44,8 @@ struct Footer {
     metadata: ArrowReaderMetadata,
     /// The Parquet columns under each top-level field.
     leaves: Vec<Range<usize>>,
+    /// Of each top-level field. A native segment's columns are found by these alone.
+    field_ids: Vec<Option<i32>>,
     row_groups: Vec<RowGroup>,
     index: Option<SegmentIndex>,
     clock: WriterClock,
@@ -108,6 +110,9 @@ impl ParquetFile {
 
     /// The position in the file of a table's column; `None` if the file is older than the column.
     pub fn position_of(&self, field: &Field) -> Result<Option<usize>> {
+        if let Some(id) = self.footer.index.as_ref().and_then(|_| field_id(field)) {
+            return Ok(self.footer.field_ids.iter().position(|stored| *stored == Some(id)));
+        }
         let found = self.split.binding.find(self.footer.metadata.schema().fields(), field);
         found.map_err(|error| error.context(format_args!("file {}", self.split.file)))
     }
@@ -264,7 +269,8 @@ impl Footer {
         let first_leaf = |root| roots.partition_point(|&other| other < root);
         let leaves = (0..metadata.schema().fields().len()).map(|root| first_leaf(root)..first_leaf(root + 1)).collect();
         let clock = WriterClock::of_parquet(metadata.metadata().file_metadata());
-        Ok(Self { file: file.clone(), metadata, leaves, row_groups, index, clock })
+        let field_ids = metadata.schema().fields().iter().map(|field| field_id(field)).collect();
+        Ok(Self { file: file.clone(), metadata, leaves, field_ids, row_groups, index, clock })
     }
 }
 

@@ -47,14 +47,15 @@ impl Runs {
     fn copied<T: ArrowPrimitiveType>(&self, column: &ArrayRef) -> ArrayRef {
         let values: &[T::Native] = column.as_primitive::<T>().values();
         let mut kept = vec![T::Native::default(); self.kept_rows + COPIED_ROWS];
-        let (room, copies) = (kept.as_mut_slice(), self.copies.as_slice());
-        vectorised!(for &(from, to) in copies {
-            let (source, target) = (&values[from as usize..], &mut room[to as usize..]);
-            match source.first_chunk::<COPIED_ROWS>() {
-                Some(whole) => target[..COPIED_ROWS].copy_from_slice(whole),
-                None => target[..source.len()].copy_from_slice(source),
-            }
+        // In two loops, or the compiler makes one call with a variable length of both.
+        let inside = self.copies.partition_point(|(from, _)| *from as usize + COPIED_ROWS <= values.len());
+        let (room, (whole, last)) = (kept.as_mut_slice(), self.copies.split_at(inside));
+        vectorised!(for &(from, to) in whole {
+            room[to as usize..][..COPIED_ROWS].copy_from_slice(&values[from as usize..][..COPIED_ROWS]);
         });
+        for (rest, to) in last.iter().map(|&(from, to)| (&values[from as usize..], to as usize)) {
+            kept[to..][..rest.len()].copy_from_slice(rest);
+        }
         kept.truncate(self.kept_rows);
         Arc::new(PrimitiveArray::<T>::new(kept.into(), None))
     }
