@@ -25,7 +25,8 @@ COLUMNS = """id BIGINT NOT NULL, customer BIGINT, status VARCHAR(16), amount DEC
 VALUES = """id, (hash(id) % 1000000)::BIGINT AS customer,
     ['new', 'paid', 'shipped', 'returned'][1 + (hash(id, {batch}) % 4)::INT] AS status,
     (hash(id, {batch}, 1) % 100000 / 100)::DECIMAL(12, 2) AS amount, {batch} AS quantity,
-    TIMESTAMP '2024-01-01' + to_seconds(id // 10 + {batch}) AS updated, (hash(id, 2) % 9999) || ' Harbour Street' AS address"""
+    TIMESTAMP '2024-01-01' + to_seconds(id // 10 + {batch}) AS updated,
+    (hash(id, 2) % 9999) || ' Harbour Street' AS address"""
 CHECK = """SELECT status, count(*), sum(id), sum(customer), sum(amount), sum(quantity), max(updated), max(address)
     FROM orders GROUP BY status"""
 

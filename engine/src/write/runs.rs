@@ -17,7 +17,7 @@ use super::{Picked, Placement, Placer, Tablet, as_stored};
 use crate::operators::{Clusters, compacted};
 use crate::{Engine, aside};
 
-const MAX_RUN_BYTES: usize = 256 << 20;
+const MAX_RUN_BYTES: usize = 128 << 20;
 /// Its tablet, its place among the picked rows and in their order, and the code of its key.
 const BYTES_PER_ROW: usize = 64;
 /// A full run of more tablets would make small segments, so the rows are first brought together on disk.
