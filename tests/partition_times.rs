@@ -89,6 +89,29 @@ fn a_partition_goes_only_when_its_last_moment_has_expired() {
 }
 
 #[test]
+fn the_live_number_counts_no_future_day_and_then_leaves_the_table_alone() {
+    block_on(async {
+        let mut harness = Harness::new().await;
+        harness.rows("CREATE DATABASE db").await;
+        let properties = "'dynamic_partition.time_unit' = 'DAY', 'dynamic_partition.end' = '2', \
+            'dynamic_partition.history_partition_num' = '5', 'partition_live_number' = '2'";
+        let now = "2299-06-10T12:00:00Z".parse().unwrap();
+        for column_type in ["DATE", "INT"] {
+            let definition = format!("(at {column_type}) PARTITION BY RANGE (at) () PROPERTIES ({properties})");
+            harness.rows(&format!("CREATE TABLE db.t {definition}")).await;
+            expire_at(&harness, now).await;
+            let names = harness.rows("SELECT partition_name FROM information_schema.partitions ORDER BY 1").await;
+            assert_eq!(names.concat(), ["p22990609", "p22990610", "p22990611", "p22990612"], "{column_type}");
+            let generation = || harness.instance.native_tables().storage.metadata().snapshot().generation();
+            let before = generation();
+            expire_at(&harness, now).await;
+            assert_eq!(generation(), before);
+            harness.rows("DROP TABLE db.t").await;
+        }
+    });
+}
+
+#[test]
 fn the_tables_of_a_dropped_database_are_kept_for_a_day() {
     block_on(async {
         let mut harness = Harness::new().await;

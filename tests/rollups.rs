@@ -236,3 +236,17 @@ fn a_view_takes_the_deltas_of_a_native_table() {
         harness.instance.close().await;
     });
 }
+
+#[test]
+fn a_synchronous_view_whose_columns_name_their_database_follows_a_rename() {
+    block_on(async {
+        let mut harness = with_table("t (a INT, b INT)").await;
+        let query = "SELECT db.t.a, sum(default_catalog.db.t.b) AS total FROM t WHERE t.b > 0 GROUP BY `db`.t.a";
+        harness.rows(&format!("CREATE MATERIALIZED VIEW m AS {query}")).await;
+        for (old, new, total) in [("t", "u", "2"), ("u", "w", "4")] {
+            harness.rows(&format!("ALTER TABLE {old} RENAME {new}")).await;
+            harness.rows(&format!("INSERT INTO {new} VALUES (1, 2)")).await;
+            assert_eq!(harness.rows("SELECT a, total FROM m").await, [["1", total]]);
+        }
+    });
+}

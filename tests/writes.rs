@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use hydrofoil_conf::ErrorKind;
+use hydrofoil_conf::{DEFAULT_CATALOG, ErrorKind, TableName};
 use hydrofoil_storage::Model;
 use hydrofoil_tables::{LabelState, Tables};
 
@@ -226,5 +226,61 @@ fn a_prepared_write_follows_its_table_through_a_swap_but_not_into_a_new_partitio
         assert!(commit("low").await.unwrap_err().message.contains("partition `low` was dropped"));
         commit("high").await.unwrap();
         assert_eq!(harness.rows("SELECT a, (SELECT count(*) FROM u) FROM t").await, [["11", "0"]]);
+    });
+}
+
+#[test]
+fn a_prepared_delete_does_not_take_the_rows_that_merged_with_its_own() {
+    block_on(async {
+        let mut harness = Harness::with_own_lake().await;
+        let columns = "a BIGINT, b STRING, c BIGINT SUM, d STRING MAX, e BIGINT MAX, f BIGINT MIN";
+        harness.rows("USE default_catalog.db").await;
+        harness.rows(&format!("CREATE TABLE t ({columns}) AGGREGATE KEY (a, b) DISTRIBUTED BY HASH (a)")).await;
+        harness.rows("INSERT INTO t (a, b, c) VALUES (1, '001', 1), (1, 'other', 10)").await;
+        let tables = Arc::clone(harness.instance.native_tables());
+        let table = tables.find(&TableName::new(DEFAULT_CATALOG, "db", "t")).unwrap();
+        for (label, load) in [("add", Load::of([1], 100)), ("delete", Load::default().deleting([1]))] {
+            let mut write = tables.begin("db", Some(label)).await.unwrap();
+            load.add_to(&mut write, &table).await.unwrap();
+            write.prepare(HOUR).await.unwrap();
+        }
+        harness.rows("ALTER TABLE t DROP COLUMN b").await;
+        let commit = async |label| tables.prepared("db", label).unwrap().unwrap().commit(|_| Ok(())).await;
+        commit("add").await.unwrap();
+        assert!(commit("delete").await.unwrap_err().message.contains("may have merged"));
+        assert_eq!(harness.rows("SELECT a, c FROM t").await, [["1", "111"]]);
+    });
+}
+
+#[test]
+fn an_update_that_waits_behind_a_schema_change_follows_it() {
+    block_on(async {
+        let (mut harness, tables, model) = with_table(Model::Primary).await;
+        harness.rows("INSERT INTO t (a, c) VALUES (1, 1)").await;
+        let (turn, mut other) = (tables.turn(model.find(&tables).id()).await, harness.instance.local_session());
+        let pause = || tokio::time::sleep(Duration::from_millis(100));
+        let update = async {
+            pause().await;
+            let release = async {
+                pause().await;
+                drop(turn);
+            };
+            tokio::join!(harness.rows("UPDATE t SET c = c + 1"), release);
+        };
+        tokio::join!(run(&mut other, "ALTER TABLE default_catalog.db.t DROP COLUMN b"), update).0.unwrap();
+        assert_eq!(harness.rows("SELECT a, c FROM t").await, [["1", "2"]]);
+    });
+}
+
+#[test]
+fn rows_merge_with_those_that_a_rewrite_copied_as_they_were() {
+    block_on(async {
+        let (mut harness, tables, mut model) = with_table(Model::Aggregate).await;
+        let load = Load::of(0..100, 1);
+        load.commit(&tables, &model.find(&tables), None).await.unwrap();
+        harness.rows("ALTER TABLE t MODIFY COLUMN a INT").await;
+        load.commit(&tables, &model.find(&tables), None).await.unwrap();
+        (0..2).for_each(|_| model.apply(&load));
+        model.check(&mut harness, "after the rewrite").await;
     });
 }

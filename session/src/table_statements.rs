@@ -162,7 +162,7 @@ impl Session {
 
     async fn edit(&self, edit: &RowEdit, running: &Running) -> Result<u64> {
         let (instance, variables) = (&self.instance, self.variables_for(&edit.query)?);
-        let table = instance.tables.find(&self.scope.table(&edit.table)?)?;
+        let mut table = instance.tables.find(&self.scope.table(&edit.table)?)?;
         if variables.flag("sql_safe_updates") && !edit.has_condition {
             return Err(Error::invalid("sql_safe_updates is on, and there is no WHERE; add one, if only WHERE true"));
         }
@@ -170,7 +170,13 @@ impl Session {
         let staging = async {
             let mut write = instance.tables.begin(&table.name.database, None).await?;
             // First, so that its subqueries see the version that it changes.
-            let addressed = write.lock(&table).await?;
+            let addressed = loop {
+                match write.lock(&table).await {
+                    // An ALTER had its turn first.
+                    Err(error) if error.kind == ErrorKind::Conflict => table = instance.tables.find(&table.name)?,
+                    locked => break locked?,
+                }
+            };
             let mut names = edit.query.tables(&self.scope, variables.time_zone())?;
             names.retain(|name| *name != target);
             let mut resolved = self.resolve_names(names, &edit.query, &variables, running).await?;

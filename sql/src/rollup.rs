@@ -45,13 +45,29 @@ impl Query {
     pub fn reading(&self, table: &TableName) -> Option<String> {
         let (name, has_alias) = self.sole_table()?;
         let (first, last) = (name.0.first()?.as_ident()?, name.0.last()?.as_ident()?);
-        let bytes = byte_range(first.span).start - self.start()..byte_range(last.span).end - self.start();
+        let start_of = |part: &ast::Ident| byte_range(part.span).start - self.start();
         let mut written = [&table.catalog, &table.database, &table.table].map(|part| quote_identifier(part)).join(".");
+        let mut edits = Vec::new();
         if !has_alias {
             written += &format!(" AS {}", quote_identifier(&last.value));
+            // The old name is now an alias, which has no database before it.
+            let whole = [&table.catalog, &table.database, &last.value];
+            _ = visit_expressions(self.syntax(), |part| {
+                if let Expr::CompoundIdentifier(parts) = part
+                    && let Some(count) = [3, 2].into_iter().find(|&count| {
+                        parts.len() > count
+                            && parts[..count].iter().map(|part| &part.value).eq(whole[3 - count..].to_vec())
+                    })
+                {
+                    edits.push((start_of(&parts[0])..start_of(&parts[count - 1]), String::new()));
+                }
+                ControlFlow::<()>::Continue(())
+            });
         }
+        edits.push((start_of(first)..byte_range(last.span).end - self.start(), written));
+        edits.sort_by_key(|(bytes, _)| bytes.start);
         let mut text = self.text().to_owned();
-        text.replace_range(bytes, &written);
+        edits.into_iter().rev().for_each(|(bytes, written)| text.replace_range(bytes, &written));
         Some(text)
     }
 

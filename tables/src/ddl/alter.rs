@@ -131,7 +131,10 @@ impl Tables {
             let mut next = NativeTable::clone(&current.definition);
             let expired = expiry::advance(&mut next, snapshot, clock)?;
             forget(&mut next, &expired);
-            Result::<_>::Ok((!expired.is_empty() || next != *current.definition).then_some((next, expired)))
+            // One that is made only to expire at once is no change, which would fail a rewrite in every round.
+            let known = &current.definition.partitioning;
+            let is_due = next.partitioning != *known || expired.iter().any(|values| known.admits(values));
+            Result::<_>::Ok(is_due.then_some((next, expired)))
         };
         if due(&self.storage.metadata().snapshot())?.is_none() {
             return Ok(());

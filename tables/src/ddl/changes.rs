@@ -261,6 +261,15 @@ fn needs_load_order(table: &NativeTable) -> bool {
     matches!(table.model, Model::Unique | Model::Primary) || table.columns.iter().any(replaces)
 }
 
+/// Whether rows whose keys differ in `old` still have different keys in `new`.
+pub(crate) fn keeps_keys_apart(old: &NativeTable, new: &NativeTable) -> bool {
+    let keeps = |from: &Column, to: &Column| {
+        from.id == to.id
+            && (from.column_type == to.column_type || keeps_values_apart(&from.column_type, &to.column_type))
+    };
+    columns(old, &old.key).all(|from| columns(new, &new.key).any(|to| keeps(from, to)))
+}
+
 /// Numbers and dates are converted exactly or not at all, but two texts can spell one value.
 fn keeps_values_apart(from: &ColumnType, to: &ColumnType) -> bool {
     let (from, to) = (from.to_arrow(), to.to_arrow());

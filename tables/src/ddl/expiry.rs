@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
+use chrono::{DateTime, Datelike, NaiveDateTime, TimeDelta, Utc};
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
@@ -48,7 +48,7 @@ pub(super) fn advance(table: &mut NativeTable, snapshot: &Snapshot, clock: Clock
         expired.extend(extents(table, snapshot)?.into_iter().filter(is_over).map(|extent| extent.values));
     }
     if let Some(count) = options.live_number {
-        let (mut begun, now) = (extents(table, snapshot)?, datum(table, now));
+        let (mut begun, now) = (extents(table, snapshot)?, datum(table, now).or_else(|| day_number(table, now)));
         begun.retain(|extent| now.as_ref().is_none_or(|now| extent.corners[0][0] <= *now));
         expired.extend(begun.into_iter().rev().skip(count).map(|extent| extent.values));
     }
@@ -91,6 +91,12 @@ fn datum(table: &NativeTable, at: NaiveDateTime) -> Option<Datum> {
         ColumnType::Datetime => Some(Datum::Int(micros.into())),
         _ => None,
     }
+}
+
+/// Such as 20240102. The integers of dynamic partitions are days, also while no more of those are made.
+fn day_number(table: &NativeTable, at: NaiveDateTime) -> Option<Datum> {
+    let number = i128::from(at.year()) * 10_000 + i128::from(at.month() * 100 + at.day());
+    table.properties.get("dynamic_partition.time_unit").map(|_| Datum::Int(number))
 }
 
 /// In order.

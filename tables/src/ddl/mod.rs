@@ -19,6 +19,7 @@ use hydrofoil_sql::{ColumnDefinition, TableClauses};
 use hydrofoil_storage::{NativeTable, Transaction};
 
 pub use self::alter::SchemaChange;
+pub(crate) use self::changes::keeps_keys_apart;
 pub(crate) use self::columns::repeated;
 pub use self::expiry::Clock;
 pub use self::unfinished::UnfinishedTable;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::*;
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
-use datafusion::arrow::compute::filter;
+use datafusion::arrow::compute::{SortOptions, filter};
 use datafusion::arrow::datatypes::DataType;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_storage::ColumnType;
@@ -54,6 +54,9 @@ pub(super) fn fit(source: &ArrayRef, to: &ColumnType) -> Result<Fitted> {
             let has_key = datafusion::arrow::compute::is_not_null(&values[0])?;
             let keyless = (0..has_key.len()).filter(|entry| !has_key.value(*entry)).filter_map(row_of);
             misfits.extend(keyless.map(|row| Misfit { row, reason: "a map's key cannot be NULL".into() }));
+            let repeating = rows_with_equal_members(&values[0], &offsets)?.filter(|row| source.is_valid(*row));
+            misfits
+                .extend(repeating.map(|row| Misfit { row, reason: format!("{} has a key twice", shown(source, row)) }));
             let kept = |row: &[i32]| has_key.slice(row[0] as usize, (row[1] - row[0]) as usize).true_count();
             let first = has_key.slice(0, offsets[0] as usize).true_count();
             let lengths = OffsetBuffer::<i32>::from_lengths(offsets.windows(2).map(kept));
@@ -65,6 +68,17 @@ pub(super) fn fit(source: &ArrayRef, to: &ColumnType) -> Result<Fitted> {
         _ => return Err(mismatch(source.data_type(), to)),
     };
     Ok(Fitted { values, misfits }.tidy())
+}
+
+/// It takes fitted members, since two that were written differently can be equal.
+fn rows_with_equal_members(members: &ArrayRef, offsets: &[i32]) -> Result<impl Iterator<Item = usize>> {
+    let (compare, mut order) = (make_comparator(members, members, SortOptions::default())?, Vec::new());
+    Ok((0..offsets.len() - 1).filter(move |&row| {
+        order.clear();
+        order.extend(offsets[row] as usize..offsets[row + 1] as usize);
+        order.sort_unstable_by(|left, right| compare(*left, *right));
+        order.windows(2).any(|pair| compare(pair[0], pair[1]).is_eq())
+    }))
 }
 
 fn take_apart(source: &ArrayRef, to: &ColumnType) -> Result<Parts> {
@@ -120,12 +134,9 @@ fn read_members<'a>(text: &'a str, to: &ColumnType) -> Option<Vec<Member<'a>>> {
     match to {
         ColumnType::Array(item) => return listed('[', ']')?.into_iter().map(|text| member(text, item)).collect(),
         ColumnType::Map(key_type, value_type) => {
-            let mut keys = std::collections::HashSet::new();
             for entry in listed('{', '}')? {
                 let [key, value] = pair(entry)?;
-                let key = member(key, key_type)?;
-                keys.insert(key.clone()).then_some(())?;
-                members.extend([key, member(value, value_type)?]);
+                members.extend([member(key, key_type)?, member(value, value_type)?]);
             }
         }
         ColumnType::Struct(fields) => {

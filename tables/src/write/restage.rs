@@ -9,11 +9,12 @@ use hydrofoil_storage::Column;
 
 use super::staging::{Cleared, Kind, Piece, Staged};
 use super::{WriteOptions, altered_meanwhile};
+use crate::ddl::keeps_keys_apart;
 use crate::{Table, Tables};
 
 impl Tables {
     pub(super) async fn restage(&self, staged: &Staged, table: &Table) -> Result<Staged> {
-        // A column whose type was changed has a new id.
+        // A column that was dropped and added again has a new id.
         let is_gone = |old: &Column| table.columns().iter().all(|column| column.id != old.id);
         let former = |column: &Column| {
             let old = &staged.table.columns;
@@ -75,6 +76,9 @@ fn converted(
         Kind::Changes => Arc::clone(batch.column(staged.columns.len())),
         _ => Arc::new(BooleanArray::from(vec![kind == Kind::Deletes; rows])),
     };
+    if deletes.as_boolean().true_count() > 0 && !keeps_keys_apart(&staged.table, &table.definition) {
+        return Err(Error::invalid("a deleted key's row may have merged with others; write the rows again"));
+    }
     let is_delete = |row| deletes.as_boolean().value(row);
     let mut converted = Vec::new();
     for &(position, source) in columns {

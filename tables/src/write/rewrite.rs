@@ -14,6 +14,7 @@ use hydrofoil_engine::ScanSource;
 use hydrofoil_storage::{Model, NativeTable, Partition, Segment, Snapshot, Transaction};
 
 use super::{Overwrite, Write, WriteOptions, all_rows, altered_meanwhile, current};
+use crate::ddl::keeps_keys_apart;
 use crate::{Table, Tables};
 
 struct Rewrite<'a> {
@@ -85,7 +86,12 @@ impl Rewrite<'_> {
         let pins = [(name.clone(), storage.part(definition, name, partitions)?)].into();
         let rows = engine.plan(&(self.convert)(scan.build()?)?, &pins, &[]).await?.execute()?;
         let options = WriteOptions { overwrite, ..WriteOptions::default() };
-        write.staged.push(Arc::new(self.tables.stage(self.new, rows, &options, usize::MAX).await?.0));
+        // Rows that are merged already are staged as final, or all would be folded again while commits wait.
+        let mut target = self.new.clone();
+        if target.definition.model == Model::Aggregate && keeps_keys_apart(definition, &target.definition) {
+            Arc::make_mut(&mut target.definition).model = Model::Unique;
+        }
+        write.staged.push(Arc::new(self.tables.stage(&target, rows, &options, usize::MAX).await?.0));
         Ok(())
     }
 
