@@ -1,9 +1,11 @@
 """Debezium's and Canal's change records. The encoded values follow Debezium's and Kafka Connect's documentation."""
 
 import base64
+import hashlib
 import json
 from datetime import date, datetime
 from decimal import Decimal
+from uuid import UUID
 
 import pytest
 
@@ -88,6 +90,30 @@ def test_a_schema_names_the_encodings(shop, load):
     ]
 
 
+def test_bits_and_instants_are_decoded_for_expressions_too(shop, load):
+    fields = [
+        {"field": "amount", "type": "bytes", "name": "io.debezium.data.Bits"},
+        {"field": "instant", "type": "string", "name": "io.debezium.time.ZonedTimestamp"},
+    ]
+    after = {"id": 1, "amount": base64.b64encode(b"12").decode(), "instant": "2018-06-20T23:00:00Z"}
+    record = {"schema": {"fields": [{"field": "after", "fields": fields}]}, "payload": {"op": "c", "after": after}}
+    columns = "id, amount, instant, day = date(instant)"
+    load.ok("typed", lines(record), columns=columns, timezone="Asia/Shanghai", **DEBEZIUM)
+    assert shop("SELECT amount, day FROM typed") == [(0x3231, date(2018, 6, 21))]
+
+
+def test_no_form_of_an_unavailable_value_replaces_a_real_one(shop, load):
+    text = "__debezium_unavailable_value"
+    raw = text.encode()
+    as_uuid = str(UUID(bytes=hashlib.md5(raw).digest(), version=3))
+    items = [[text], [base64.b64encode(raw).decode()], [as_uuid], list(raw), list(map(float, raw))]
+    for value in [*items, {text: text}, json.dumps({text: text})]:
+        record = {"op": "u", "after": {"id": 1, "name": value}}
+        assert "REPLICA IDENTITY" in load.error("t", lines(record), **DEBEZIUM)
+    for value in ["", [], [95, 95], f"what is {text}"]:
+        load.ok("t", lines({"op": "u", "after": {"id": 1, "name": value}}), **DEBEZIUM)
+
+
 def test_without_a_schema_no_encoding_is_guessed(shop, load):
     body = lines({"op": "c", "after": {"id": 1, "day": 17702, "at": 1529507596945, "amount": unscaled(1234)}})
     assert "debezium_time_unit" in load.error("typed", body, **DEBEZIUM)
@@ -114,3 +140,20 @@ def test_canals_operations(shop, load):
     load.ok("t", lines(*records), format="json", envelope="canal")
     assert "truncated" in load.error("t", lines({"type": "TRUNCATE", "isDdl": True}), format="json", envelope="canal")
     assert shop("SELECT * FROM t ORDER BY id") == [(1, "b"), (6, "five"), (7, "six"), (20, "a")]
+
+
+def test_canals_other_tables_can_be_left_out(shop, load):
+    def record(kind, database, table, **row):
+        return {"type": kind, "isDdl": kind == "TRUNCATE", "database": database, "table": table, "data": [row]}
+
+    body = lines(
+        record("INSERT", "shop", "Orders", id="1", name="a"),
+        record("INSERT", "any", "old_orders", id="2", name="b"),
+        record("DELETE", "shop", "users", id="1"),
+        record("DELETE", "test", "orders", id="2"),
+        record("INSERT", "shop", "logs", line="x"),
+        record("TRUNCATE", "shop", "logs"),
+    )
+    reply = load.ok("t", body, format="json", envelope="canal", canal_tables="shop.orders, old_orders")
+    assert (shop("SELECT * FROM t ORDER BY id"), reply["NumberUnselectedRows"]) == ([(1, "a"), (2, "b")], 4)
+    assert "is for Canal" in load.error("t", body, canal_tables="orders", **DEBEZIUM)

@@ -50,6 +50,11 @@ def test_a_transaction_ends_with_a_failed_load_or_a_timeout(shop, load):
     assert [load.transaction("load", "bad", body, table="a")["Status"] for body in ("1\t1", "x\t1")] == ["OK", "FAILED"]
     assert "not a valid int" in load.transaction("commit", "bad")["Message"]
 
+    for header in ("timeout", "prepared_timeout", "format"):
+        assert statuses(load, header, "begin", "load") == ["OK", "OK"]
+        assert load.transaction("load", header, "1\t1", table="a", **{header: "x"})["Status"] == "FAILED"
+        assert statuses(load, header, "commit") == ["FAILED"]
+
     load.transaction("begin", "late", timeout=1)
     load.transaction("begin", "idle", idle_transaction_timeout=1)
     load.transaction("begin", "lapsed")

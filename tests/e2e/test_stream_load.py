@@ -176,6 +176,36 @@ def test_expressions_and_where(shop, load):
     assert "unknown column" in load.error("t", "1", columns="id, name = upper(missing)")
 
 
+def test_an_expression_loses_no_value_silently(shop, load):
+    shop("CREATE TABLE e (id INT, n BIGINT, at DATETIME, doc JSON)")
+    for expression, good, bad, cause in [
+        ("n = if(a = '-', NULL, cast(a AS int))", "-", "x", "'x' is not a valid int"),
+        ("n = CASE a WHEN '-' THEN NULL WHEN 'y' THEN 1 ELSE a + 1 END", "-", "x", "'x' is not a valid double"),
+        ("n = nullif(cast(a AS int), 0)", "0", "x", "'x' is not a valid int"),
+        ("n = greatest(cast(a AS int), 0)", "\\N", "x", "'x' is not a valid int"),
+        ("n = a + 0", "9007199254740991", "9007199254740993", "has lost digits"),
+        ("at = coalesce(str_to_date(a, '%d/%m/%Y'), str_to_date(a, '%Y.%m.%d'))", "2024.01.02", "x", "'x' is not"),
+        ("at = from_unixtime(a)", "", "1700000000000", "takes seconds"),
+        ("at = convert_tz('2024-01-02 00:00:00', 'UTC', a)", "\\N", "Asia/Nowhere", "time zones"),
+        ("doc = parse_json(a)", "", "{1", "'{1' is not JSON"),
+    ]:
+        message = load.error("e", f"1\t{good}\n2\t{bad}\n3\t{good}\n", columns=f"id, a, {expression}")
+        assert "1 of 3, the first at line 2" in message, expression
+        assert cause in message
+    load.ok("e", "1\tx\n", columns="id, a, n = if(cast(a AS int) IS NULL, NULL, a + 1)")
+    load.ok("e", "2\tx\n", columns="id, a, n = ifnull(cast(a AS int), 0)")
+    load.ok("e", "3\t9007199254740993\n", columns="id, a, n = cast(a AS bigint) + 0")
+    assert shop("SELECT n FROM e ORDER BY id") == [(None,), (0,), (9007199254740993,)]
+
+
+def test_a_negative_load_subtracts(shop, load):
+    shop("CREATE TABLE sums (id INT, n INT SUM) AGGREGATE KEY (id)")
+    load.ok("sums", "1\t5")
+    load.ok("sums", "1\t2", negative="true")
+    assert shop("SELECT * FROM sums") == [(1, 3)]
+    assert "table of sums" in load.error("t", TSV, negative="true")
+
+
 def test_json_paths_roots_and_nested_types(shop, load):
     shop(
         "CREATE TABLE n (id INT, tags ARRAY<STRING>, doc JSON, exact DECIMAL(38, 10), at DATETIME DEFAULT '2020-01-01')"

@@ -1,6 +1,6 @@
 //! Debezium's and Canal's change records, as upserts and deletes.
 
-use hydrofoil_conf::{PropertyReader, Result};
+use hydrofoil_conf::{Error, PropertyReader, Result};
 use hydrofoil_engine::text::{JsonObject, excerpt};
 use hydrofoil_storage::ColumnType;
 
@@ -15,7 +15,8 @@ const TRUNCATED: &str = "its source table was truncated; run TRUNCATE TABLE, and
 #[derive(Clone)]
 pub enum Envelope {
     Debezium(Unschemed),
-    Canal,
+    /// With the tables whose records are wanted, as `TABLE` or `DATABASE.TABLE`. `None` means all.
+    Canal(Option<Vec<String>>),
 }
 
 pub(super) struct ChangeReader<'m, 'a> {
@@ -29,11 +30,25 @@ type Found<'a> = Vec<Option<&'a str>>;
 impl Envelope {
     pub(super) fn read(properties: &mut PropertyReader) -> Result<Option<Self>> {
         let unschemed = Unschemed::read(properties)?;
+        let names = |text: &str| text.split(',').map(|name| name.trim().to_lowercase()).collect::<Vec<_>>();
+        let tables = properties.text("canal_tables").map(names);
         Ok(match properties.choice("envelope", &["debezium", "canal", "none"])? {
+            Some("canal") => Some(Self::Canal(tables)),
+            _ if tables.is_some() => {
+                return Err(Error::invalid("\"canal_tables\" is for Canal's records; set \"envelope\" to canal"));
+            }
             Some("debezium") => Some(Self::Debezium(unschemed)),
-            Some("canal") => Some(Self::Canal),
             _ => None,
         })
+    }
+
+    /// Unless it is told otherwise, Canal sends the changes of all tables to one topic.
+    pub(super) fn is_of_another_table(&self, record: &str) -> bool {
+        let Self::Canal(Some(wanted)) = self else { return false };
+        let Ok(record) = object(record) else { return false };
+        let name = |key| Some(text(member(&record, key)?).ok()?.to_lowercase());
+        let Some(table) = name("table") else { return false };
+        !wanted.contains(&table) && !wanted.contains(&format!("{}.{table}", name("database").unwrap_or_default()))
     }
 }
 
@@ -41,7 +56,7 @@ impl<'m, 'a> ChangeReader<'m, 'a> {
     pub fn new(mapping: &'m Mapping, envelope: &'m Envelope) -> Self {
         let debezium = match envelope {
             Envelope::Debezium(unschemed) => Some(Decoder::new(mapping, unschemed)),
-            Envelope::Canal => None,
+            Envelope::Canal(_) => None,
         };
         Self { mapping, debezium }
     }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::*;
 use datafusion::arrow::compute::kernels::{numeric, zip::zip};
 use datafusion::arrow::compute::{cast, filter_record_batch, nullif};
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type, Schema};
 use hydrofoil_catalog::Datum;
 use hydrofoil_conf::Result;
 use hydrofoil_engine::text::{CsvParser, CsvRows, JsonParser, Window, excerpt};
 use hydrofoil_functions::text::write_value;
+use hydrofoil_storage::Column;
 use hydrofoil_tables::{Fitted, Misfit};
 
 use super::mapping::{Feed, Mapping, OPERATION};
@@ -94,7 +95,7 @@ impl Mapping {
             bytes: 0,
             loaded: rows.num_rows() as u64,
             rejected: (reasons.len() + source.refused.len()) as u64,
-            unselected: (source.rows - rows.num_rows() - reasons.len()) as u64,
+            unselected: (source.unselected + source.rows - rows.num_rows() - reasons.len()) as u64,
         };
         Ok(Converted { rows, counts, rejections: rejections(piece, source, &fields, reasons) })
     }
@@ -164,6 +165,9 @@ impl Mapping {
             fitted.values = zip(absent, &omitted()?, &fitted.values)?;
             fitted.misfits.retain(|misfit| !absent.value(misfit.row));
         }
+        if matches!(feed, Feed::Computed(_)) {
+            fitted.misfits.extend(inexact(column, &source.values));
+        }
         // Text that is too long rejects its row in either mode.
         let is_text = matches!(fitted.values.data_type(), DataType::Utf8View | DataType::BinaryView);
         if !self.options.is_strict && !column.is_not_null && !is_text && !fitted.misfits.is_empty() {
@@ -226,6 +230,19 @@ impl Mapping {
         }
         Ok(placed.misfits)
     }
+}
+
+/// The doubles that are too large to have all their whole digits, if the column is for exact numbers.
+fn inexact(column: &Column, values: &ArrayRef) -> Vec<Misfit> {
+    const FIRST_AMBIGUOUS: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    let target = column.column_type.to_arrow();
+    let doubles = values.as_primitive_opt::<Float64Type>().filter(|_| target.is_numeric() && !target.is_floating());
+    let misfit = |(row, number): (usize, Option<f64>)| {
+        let number = number.filter(|number| number.abs() >= FIRST_AMBIGUOUS)?;
+        let advice = "cast the fields to BIGINT or DECIMAL first";
+        Some(Misfit { row, reason: format!("column `{}`: the DOUBLE {number:e} has lost digits; {advice}", column.name) })
+    };
+    doubles.into_iter().flatten().enumerate().filter_map(misfit).collect()
 }
 
 fn batch<'a>(columns: impl IntoIterator<Item = (&'a str, ArrayRef)>, rows: usize) -> Result<RecordBatch> {

@@ -17,8 +17,9 @@ use super::changes::member;
 use super::json::Cell;
 use super::json_path::{object, text};
 
-/// What stands for a large value that an update did not change, as text and as bytes.
-const UNAVAILABLE: [&str; 2] = ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="];
+/// What stands for a large value that an update did not change: as text, as bytes and as a UUID.
+const UNAVAILABLE: [&str; 3] =
+    ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==", "b68a35a7-17ad-35b3-af2a-ae46edb4545a"];
 const MILLIS: i64 = 1_000_000;
 const MICROS: i64 = 1000;
 const NANOS: i64 = 1;
@@ -41,6 +42,7 @@ enum Encoding {
     /// With its scale.
     Decimal(i8),
     VariableDecimal,
+    Bits,
     Bytes,
     Json,
 }
@@ -92,7 +94,7 @@ impl<'m, 'a> Decoder<'m, 'a> {
 
     /// `plain` is what the value `json` would be in any other load.
     pub fn decode(&self, field: usize, json: &'a str, plain: Cow<'a, str>) -> Result<Cell<'a>, String> {
-        if UNAVAILABLE.contains(&json.trim_matches('"')) {
+        if is_unavailable(json) {
             return Err("Debezium left the value out; set REPLICA IDENTITY FULL on the source table".to_owned());
         }
         let target = self.mapping.record_fields()[field].target.as_ref();
@@ -108,10 +110,11 @@ impl<'m, 'a> Decoder<'m, 'a> {
             Encoding::Plain => return Ok(Cell::Text(plain)),
             Encoding::Json => return text(json).map(Cell::Text),
             Encoding::Decimal(_) if !json.starts_with('"') => return Ok(Cell::Text(plain)),
-            Encoding::Zoned if !matches!(target, Some(ColumnType::Datetime | ColumnType::Date)) => {
+            Encoding::Zoned if !matches!(target, None | Some(ColumnType::Datetime | ColumnType::Date)) => {
                 return Ok(Cell::Text(plain));
             }
-            Encoding::Bytes => match (BASE64_STANDARD.decode(&*plain).ok(), target) {
+            Encoding::Bits if !matches!(target, Some(ColumnType::Binary | ColumnType::Varbinary(_))) => bits(&plain),
+            Encoding::Bits | Encoding::Bytes => match (BASE64_STANDARD.decode(&*plain).ok(), target) {
                 (
                     Some(bytes),
                     Some(ColumnType::Binary | ColumnType::Varbinary(_) | ColumnType::Bitmap | ColumnType::Hll),
@@ -186,6 +189,7 @@ impl Encoding {
             Some("time.NanoTime") => Self::Time(NANOS),
             Some("time.ZonedTimestamp") => Self::Zoned,
             Some("data.VariableScaleDecimal") => Self::VariableDecimal,
+            Some("data.Bits") => Self::Bits,
             Some("data.Json") => Self::Json,
             Some("data.Decimal") if let Some(Ok(scale)) = field["parameters"]["scale"].as_str().map(str::parse) => {
                 Self::Decimal(scale)
@@ -198,6 +202,21 @@ impl Encoding {
 
 fn members(schema: &Value) -> impl Iterator<Item = &Value> {
     schema["fields"].as_array().into_iter().flatten()
+}
+
+/// An array or an hstore holds the placeholder as its only item, and an array of numbers holds its bytes.
+fn is_unavailable(json: &str) -> bool {
+    let words = || json.split(['"', '\\', '[', ']', '{', '}', ':', ',', ' ']).filter(|word| !word.is_empty());
+    let bytes = UNAVAILABLE[0].bytes().map(|byte| Some(f64::from(byte)));
+    words().all(|word| UNAVAILABLE.contains(&word)) && words().next().is_some()
+        || json.starts_with('[') && words().map(|word| word.parse::<f64>().ok()).eq(bytes)
+}
+
+/// As a number. Its lowest byte is first.
+fn bits(base64: &str) -> Option<String> {
+    let (bytes, mut wide) = (BASE64_STANDARD.decode(base64).ok()?, [0; 16]);
+    wide.get_mut(..bytes.len())?.copy_from_slice(&bytes);
+    Some(u128::from_le_bytes(wide).to_string())
 }
 
 /// The unscaled number is in two's complement, with its highest byte first.

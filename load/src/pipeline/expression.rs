@@ -1,24 +1,22 @@
 //! A load's expression. Where a query would fail, or would make unreadable text NULL, it rejects that one row.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use hydrofoil_conf::{Error, ErrorKind, Result};
 use hydrofoil_engine::evaluate;
-use hydrofoil_engine::text::excerpt;
-use hydrofoil_functions::{cast, type_name};
+use hydrofoil_functions::cast;
 use hydrofoil_sql::{Context, bind_expression};
 use hydrofoil_tables::{Fitted, Misfit};
+
+use super::unread;
 
 pub struct Expression {
     expr: Expr,
     data_type: DataType,
     pub columns: Vec<String>,
-    /// The parts that read a value from text, each after its text.
-    readings: Vec<(Expr, Expr)>,
 }
 
 impl Expression {
@@ -27,19 +25,7 @@ impl Expression {
         let columns: Vec<_> = expr.column_refs().into_iter().map(|column| column.name.clone()).collect();
         let read = columns.iter().map(|name| schema.field_with_name(name).cloned());
         let schema = DFSchema::try_from(Schema::new(read.collect::<Result<Vec<_>, _>>()?))?;
-        let mut readings = Vec::new();
-        expr.apply(|part| match part {
-            // Its author has said when to give NULL.
-            Expr::Case(_) => Ok(TreeNodeRecursion::Jump),
-            Expr::ScalarFunction(call) if call.name().starts_with("cast_to_") || call.name() == "parse_time" => {
-                if call.args[0].get_type(&schema)? == DataType::Utf8View {
-                    readings.push((call.args[0].clone(), part.clone()));
-                }
-                Ok(TreeNodeRecursion::Continue)
-            }
-            _ => Ok(TreeNodeRecursion::Continue),
-        })?;
-        Ok(Self { data_type: expr.get_type(&schema)?, expr, columns, readings })
+        Ok(Self { data_type: expr.get_type(&schema)?, expr, columns })
     }
 
     pub fn bind_condition(text: &str, schema: &Schema, context: &Context) -> Result<Self> {
@@ -75,17 +61,8 @@ impl Expression {
     }
 
     fn evaluate_whole(&self, rows: &RecordBatch, is_strict: bool) -> Result<Fitted> {
-        let (values, mut misfits) = (evaluate(&self.expr, rows)?, Vec::new());
-        for (text, reading) in self.readings.iter().filter(|_| is_strict && values.null_count() > 0) {
-            // One that a condition has skipped may fail.
-            let (Ok(texts), Ok(read)) = (evaluate(text, rows), evaluate(reading, rows)) else { continue };
-            for (row, text) in texts.as_string_view().iter().enumerate() {
-                if let Some(text) = text.filter(|text| !text.is_empty() && read.is_null(row) && values.is_null(row)) {
-                    let reason = format!("'{}' is not a valid {}", excerpt(text), type_name(read.data_type()));
-                    misfits.push(Misfit { row, reason });
-                }
-            }
-        }
+        let values = evaluate(&self.expr, rows)?;
+        let misfits = if is_strict { unread::find(&self.expr, rows, &values)? } else { Vec::new() };
         Ok(Fitted { values, misfits })
     }
 }

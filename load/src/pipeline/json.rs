@@ -97,6 +97,10 @@ pub(super) fn source<'a>(mapping: &Mapping, records: impl Iterator<Item = Record
             Vec::new()
         });
         for object in objects {
+            if options.envelope.as_ref().is_some_and(|envelope| envelope.is_of_another_table(object)) {
+                source.unselected += 1;
+                continue;
+            }
             cells.clear();
             let read = match &mut changes {
                 Some(changes) => changes.add_rows(object, &mut cells),

@@ -12,6 +12,7 @@ mod json;
 mod json_path;
 mod mapping;
 mod tally;
+mod unread;
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
@@ -77,6 +78,8 @@ struct Source<'a> {
     records: Vec<Record<'a>>,
     /// Those that made no row, and why.
     refused: Vec<(Record<'a>, String)>,
+    /// How many change records were of other tables.
+    unselected: usize,
 }
 
 impl Origin {

@@ -113,23 +113,25 @@ impl Call<'_> {
         let mut headers = PropertyReader::new(headers);
         self.database = headers.required("db", "shop")?.to_owned();
         // StarRocks merges such loads, and ignores their labels. Here each commits by itself.
-        let is_merged = headers.flag("enable_merge_commit")?.unwrap_or(false) && verb == Verb::Load;
+        let is_merged = verb == Verb::Load && headers.flag("enable_merge_commit")?.unwrap_or(false);
         self.reply.label = match headers.text("label").filter(|label| !label.is_empty() && !is_merged) {
             Some(label) => label.to_owned(),
             None if verb == Verb::Load => uuid::Uuid::new_v4().to_string(),
             None => return Err(Error::invalid("the header \"label\" is missing; give each transaction its own")),
         };
-        let timeout = read_seconds(&mut headers, "timeout")?.unwrap_or(DEFAULT_TIMEOUT);
-        let prepared_timeout = read_seconds(&mut headers, "prepared_timeout")?;
+        // Their errors wait, since any failure to add rows must abort the transaction.
+        let timeout = read_seconds(&mut headers, "timeout").map(|timeout| timeout.unwrap_or(DEFAULT_TIMEOUT));
+        let prepared_timeout = read_seconds(&mut headers, "prepared_timeout");
         let open = self.loads.open.lock().get(&(self.database.clone(), self.reply.label.clone())).cloned();
         match (verb, open) {
             (Verb::Load, _) => {
                 let target = self.target(headers)?;
-                let open = self.begin(timeout, None).await?;
+                let open = self.begin(prepared_timeout.and(timeout)?, None).await?;
                 self.add(&open, Ok(target), body).await?;
                 self.finish(&open, None).await
             }
             (Verb::Begin, _) => {
+                let (timeout, prepared_timeout) = (timeout?, prepared_timeout?);
                 let idle_timeout = read_seconds(&mut headers, "idle_transaction_timeout")?.unwrap_or(timeout);
                 headers.text("table").map(|table| self.table(table)).transpose()?;
                 let open = self.begin(timeout, Some(prepared_timeout.unwrap_or(DEFAULT_PREPARED_TIMEOUT))).await?;
@@ -141,10 +143,11 @@ impl Call<'_> {
                 self.settle(verb).await
             }
             (Verb::Add, Some(open)) if open.is_two_phase => {
-                let target = self.target(headers);
+                let target = timeout.and(prepared_timeout).and_then(|_| self.target(headers));
                 self.add(&open, target, body).await
             }
             (Verb::Prepare | Verb::Commit, Some(open)) if open.is_two_phase => {
+                let prepared_timeout = timeout.and(prepared_timeout)?;
                 self.finish(&open, (verb == Verb::Prepare).then(|| prepared_timeout.unwrap_or(open.prepared_timeout)))
                     .await
             }
@@ -160,6 +163,7 @@ impl Call<'_> {
         let table = self.table(headers.required("table", "orders")?)?;
         let mut options = Options::read(&mut headers, &FORMATS, &self.loads.time_zone)?;
         options.read_codec(&mut headers)?;
+        options.is_negative = headers.flag("negative")?.unwrap_or(false);
         headers.refuse_misspelt().map(|()| (table, options))
     }
 
