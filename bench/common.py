@@ -10,9 +10,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import duckdb
+import mysql.connector
 import trino.dbapi
 import trino.exceptions
 
@@ -65,6 +66,20 @@ def new_server(options: argparse.Namespace, config: str = "") -> Iterator[Server
 def new_services(options: argparse.Namespace) -> Iterator[Services]:
     with tempfile.TemporaryDirectory(dir=options.data) as state, Services(Path(state)) as services:
         yield services
+
+
+@contextmanager
+def open_c_client(port: int, database: str) -> Iterator[Run]:
+    """Like DuckDB's, this client makes its rows in C, where PyMySQL can take longer over them than the query does."""
+    address = {"host": LOOPBACK, "port": port, "user": "root", "database": database}
+    with mysql.connector.connect(**address, use_pure=False, autocommit=True) as connection:
+        cursor = connection.cursor()
+
+        def run(statement: str) -> Rows:
+            cursor.execute(statement)
+            return cast(Rows, cursor.fetchall()) if cursor.with_rows else []
+
+        yield run
 
 
 def open_trino(services: Services, database: str) -> Run:

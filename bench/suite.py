@@ -15,7 +15,17 @@ import datafusion
 import duckdb
 import pyarrow as pa
 
-from common import Run, duckdb_answers, new_server, option_parser, print_conditions, print_table, progress, timed
+from common import (
+    Run,
+    duckdb_answers,
+    new_server,
+    open_c_client,
+    option_parser,
+    print_conditions,
+    print_table,
+    progress,
+    timed,
+)
 from harness.answers import assert_same_rows, open_duckdb
 from native import copy_table, duckdb_database, own_database
 
@@ -91,10 +101,10 @@ def open_hydrofoil(suite: Suite, options: argparse.Namespace) -> Iterator[Run]:
         if suite.layouts:
             # So that the copying leaves nothing in the caches.
             server.restart()
-        sql = server.client(database="own" if suite.layouts else f"lake.{suite.database.name}")
-        if setting := suite.settings.get("hydrofoil"):
-            sql(setting)
-        yield sql
+        with open_c_client(server.mysql_port, "own" if suite.layouts else f"lake.{suite.database.name}") as run:
+            if setting := suite.settings.get("hydrofoil"):
+                run(setting)
+            yield run
 
 
 @contextmanager

@@ -12,14 +12,11 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from threading import Event
 
-import mysql.connector  # Its C extension cannot be loaded after pyarrow.
-
 from api_query import BASE, LOOKUP, QUERY, SORT_KEY, build_view, milliseconds, p99, shuffled_calls
-from common import new_server, option_parser, prepare_lake, print_conditions, print_table, timed
+from common import new_server, open_c_client, option_parser, prepare_lake, print_conditions, print_table, timed
 from harness import tpch
 from harness.answers import Rows, assert_same_rows
 from harness.server import Server, directory_catalog
-from harness.waiting import LOOPBACK
 
 OTHER_VIEW = "default_catalog.marts.parts"
 OTHER_QUERY = "SELECT l_partkey, l_shipmode, sum(l_quantity) AS quantity FROM lineitem GROUP BY 1, 2"
@@ -69,14 +66,7 @@ def main() -> None:
 
 def call_for(port: int, calls: Sequence[tuple[str, Rows]], seconds: float) -> list[float]:
     """The seconds of each call. Answers are checked afterwards, so that checking takes no time from the server."""
-    address = {"host": LOOPBACK, "port": port, "user": "root", "database": "lake.tpch"}
-    with mysql.connector.connect(**address, use_pure=False, autocommit=True) as connection:
-        cursor = connection.cursor()
-
-        def run(query: str) -> Rows:
-            cursor.execute(query)
-            return [tuple(row) for row in cursor.fetchall()]
-
+    with open_c_client(port, "lake.tpch") as run:
         times, answers, end = [], {}, time.perf_counter() + seconds
         for query, _ in itertools.takewhile(lambda _: time.perf_counter() < end, itertools.cycle(calls)):
             elapsed, answers[query] = timed(run, query)

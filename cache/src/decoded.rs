@@ -202,7 +202,7 @@ impl DecodedCache {
     /// Like [`insert`](Self::insert), but once a large scan has had its allowance, only for what was offered before.
     /// So a scan that runs once is spared the cost of new memory, and pushes nothing out.
     pub fn offer<T: Any + Send + Sync>(&self, key: DecodedKey, value: T, bytes: usize) -> Arc<T> {
-        const ALLOWANCE_BYTES: u64 = 128 << 20;
+        const ALLOWANCE_BYTES: u64 = 32 << 20;
         struct Offered;
         if self.usage.miss_bytes() < ALLOWANCE_BYTES
             || self.keeps_all.load(Ordering::Relaxed)

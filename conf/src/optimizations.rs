@@ -20,6 +20,7 @@ optimizations! {
     Grouping = "grouping",
     GroupingOnCodes = "grouping_on_codes",
     Windows = "windows",
+    Sorting = "sorting",
     NarrowArithmetic = "narrow_arithmetic",
     JoinOrder = "join_order",
     ImpliedFilters = "implied_filters",

@@ -16,7 +16,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use hydrofoil_conf::{Optimization, Optimizations};
 
 use crate::joins::{FenceAmbiguousNames, with_safeguards, without_false_constants};
-use crate::operators::{with_colocated_joins, with_key_filters, with_own_operators};
+use crate::operators::{with_colocated_joins, with_key_filters, with_own_operators, with_own_sorts};
 
 type Rules = Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>;
 
@@ -50,8 +50,10 @@ pub(crate) fn finish_plan(
     let enabled = if has_filtered_window(logical)? { enabled.without(Optimization::Windows) } else { enabled };
     let plan = without_false_constants(with_own_operators(plan, enabled)?)?;
     let plan = LATER_RULES.iter().try_fold(plan, |plan, rule| rule.optimize(plan, config))?;
+    let sends_filters = config.optimizer.enable_dynamic_filter_pushdown;
+    let plan = if enabled.has(Optimization::Sorting) { with_own_sorts(plan, sends_filters)? } else { plan };
     let plan = with_safeguards(plan)?;
-    let has_filters = config.optimizer.enable_dynamic_filter_pushdown && enabled.has(Optimization::RuntimeFilters);
+    let has_filters = sends_filters && enabled.has(Optimization::RuntimeFilters);
     let plan = if has_filters { with_key_filters(plan)? } else { plan };
     if enabled.has(Optimization::ColocatedJoins) { with_colocated_joins(plan) } else { Ok(plan) }
 }

@@ -62,6 +62,7 @@ impl Engine {
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::clone(&memory) as _)
             .with_temp_file_path(spill_dir)
+            .with_max_temp_directory_size(u64::MAX)
             .build_arc()?;
         let mode = |settings: SessionConfig| {
             let state = SessionStateBuilder::new().with_config(settings);

@@ -1,5 +1,6 @@
 """A TPC-DS lake of plain Parquet files, and its queries."""
 
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ def queries() -> dict[int, str]:
     texts = {number: (folder / f"q{number}.sql").read_text().strip().removesuffix(";") for number in range(1, 100)}
     # The texts' formatter took this alias for a keyword in one place, and aliases keep their case.
     texts[49] = texts[49].replace("CATALOG", "catalog")
+    # DuckDB divides decimals as floats, which ranks equal ratios apart.
+    texts[49] = re.sub(r"\(cast\(sum.*\)\)(?= AS \w+_ratio)", r"round(\g<0>, 10)", texts[49])
     return texts
 
 

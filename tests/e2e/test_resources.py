@@ -178,7 +178,7 @@ def test_what_outgrows_memory_spills_or_fails_alone(serve):
         check(sql, f"SELECT sum(n * place) FROM ({ranked}) t")
         ordered = f"SELECT n, word FROM {wide} ORDER BY few, n"
         check(sql, ordered)
-        assert figures(sql, ordered, "SortExec")["Spilled"] != "-"
+        assert figures(sql, ordered, "Sort:")["Spilled"] != "-"
 
 
 def test_a_window_sees_whole_partitions(shared_server):
@@ -207,3 +207,17 @@ def test_explain_analyze_has_rows_estimates_time_and_memory(shared_server):
     assert join["Memory"].endswith("iB")
     assert sort["Memory"].endswith("iB")
     assert "Checkpoint" not in sql.text(f"EXPLAIN {query}")
+
+
+@pytest.mark.parametrize("disabled", ["", "sorting"])
+def test_rows_are_sorted_whatever_their_number(shared_server, disabled):
+    sql = client(shared_server)
+    sql(f"SET disabled_optimizations = '{disabled}'")
+    # Half of these are -0, which ties with 0.
+    zero = "(few - 0.5e0) * 0e0"
+    orders = ["many DESC NULLS FIRST, n", "many NULLS LAST, word DESC", f"{zero}, n DESC", "few, n * 0.37, word"]
+    limits = ["", "LIMIT 5", "LIMIT 5 OFFSET 30", "LIMIT 5 OFFSET 70000"]
+    for order, rows, limit in itertools.product(orders, [0, 40, 900, 15_000, ROWS], limits):
+        if limit or rows < ROWS:
+            check(sql, f"SELECT n, many FROM big WHERE n < {rows} ORDER BY {order} {limit}")
+    assert ("Sort:" in sql.text("EXPLAIN SELECT n FROM big ORDER BY word")) == (not disabled)

@@ -1,4 +1,4 @@
-//! Our own hash join, grouping and windows. They share one hash table, one way to spill and one rule for memory.
+//! Our own hash join, grouping, windows and sort. They share one hash table, one way to spill and one rule for memory.
 
 mod buckets;
 mod budget;
@@ -15,6 +15,7 @@ mod order;
 mod pushdown;
 mod rule;
 mod shared;
+mod sort;
 mod started;
 mod stored_key;
 #[cfg(test)]
@@ -43,6 +44,7 @@ pub(crate) use key_filter::{KeyFilter, KeyFilterSlot, Members};
 pub(crate) use order::SortCodes;
 pub(crate) use pushdown::with_key_filters;
 pub(crate) use rule::with_own_operators;
+pub(crate) use sort::with_own_sorts;
 pub(crate) use started::StartedExec;
 
 /// Of an operator that promises nothing about which partition gives a row, or when.

@@ -56,11 +56,12 @@ pub(super) fn column_below(
     input: &Arc<dyn ExecutionPlan>,
     column: usize,
 ) -> Option<usize> {
-    const TRANSPARENT: [&str; 7] = [
+    const TRANSPARENT: [&str; 8] = [
         "CoalescePartitionsExec",
         "CompactExec",
         "CooperativeExec",
         "FenceExec",
+        "OrderExec",
         "RepartitionExec",
         "SortExec",
         "UnionExec",

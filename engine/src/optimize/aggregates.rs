@@ -207,10 +207,12 @@ fn best_place(
             continue;
         }
         let spreads: Vec<Spread> = keys.iter().map(|id| spread_of(&guide.spreads, &column(*id), node.rows)).collect();
-        let (groups, rows) = (groups(&spreads, node.rows), node.rows * share);
-        let saved = (1.0 - groups / node.rows) * (top_cost + rows * JOIN_COST * path.len() as f64);
-        let gain = saved - rows * grouping_cost(keys.iter().copied(), calls.len(), groups * share, columns);
-        if gain > best.0 && groups < node.rows / 5.0 {
+        // The spreads are of the values that survive the joins, so they go with the rows that the joins' filters leave.
+        let rows = node.rows * share;
+        let groups = groups(&spreads, rows);
+        let saved = (1.0 - groups / rows) * (top_cost + rows * JOIN_COST * path.len() as f64);
+        let gain = saved - rows * grouping_cost(keys.iter().copied(), calls.len(), groups, columns);
+        if gain > best.0 && groups < rows / 5.0 {
             best = (gain, Some(Place { path: path.clone(), keys, calls }));
         }
     }

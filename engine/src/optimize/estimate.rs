@@ -13,6 +13,8 @@ use crate::{Held, Pins};
 /// The share of rows that pass a condition of which nothing is known.
 const UNKNOWN_SHARE: f64 = 0.3;
 const UNKNOWN_ROWS: f64 = 1000.0;
+/// Values that seem further apart than this probably have a stand-in among them, such as -1.
+const WIDEST_GAP: f64 = 32.0;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Cost {
@@ -28,6 +30,8 @@ pub struct Spread {
     /// How many there are before any filter, and after.
     pub domain: f64,
     pub distinct: f64,
+    /// How many there could be between the least and the greatest, such as the days of a column that has only Mondays.
+    pub span: f64,
     /// Tells apart the tables that columns come from.
     pub table: Id,
     pub table_rows: f64,
@@ -156,7 +160,10 @@ impl Estimator<'_> {
             let id = table.first + position;
             let left = if tested.contains(&id) { share } else { 1.0 - (1.0 - share).powf(table_rows / domain) };
             let distinct = (domain * left).clamp(1.0, rows.max(1.0));
-            self.spreads.insert(id, Spread { domain, distinct, table: table.first, table_rows, is_filterable: true });
+            let span = sampled.spans.iter().find(|span| span.0 == position).map(|span| span.1.max(domain));
+            let span = span.filter(|span| *span <= WIDEST_GAP * domain).unwrap_or(domain);
+            self.spreads
+                .insert(id, Spread { domain, distinct, span, table: table.first, table_rows, is_filterable: true });
         }
         let fixed = scan.rows_to_read() as f64 * (0.7 + table.tests.len() as f64 * 0.7);
         Cost { rows, fixed, flowing: rows * (1.0 + table.outputs.len() as f64) }
@@ -203,10 +210,11 @@ impl Estimator<'_> {
 
 /// Over `rows` rows. A column of which nothing is known is taken to be unique.
 pub fn spread_of(spreads: &HashMap<Id, Spread>, value: &Expr, rows: f64) -> Spread {
-    let unique = |table| Spread { domain: rows, distinct: rows, table, table_rows: rows, is_filterable: false };
+    let unique =
+        |table| Spread { domain: rows, distinct: rows, span: rows, table, table_rows: rows, is_filterable: false };
     let known = ids_of(value).into_iter().map(|id| spreads.get(&id).copied().unwrap_or(unique(id)));
     let Some(widest) = known.max_by(|one, other| one.distinct.total_cmp(&other.distinct)) else {
-        return Spread { domain: 1.0, distinct: 1.0, ..unique(Id::MAX) };
+        return Spread { domain: 1.0, distinct: 1.0, span: 1.0, ..unique(Id::MAX) };
     };
     let is_plain = as_column(if let Expr::Cast(cast) = value { &cast.expr } else { value }).is_some();
     Spread { distinct: widest.distinct.min(rows).max(1.0), is_filterable: widest.is_filterable && is_plain, ..widest }

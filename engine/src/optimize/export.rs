@@ -6,7 +6,8 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{
-    Column, DFSchema, JoinConstraint, JoinType, NullEquality, Result, Spans, TableReference, internal_datafusion_err,
+    Column, DFSchema, JoinConstraint, JoinType, NullEquality, Result, ScalarValue, Spans, TableReference,
+    internal_datafusion_err,
 };
 use datafusion::logical_expr::utils::can_hash;
 use datafusion::logical_expr::{
@@ -179,8 +180,14 @@ impl Exporter<'_> {
                 rows.wrapped(|input| Ok(LogicalPlan::Filter(Filter::try_new(test, input)?)))
             }
             Op::Sort(keys) => {
-                let keys = keys.iter().map(|key| Ok(key.with_expr(self.expression(&key.expr, &rows.names)?)));
-                let expr = keys.collect::<Result<_>>()?;
+                let named = |key: &Expr, is_last: bool| -> Result<Expr> {
+                    let (value, data_type) = (self.expression(key, &rows.names)?, self.query.columns.type_of(key)?);
+                    // Adding zero turns -0 into 0, so that the next key decides between them.
+                    let has_two_zeros = data_type.is_floating() && !is_last;
+                    Ok(if has_two_zeros { value + lit(ScalarValue::new_zero(&data_type)?) } else { value })
+                };
+                let expr = (1..).zip(keys).map(|(at, key)| Ok(key.with_expr(named(&key.expr, at == keys.len())?)));
+                let expr = expr.collect::<Result<_>>()?;
                 rows.wrapped(|input| Ok(LogicalPlan::Sort(Sort { expr, input, fetch })))
             }
             Op::Window(calls) => {

@@ -118,13 +118,15 @@ impl Estimator<'_> {
         let class = |values: &[&Expr], filters: bool| {
             let known = values.iter().map(|value| (graph.set_of(value), self.spread(value, rows(graph.set_of(value)))));
             let known: Vec<(Set, Spread)> = known.collect();
-            // Joined columns draw on one domain, the smallest of theirs, unless one shows that it has more values.
-            let domain = known.iter().map(|(_, spread)| spread.domain).fold(f64::MAX, f64::min);
+            // Joined columns draw on one domain, the narrowest of their spans, unless one shows that it has more values.
+            let most = known.iter().map(|(_, spread)| spread.domain).fold(1.0, f64::max);
+            let domain = known.iter().map(|(_, spread)| spread.span).fold(most, f64::min);
             let member = |(inputs, spread): (Set, Spread)| Member {
                 inputs,
                 distinct: spread.distinct,
                 domain: domain.max(spread.distinct),
                 table_rows: spread.table_rows,
+                is_unique: spread.domain > 0.8 * spread.table_rows,
                 is_filterable: spread.is_filterable,
             };
             Class { members: known.into_iter().map(member).collect(), filters }

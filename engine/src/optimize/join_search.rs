@@ -38,7 +38,17 @@ pub struct Member {
     pub distinct: f64,
     pub domain: f64,
     pub table_rows: f64,
+    pub is_unique: bool,
     pub is_filterable: bool,
+}
+
+/// A join on a unique key leaves no more of a table's rows than the other side has values. So the table's other keys
+/// have no more values either.
+struct Narrowing {
+    /// The class, and the inputs of the member in it, of such another key.
+    key: (usize, Set),
+    by: Set,
+    values: f64,
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +70,7 @@ pub struct Search {
     tests: Vec<(Set, f64)>,
     /// For each input, earlier ones with which it shares several keys, and by how much those are not independent.
     corrections: Vec<Vec<(Set, f64)>>,
+    narrowings: Vec<Narrowing>,
     /// The first are the inputs themselves.
     pub steps: Vec<Step>,
     rows: HashMap<Set, f64, foldhash::fast::FixedState>,
@@ -83,6 +94,23 @@ fn combinations<'a>(keys: impl Iterator<Item = [&'a Member; 2]>) -> (f64, f64) {
         most = most.max(domain).max((left.table_rows * right.table_rows).sqrt());
     }
     (most.min(product), product)
+}
+
+fn narrowings(classes: &[Class]) -> Vec<Narrowing> {
+    let classes = classes.iter().enumerate().filter(|(_, class)| class.filters);
+    let members: Vec<_> =
+        classes.flat_map(|(at, class)| class.members.iter().map(move |member| (at, member))).collect();
+    let mut found = Vec::new();
+    for &(class, unique) in members.iter().filter(|(_, member)| member.is_unique) {
+        for &(other_class, other) in members.iter().filter(|(at, other)| *at != class && other.inputs == unique.inputs)
+        {
+            let narrower =
+                members.iter().filter(|(at, by)| *at == class && by.domain < unique.domain.min(other.domain));
+            let key = (other_class, other.inputs);
+            found.extend(narrower.map(|(_, by)| Narrowing { key, by: by.inputs, values: by.domain }));
+        }
+    }
+    found
 }
 
 impl Attachment {
@@ -121,7 +149,8 @@ impl Search {
             Step { inputs: own, cost: *cost, sides: None, reach: own, neighbours: 0, columns: *columns }
         };
         let steps = inputs.iter().enumerate().map(step).collect();
-        let mut search = Self { inputs, classes, tests, corrections, steps, rows: HashMap::default() };
+        let narrowings = narrowings(&classes);
+        let mut search = Self { inputs, classes, tests, corrections, narrowings, steps, rows: HashMap::default() };
         search.find_neighbours();
         search
     }
@@ -280,9 +309,15 @@ impl Search {
             rows += attachment.as_ref().map_or(cost.rows, |attachment| attachment.factor).ln();
             rows += corrections.map(|correction| correction.1).fold(1.0, f64::max).ln();
         }
-        for class in self.classes.iter().filter(|class| class.filters) {
-            let domains =
-                class.members.iter().filter(|member| member.inputs & !set == 0).map(|member| member.domain.ln());
+        for (position, class) in self.classes.iter().enumerate().filter(|(_, class)| class.filters) {
+            let narrowings =
+                self.narrowings.iter().filter(|each| each.key.0 == position && (each.key.1 | each.by) & !set == 0);
+            let narrowest = narrowings.clone().map(|each| each.values).fold(f64::MAX, f64::min);
+            let domain = |member: &Member| {
+                let own = narrowings.clone().filter(|each| each.key.1 == member.inputs).map(|each| each.values);
+                own.fold(member.domain.min(narrowest.max(member.distinct)), f64::min).ln()
+            };
+            let domains = class.members.iter().filter(|member| member.inputs & !set == 0).map(domain);
             rows -= domains.clone().sum::<f64>() - domains.reduce(f64::min).unwrap_or(0.0);
         }
         rows += self.tests.iter().filter(|(inputs, _)| inputs & !set == 0).map(|test| test.1.ln()).sum::<f64>();

@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use hydrofoil_conf::Config;
+use datafusion::common::runtime::SpawnedTask;
+use hydrofoil_conf::{Config, Error, Result};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 use tokio::task::JoinHandle;
@@ -36,6 +37,13 @@ impl Threads {
 
     pub(super) fn prompt() -> &'static Handle {
         PROMPT.handle()
+    }
+
+    /// For a short piece of planning that can run beside others. Dropping the future stops it.
+    pub(crate) async fn in_parallel<T: Send + 'static>(
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        within(Self::prompt(), || SpawnedTask::spawn(work)).join_unwind().await.map_err(Error::internal)?
     }
 
     pub(crate) fn note_hit(&self) {

@@ -29,13 +29,16 @@ pub(super) struct Filter {
     /// The least and the greatest number that pass, if it only compares a column with a constant.
     range: Option<(i128, i128)>,
     like: Option<Arc<Like>>,
-    /// It calls functions, so the filters of joins go before it.
+    /// It calls functions or chooses among columns, so the filters of joins go before it.
     pub is_dear: bool,
 }
 
 impl Filter {
     pub fn new(expression: Arc<dyn PhysicalExpr>, columns: Arc<[usize]>, schema: SchemaRef) -> Self {
-        let is_dear = expression.exists(|node| Ok(node.is::<ScalarFunctionExpr>() || node.is::<LikeExpr>()));
+        let is_choice = |node: &BinaryExpr| *node.op() == Operator::Or && columns.len() > 1;
+        let is_dear = expression.exists(|node| {
+            Ok(node.is::<ScalarFunctionExpr>() || node.is::<LikeExpr>() || node.downcast_ref().is_some_and(is_choice))
+        });
         let (range, like) = (range_of(&expression, &schema), Like::of(&expression).map(Arc::new));
         Self { range, like, is_dear: is_dear.unwrap_or(true), expression, columns, schema }
     }

@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::datatypes::{Field, FieldRef};
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use datafusion::physical_plan::metrics::Count;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use hydrofoil_cache::DecodedKey;
-use hydrofoil_catalog::Predicate;
+use hydrofoil_catalog::{ColumnBounds, Predicate};
 use hydrofoil_conf::{Optimization, Result};
 
 use super::Scan;
@@ -300,6 +300,10 @@ impl RowGroupTask {
     /// In all the row groups that were opened with it.
     pub fn file_rows(&self) -> usize {
         self.file.row_groups().iter().map(|group| group.rows.len()).sum()
+    }
+
+    pub fn bounds(&self, field: &Field) -> ColumnBounds {
+        self.file.bounds(self.group, field)
     }
 
     /// Equal identities mean equal rows.

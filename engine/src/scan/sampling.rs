@@ -7,6 +7,7 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array,
 };
 use datafusion::arrow::compute::{concat, take};
+use datafusion::arrow::datatypes::{Field, FieldRef};
 use futures::future::try_join_all;
 use hydrofoil_cache::DecodedKey;
 use hydrofoil_catalog::{Datum, Deletes, Split};
@@ -16,6 +17,7 @@ use super::description::Morsel;
 use super::reader::{Reader, RowGroupTask};
 use super::sketch::{Sketch, distinct_values};
 use super::{Scan, ScanDescription, ScanRequest};
+use crate::Threads;
 
 const SAMPLED_ROW_GROUPS: usize = 3;
 const ROWS_PER_SAMPLE: usize = 1500;
@@ -27,6 +29,8 @@ pub(crate) struct Estimate {
     pub table_rows: f64,
     /// How many values the table has in some of its columns.
     pub distinct: Vec<(usize, f64)>,
+    /// For those of integers or dates, how many lie between the least and the greatest that were seen.
+    pub spans: Vec<(usize, f64)>,
 }
 
 /// Of one column of a row group.
@@ -54,7 +58,7 @@ impl Scan {
         let scale = self.split_count.unwrap_or(splits.len()) as f64 / splits.len().max(1) as f64;
         let mut table_rows = (self.rows_to_read() as f64 * scale).max(1.0);
         if self.filters.is_empty() && keys.is_empty() {
-            return Ok(Estimate { rows: table_rows, table_rows, distinct: Vec::new() });
+            return Ok(Estimate { rows: table_rows, table_rows, distinct: Vec::new(), spans: Vec::new() });
         }
 
         let opened = try_join_all(sampled(splits).into_iter().map(|split| self.row_groups(split))).await?;
@@ -70,6 +74,8 @@ impl Scan {
         table_rows = table_rows.max(all as f64);
 
         let tasks: Vec<RowGroupTask> = opened.into_iter().flatten().collect();
+        let spans = keys.iter().filter_map(|&key| Some((key, span(&tasks, self.description.table_schema.field(key))?)));
+        let spans = spans.collect();
         let is_whole = count == splits.len() && tasks.len() <= SAMPLED_ROW_GROUPS;
         let count = tasks.len().min(SAMPLED_ROW_GROUPS);
         let tasks: Vec<&RowGroupTask> = (0..count).map(|at| &tasks[evenly(at, count, tasks.len())]).collect();
@@ -98,6 +104,7 @@ impl Scan {
             rows: (candidates * (passed as f64 + 0.5) / (tested as f64 + 0.5)).max(1.0),
             table_rows,
             distinct,
+            spans,
         })
     }
 
@@ -142,7 +149,7 @@ impl Scan {
         }
         let mut passed = Passed(verdicts.iter().filter(|verdict| **verdict).count(), verdicts.len());
         if is_whole && passed.0 < ENOUGH_TO_GO_BY && task.row_count() > ROWS_PER_SAMPLE {
-            let counted = self.reading(&[], true)?.read_all(task.clone()).await;
+            let counted = Threads::in_parallel(self.reading(&[], true)?.read_all(task.clone())).await;
             passed =
                 counted.map_or(passed, |rows| Passed(rows.iter().map(RecordBatch::num_rows).sum(), task.row_count()));
         }
@@ -159,16 +166,8 @@ impl Scan {
         let missing: Vec<usize> = (0..columns.len()).filter(|at| samples[*at].is_none()).collect();
         if !missing.is_empty() {
             let wanted: Vec<usize> = missing.iter().map(|at| columns[*at]).collect();
-            let batches = self.reading(&wanted, false)?.read_all(task.clone()).await?;
-            for (position, at) in missing.into_iter().enumerate() {
-                let arrays: Vec<&ArrayRef> = batches.iter().map(|batch| batch.column(position)).collect();
-                let values = new_empty_array(self.description.table_schema.field(columns[at]).data_type());
-                let mut sample = Sample { values, sketch: Sketch::default() };
-                if are_keys {
-                    arrays.into_iter().try_for_each(|array| sample.sketch.add(array))?;
-                } else if !arrays.is_empty() {
-                    sample.values = scattered(&arrays)?;
-                }
+            let made = Threads::in_parallel(self.reading(&wanted, false)?.sample(task.clone(), are_keys)).await?;
+            for (at, sample) in missing.into_iter().zip(made) {
                 let bytes = sample.values.get_array_memory_size() + sample.sketch.bytes();
                 samples[at] = Some(self.cache.insert(key(columns[at]), sample, bytes));
             }
@@ -201,6 +200,22 @@ impl Scan {
 }
 
 impl Reader {
+    async fn sample(self, task: RowGroupTask, are_keys: bool) -> Result<Vec<Sample>> {
+        let schema = Arc::clone(&self.scan().request.output_schema);
+        let batches = self.read_all(task).await?;
+        let column = |(position, field): (usize, &FieldRef)| {
+            let arrays: Vec<&ArrayRef> = batches.iter().map(|batch| batch.column(position)).collect();
+            let mut sample = Sample { values: new_empty_array(field.data_type()), sketch: Sketch::default() };
+            if are_keys {
+                arrays.into_iter().try_for_each(|array| sample.sketch.add(array))?;
+            } else if !arrays.is_empty() {
+                sample.values = scattered(&arrays)?;
+            }
+            Ok(sample)
+        };
+        schema.fields().iter().enumerate().map(column).collect()
+    }
+
     async fn read_all(self, task: RowGroupTask) -> Result<Vec<RecordBatch>> {
         self.read(task).await?.map(|rows| rows?.unpack(&self.scan().request.output_schema)).collect()
     }
@@ -219,6 +234,13 @@ fn sampled(splits: &[Arc<Split>]) -> Vec<&Arc<Split>> {
     }));
     let place = |at| ends.partition_point(|end| *end <= evenly(at, SAMPLED_ROW_GROUPS, total));
     BTreeSet::from_iter((0..SAMPLED_ROW_GROUPS).map(place)).into_iter().filter_map(|place| splits.get(place)).collect()
+}
+
+/// By the first row group and the last, which between them cover both ordered and scattered values.
+fn span(tasks: &[RowGroupTask], field: &Field) -> Option<f64> {
+    let number = |bound| if let Some(Datum::Int(number)) = bound { Some(number as f64) } else { None };
+    let (first, last) = (tasks.first()?.bounds(field), tasks.last()?.bounds(field));
+    Some(number(first.max)?.max(number(last.max)?) - number(first.min)?.min(number(last.min)?) + 1.0)
 }
 
 /// The `at`th of `count` positions, spread over `length`.
