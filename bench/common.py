@@ -77,7 +77,7 @@ def open_c_client(port: int, database: str) -> Iterator[Run]:
 
         def run(statement: str) -> Rows:
             cursor.execute(statement)
-            return cast(Rows, cursor.fetchall()) if cursor.with_rows else []
+            return cast(Rows, cursor.fetchall()) if cursor.description else []
 
         yield run
 

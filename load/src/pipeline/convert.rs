@@ -240,7 +240,10 @@ fn inexact(column: &Column, values: &ArrayRef) -> Vec<Misfit> {
     let misfit = |(row, number): (usize, Option<f64>)| {
         let number = number.filter(|number| number.abs() >= FIRST_AMBIGUOUS)?;
         let advice = "cast the fields to BIGINT or DECIMAL first";
-        Some(Misfit { row, reason: format!("column `{}`: the DOUBLE {number:e} has lost digits; {advice}", column.name) })
+        Some(Misfit {
+            row,
+            reason: format!("column `{}`: the DOUBLE {number:e} has lost digits; {advice}", column.name),
+        })
     };
     doubles.into_iter().flatten().enumerate().filter_map(misfit).collect()
 }

@@ -18,8 +18,11 @@ use super::json::Cell;
 use super::json_path::{object, text};
 
 /// What stands for a large value that an update did not change: as text, as bytes and as a UUID.
-const UNAVAILABLE: [&str; 3] =
-    ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==", "b68a35a7-17ad-35b3-af2a-ae46edb4545a"];
+const UNAVAILABLE: [&str; 3] = [
+    "__debezium_unavailable_value",
+    "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
+    "b68a35a7-17ad-35b3-af2a-ae46edb4545a",
+];
 const MILLIS: i64 = 1_000_000;
 const MICROS: i64 = 1000;
 const NANOS: i64 = 1;

@@ -65,8 +65,9 @@ impl Suspects {
             left.search(&test, misfits)?;
             let Ok(holds) = evaluate(&test, &left.rows) else { return Ok(()) };
             let Some(holds) = holds.as_boolean_opt() else { continue };
-            let rows_where =
-                |wanted: bool| holds.iter().map(|holds| Some((holds == Some(true)) == wanted)).collect::<BooleanArray>();
+            let rows_where = |wanted: bool| {
+                holds.iter().map(|holds| Some((holds == Some(true)) == wanted)).collect::<BooleanArray>()
+            };
             left.only(&rows_where(true))?.search(then, misfits)?;
             left = left.only(&rows_where(false))?;
         }
@@ -87,7 +88,8 @@ impl Suspects {
         if known_flaw.is_none() && *arguments[0].data_type() != DataType::Utf8View {
             return;
         }
-        let flaw = known_flaw.map_or_else(|| format!("is not a valid {}", type_name(results.data_type())), String::from);
+        let flaw =
+            known_flaw.map_or_else(|| format!("is not a valid {}", type_name(results.data_type())), String::from);
         let gaps: Vec<_> = arguments.iter().filter_map(|argument| argument.logical_nulls()).collect();
         for row in (0..results.len()).filter(|row| results.is_null(*row) && gaps.iter().all(|gap| gap.is_valid(*row))) {
             let mut text = Vec::new();
