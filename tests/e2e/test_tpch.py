@@ -60,7 +60,8 @@ def test_pyiceberg_and_deltalake_read_the_demos_tables(demo_lake, duckdb, table,
 
 
 def test_every_example_runs(binary, demo_lake, tmp_path):
-    examples = sorted(ROOT.glob("examples/*.sql"))
+    # test_tasks runs this one, on the tables that it needs.
+    examples = sorted(set(ROOT.glob("examples/*.sql")) - {ROOT / "examples/reconcile.sql"})
     assert examples
     for example in examples:
         command = [binary, "sql", "--data-dir", tmp_path / example.stem, "-f", example]
