@@ -137,8 +137,9 @@ def test_canals_operations(shop, load):
         record("INSERT", (5, "five"), (6, "six")),
         record("UPDATE", (7, "six"), (6, "five"), old=[{"id": "6"}, {"id": "5"}]),
     ]
-    load.ok("t", lines(*records), format="json", envelope="canal")
-    assert "truncated" in load.error("t", lines({"type": "TRUNCATE", "isDdl": True}), format="json", envelope="canal")
+    canal = {"format": "json", "envelope": "canal", "canal_tables": "t"}
+    load.ok("t", lines(*records), **canal)
+    assert "truncated" in load.error("t", lines({"type": "TRUNCATE", "isDdl": True}), **canal)
     assert shop("SELECT * FROM t ORDER BY id") == [(1, "b"), (6, "five"), (7, "six"), (20, "a")]
 
 
@@ -156,4 +157,5 @@ def test_canals_other_tables_can_be_left_out(shop, load):
     )
     reply = load.ok("t", body, format="json", envelope="canal", canal_tables="shop.orders, old_orders")
     assert (shop("SELECT * FROM t ORDER BY id"), reply["NumberUnselectedRows"]) == ([(1, "a"), (2, "b")], 4)
+    assert "canal_tables" in load.error("t", body, format="json", envelope="canal")
     assert "is for Canal" in load.error("t", body, canal_tables="orders", **DEBEZIUM)

@@ -15,8 +15,8 @@ const TRUNCATED: &str = "its source table was truncated; run TRUNCATE TABLE, and
 #[derive(Clone)]
 pub enum Envelope {
     Debezium(Unschemed),
-    /// With the tables whose records are wanted, as `TABLE` or `DATABASE.TABLE`. `None` means all.
-    Canal(Option<Vec<String>>),
+    /// With the tables whose records are wanted, as `TABLE` or `DATABASE.TABLE`.
+    Canal(Vec<String>),
 }
 
 pub(super) struct ChangeReader<'m, 'a> {
@@ -33,7 +33,9 @@ impl Envelope {
         let names = |text: &str| text.split(',').map(|name| name.trim().to_lowercase()).collect::<Vec<_>>();
         let tables = properties.text("canal_tables").map(names);
         Ok(match properties.choice("envelope", &["debezium", "canal", "none"])? {
-            Some("canal") => Some(Self::Canal(tables)),
+            Some("canal") => Some(Self::Canal(tables.ok_or_else(|| {
+                Error::invalid("Canal sends the changes of all tables together; name those to load in \"canal_tables\"")
+            })?)),
             _ if tables.is_some() => {
                 return Err(Error::invalid("\"canal_tables\" is for Canal's records; set \"envelope\" to canal"));
             }
@@ -44,7 +46,7 @@ impl Envelope {
 
     /// Unless it is told otherwise, Canal sends the changes of all tables to one topic.
     pub(super) fn is_of_another_table(&self, record: &str) -> bool {
-        let Self::Canal(Some(wanted)) = self else { return false };
+        let Self::Canal(wanted) = self else { return false };
         let Ok(record) = object(record) else { return false };
         let name = |key| Some(text(member(&record, key)?).ok()?.to_lowercase());
         let Some(table) = name("table") else { return false };
