@@ -98,7 +98,7 @@ pub(crate) fn without_properties(sql: &str, mode: Mode) -> &str {
         if follows_name && lexeme.text(sql) == "(" {
             return &sql[..lexeme.start];
         }
-        follows_name = lexeme.text(sql).eq_ignore_ascii_case(NAME);
+        follows_name = lexeme.text(sql).trim_matches(['`', '"']).eq_ignore_ascii_case(NAME);
     }
     sql
 }

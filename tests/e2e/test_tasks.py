@@ -40,6 +40,8 @@ def test_a_task_runs_once_in_its_creators_settings(shop, tmp_path):
     [(name, _)] = shop(f"SUBMIT TASK AS INSERT INTO t SELECT * FROM {files}")
     assert "no file matches" in ended(shop, name)["ERROR_MESSAGE"]
     assert "hidden" not in shop.text("SELECT * FROM information_schema.tasks") + str(runs(shop, name))
+    [(quoted, _)] = shop(f"SUBMIT TASK AS INSERT INTO t SELECT * FROM {files.replace('FILES', '`files`')}")
+    assert "hidden" not in str(ended(shop, quoted)) + shop.text("SELECT * FROM information_schema.tasks")
     shop(f"DROP TASK `{name}`")
     assert runs(shop, name) == []
     assert "unknown task" in shop.error(f"DROP TASK `{name}`")
