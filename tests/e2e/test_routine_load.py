@@ -18,7 +18,7 @@ FROM_START = {"property.kafka_default_offsets": "OFFSET_BEGINNING"}
 class Topic:
     def __init__(self, kafka, **layout):
         sys.path.append(str(tool("kafka") / "python"))
-        self.library = importlib.import_module("confluent_kafka")
+        self.kafka = importlib.import_module("confluent_kafka")
         self.admin_library = importlib.import_module("confluent_kafka.admin")
         self.broker, self.name = kafka.broker(), uuid.uuid4().hex
         self.admin = self.admin_library.AdminClient({"bootstrap.servers": self.broker})
@@ -26,11 +26,11 @@ class Topic:
         wait_until(lambda: all(map(self.has_leader, range(layout["num_partitions"]))), "the topic")
 
     def has_leader(self, partition):
-        asked = {self.library.TopicPartition(self.name, partition): self.admin_library.OffsetSpec.latest()}
+        asked = {self.kafka.TopicPartition(self.name, partition): self.admin_library.OffsetSpec.latest()}
         return not any(answer.exception() for answer in self.admin.list_offsets(asked).values())
 
     def producer(self, **settings):
-        return self.library.Producer({"bootstrap.servers": self.broker, "enable.idempotence": True, **settings})
+        return self.kafka.Producer({"bootstrap.servers": self.broker, "enable.idempotence": True, **settings})
 
     def send(self, messages, partition=0, producer=None):
         producer = producer if producer is not None else self.producer()
@@ -142,7 +142,7 @@ def test_pause_alter_resume_and_stop(shop, topic):
 
 def test_an_offset_out_of_range_pauses_the_job(shop, topic):
     topic.send(map(str, range(5)))
-    for future in topic.admin.delete_records([topic.library.TopicPartition(topic.name, 0, 3)]).values():
+    for future in topic.admin.delete_records([topic.kafka.TopicPartition(topic.name, 0, 3)]).values():
         future.result()
     shop(f"CREATE ROUTINE LOAD job ON t {topic.source({'kafka_partitions': '0', 'kafka_offsets': '1'})}")
     assert "offset 1 is out of range, which is 3 to 5" in paused(shop)["ReasonOfStateChanged"]
