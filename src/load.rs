@@ -15,9 +15,9 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, StatusCode};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::InstanceOptions;
+use crate::destination::{Destination, DestinationOptions};
 use crate::serve::with_instance;
-use crate::shell::{PASSWORD_VARIABLE, password, printable};
+use crate::shell::{PASSWORD_VARIABLE, printable};
 
 const READ_BYTES: usize = 1 << 20;
 const SHOWN_REJECTIONS: usize = 10;
@@ -34,19 +34,10 @@ pub struct Options {
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
-    instance: InstanceOptions,
-    /// Connect to a server, instead of opening a data directory [default with --http-port: 127.0.0.1]
-    #[arg(long, conflicts_with = "InstanceOptions")]
-    host: Option<String>,
+    destination: DestinationOptions,
     /// The server's HTTP port [default with --host: 8030]
     #[arg(long, value_name = "PORT", conflicts_with = "InstanceOptions")]
     http_port: Option<u16>,
-    /// The user on the server [default: root]
-    #[arg(long, short)]
-    user: Option<String>,
-    /// Ask for the password, instead of reading HYDROFOIL_PASSWORD
-    #[arg(long, short)]
-    password: bool,
     /// The table's database
     #[arg(long, short = 'D', value_name = "NAME")]
     database: Option<String>,
@@ -64,8 +55,7 @@ enum Target {
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let Options { table, files, instance, host, http_port, user, password: asks, database, no_header, options } =
-        options;
+    let Options { table, files, destination, http_port, database, no_header, options } = options;
     let (database, table) = match (&database, table.split_once('.')) {
         (_, Some(parts)) => parts,
         (Some(database), None) => (database.as_str(), table.as_str()),
@@ -83,22 +73,22 @@ pub async fn run(options: Options) -> Result<()> {
         .map(|path| Ok((file_options(&path, no_header, &headers)?, path)))
         .collect::<Result<Vec<_>>>()?;
 
-    if host.is_none() && http_port.is_none() {
-        ensure!(user.is_none() && !asks, "--user and --password are for a server; add --host");
-        let embedded = async |instance: &std::sync::Arc<hydrofoil_session::Instance>| {
-            Target::Embedded(Box::new(instance.local_session())).load(&headers, &files).await
-        };
-        return with_instance(&instance.load()?, embedded).await;
-    }
-    let defaults = Config::default();
-    let host = host.unwrap_or_else(|| defaults.bind.to_string());
+    let (host, user, password) = match destination.choose(http_port)? {
+        Destination::Remote { host, user, password } => (host, user, password),
+        Destination::Embedded(config) => {
+            let embedded = async |instance: &std::sync::Arc<hydrofoil_session::Instance>| {
+                Target::Embedded(Box::new(instance.local_session())).load(&headers, &files).await
+            };
+            return with_instance(&config, embedded).await;
+        }
+    };
     let host = if host.contains(':') { format!("[{host}]") } else { host };
     let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
     let target = Target::Remote {
         client: client.connect_timeout(CONNECT_TIMEOUT).build()?,
-        site: format!("http://{host}:{}", http_port.unwrap_or(defaults.http_port)),
-        user: user.unwrap_or_else(|| "root".to_owned()),
-        password: password(asks)?,
+        site: format!("http://{host}:{}", http_port.unwrap_or(Config::default().http_port)),
+        user,
+        password,
     };
     target.load(&headers, &files).await
 }
@@ -157,7 +147,10 @@ impl Target {
             return Err(error);
         }
         bar.set_message("committing");
-        let reply = self.call(LoadVerb::Commit, headers, stream::empty().boxed(), &bar).await?;
+        let reply = self.call(LoadVerb::Commit, headers, stream::empty().boxed(), &bar).await.with_context(|| {
+            let again = format!("run the same command with -H 'label: {}'", headers["label"]);
+            format!("the commit was not confirmed; to load the files unless they are in already, {again}")
+        })?;
         bar.finish_and_clear();
         let others =
             [(reply.number_filtered_rows, "rejected"), (reply.number_unselected_rows, "left out by \"where\"")];

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod demo;
+mod destination;
 mod load;
 mod serve;
 mod shell;

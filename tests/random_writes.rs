@@ -89,7 +89,8 @@ impl Case {
                 if let Model::Duplicate | Model::Primary = next.model {
                     next.sort_key = vec![next.columns[*[0, 3, 4].choose(&mut self.random).unwrap()].id];
                 }
-                tokio::join!(tables.rewrite(&table, next, &Ok, |_| Ok(())), one_by_one).0.unwrap();
+                let redefine = |_: &hydrofoil_tables::Table| Ok(next.clone());
+                tokio::join!(tables.rewrite(&table, &redefine, &Ok, |_| Ok(())), one_by_one).0.unwrap();
             }
             12 | 13 => {
                 let alter =

@@ -140,7 +140,7 @@ impl Load {
                     _ if is_text(column) => Arc::new(StringViewArray::from_iter(values.map(|value| value.map(text)))),
                     _ => Arc::new(Int64Array::from_iter(values)),
                 };
-                table.fit(column, &values).unwrap().values
+                table.fit(column, &values, Default::default()).unwrap().values
             };
             let deletes: ArrayRef = Arc::new(BooleanArray::from_iter(rows.iter().map(|(_, is_delete)| *is_delete)));
             Ok(RecordBatch::try_from_iter(given.iter().map(column).chain([deletes]).map(|column| ("", column)))?)

@@ -138,7 +138,7 @@ impl Action {
             Self::Rewrite => {
                 let mut next = (*keyed.definition).clone();
                 next.sort_key = vec![next.columns[4].id];
-                tables.rewrite(&keyed, next, &Ok, |_| Ok(())).await
+                tables.rewrite(&keyed, &|_| Ok(next.clone()), &Ok, |_| Ok(())).await
             }
         }
     }

@@ -1,11 +1,12 @@
 //! Labels, prepared writes, writers side by side, compaction, and damaged files.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use hydrofoil_conf::{DEFAULT_CATALOG, ErrorKind, TableName};
+use hydrofoil_conf::{Config, DEFAULT_CATALOG, ErrorKind, TableName};
 use hydrofoil_storage::Model;
 use hydrofoil_tables::{LabelState, Tables};
 
@@ -282,5 +283,62 @@ fn rows_merge_with_those_that_a_rewrite_copied_as_they_were() {
         load.commit(&tables, &model.find(&tables), None).await.unwrap();
         (0..2).for_each(|_| model.apply(&load));
         model.check(&mut harness, "after the rewrite").await;
+    });
+}
+
+#[test]
+fn partitions_come_and_go_while_a_table_is_rewritten() {
+    block_on(async {
+        let (mut harness, tables, _) = with_table(Model::Primary).await;
+        let ranges = "PARTITION BY RANGE (k) (START ('0') END ('30') EVERY (10))";
+        for (name, model) in [("kept", "DUPLICATE"), ("keyed", "PRIMARY")] {
+            harness.rows(&format!("CREATE TABLE {name} (k INT, v INT) {model} KEY (k) {ranges}")).await;
+            harness.rows(&format!("INSERT INTO {name} VALUES (1, 1), (11, 11), (21, 21)")).await;
+            let table = tables.find(&TableName::new(DEFAULT_CATALOG, "db", name)).unwrap();
+            let (turn, instance) = (tables.turn(table.id()).await, &harness.instance);
+            let after = async |milliseconds, changes: &str| {
+                tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+                run(&mut instance.local_session(), &format!("ALTER TABLE db.{name} {changes}")).await.unwrap();
+            };
+            let release = async {
+                tokio::time::sleep(Duration::from_millis(600)).await;
+                drop(turn);
+            };
+            // The rewrite copies the three partitions, and has its turn after the other statement.
+            let others = "DROP PARTITION p0, ADD PARTITION again VALUES LESS THAN ('10'), RENAME PARTITION p10 teens";
+            let rewrite = "MODIFY COLUMN v STRING, ADD PARTITION last VALUES LESS THAN ('40')";
+            tokio::join!(after(0, others), after(100, rewrite), release);
+            harness.rows(&format!("INSERT INTO {name} VALUES (2, 'two'), (31, 'new')")).await;
+            let rows =
+                harness.rows(&format!("SELECT v FROM {name} PARTITION (again, teens, p20, last) ORDER BY k")).await;
+            assert_eq!(rows.concat(), ["two", "11", "21", "new"]);
+        }
+    });
+}
+
+#[test]
+fn changes_in_many_runs_merge_in_their_order() {
+    const ROWS: u64 = 100_000;
+    const KEYS: u64 = 30_011;
+    block_on(async {
+        let mut config = Config::default();
+        config.query_memory.0 = 24 << 20;
+        let mut harness = Harness::with_own_lake_and(config).await;
+        harness.rows("USE default_catalog.db").await;
+        let key = "name VARCHAR(8), part INT";
+        harness.rows(&format!("CREATE TABLE sums ({key}, total BIGINT SUM, last BIGINT REPLACE)")).await;
+        harness.rows(&format!("CREATE TABLE latest ({key}, total BIGINT, last BIGINT) PRIMARY KEY (name, part)")).await;
+        let numbers: arrow::array::ArrayRef = Arc::new(arrow::array::Int64Array::from_iter_values(0..ROWS as i64));
+        harness.write("numbers/0.parquet", &arrow::array::RecordBatch::try_from_iter([("n", numbers)]).unwrap());
+        // Every fifth row has key 0, whose changes thus span several batches.
+        let rows = format!("(SELECT n, if(n % 5 = 0, 0, n % {KEYS}) AS k FROM lake.shop.numbers) AS r ORDER BY n");
+        for _ in 0..2 {
+            harness.rows(&format!("INSERT INTO sums SELECT k DIV 3, nullif(k % 3, 1), n, n FROM {rows}")).await;
+            harness.rows(&format!("INSERT INTO latest (name, part, last) SELECT k DIV 3, k % 3, n FROM {rows}")).await;
+        }
+        let last: HashMap<u64, u64> = (0..ROWS).map(|n| (if n % 5 == 0 { 0 } else { n % KEYS }, n)).collect();
+        let expected = [last.len() as u64, last.values().sum(), ROWS * (ROWS - 1)].map(|number| number.to_string());
+        assert_eq!(harness.rows("SELECT count(*), sum(last), sum(total) FROM sums").await[0], expected);
+        assert_eq!(harness.rows("SELECT count(*), sum(last) FROM latest").await[0], expected[..2]);
     });
 }

@@ -16,8 +16,26 @@ pub struct TableName {
 }
 
 impl TableName {
+    /// Starts the name of a table that no listing has, and comes again before the name that its user gave it.
+    pub const HIDDEN_MARK: char = '\u{1}';
+
     pub fn new(catalog: impl Into<String>, database: impl Into<String>, table: impl Into<String>) -> Self {
         Self { catalog: catalog.into(), database: database.into(), table: table.into() }
+    }
+
+    /// A name that no statement can write, and that is shown as this one. `tag` tells it from others.
+    pub fn hidden(&self, tag: impl fmt::Display) -> Self {
+        Self { table: format!("{mark}{tag}{mark}{}", self.shown(), mark = Self::HIDDEN_MARK), ..self.clone() }
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.table.starts_with(Self::HIDDEN_MARK)
+    }
+
+    /// The table's name as its user wrote it.
+    pub fn shown(&self) -> &str {
+        let written = self.table.rsplit(Self::HIDDEN_MARK).next().unwrap_or_default();
+        written.trim_end_matches(char::is_control)
     }
 
     /// The name that a scan of this table carries in a plan.
@@ -32,7 +50,7 @@ impl TableName {
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.catalog, self.database, self.table)
+        write!(f, "{}.{}.{}", self.catalog, self.database, self.shown())
     }
 }
 

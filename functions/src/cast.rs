@@ -9,6 +9,7 @@ use arrow::array::*;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::*;
 use chrono::{Datelike, NaiveTime, Timelike};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::*;
@@ -25,14 +26,36 @@ pub fn cast(expr: Expr, from: &DataType, to: &DataType) -> Expr {
     } else if is_lossless(from, to) {
         datafusion::logical_expr::cast(expr, to.clone())
     } else {
-        cast_exactly(expr, to)
+        convert(expr, to, *from == DataType::Utf8View && matches!(to, DataType::Date32 | DataType::Timestamp(..)))
     }
 }
 
 /// Casts an expression of any type, and fails on overflow.
 pub fn cast_exactly(expr: Expr, to: &DataType) -> Expr {
-    let signature = Signature::any(1, Volatility::Immutable);
-    ScalarUDF::from(Convert { name: format!("cast_to_{}", type_name(to)), to: to.clone(), signature }).call(vec![expr])
+    convert(expr, to, false)
+}
+
+fn convert(expr: Expr, to: &DataType, may_read_instants: bool) -> Expr {
+    let (name, signature) = (format!("cast_to_{}", type_name(to)), Signature::any(1, Volatility::Immutable));
+    ScalarUDF::from(Convert { name, to: to.clone(), signature, may_read_instants }).call(vec![expr])
+}
+
+/// A [`cast`] of text that names a zone gives the time in UTC. This makes each one in `expr` give it in `zone`.
+pub fn with_casts_in_zone(expr: Expr, zone: &str) -> Result<Expr> {
+    if zone == "UTC" {
+        return Ok(expr);
+    }
+    let in_zone = |part: Expr| {
+        let Expr::ScalarFunction(call) = &part else { return Ok(Transformed::no(part)) };
+        Ok(match call.func.inner().downcast_ref::<Convert>().filter(|cast| cast.may_read_instants) {
+            Some(cast) => {
+                let arguments = vec![call.args[0].clone(), lit(ScalarValue::Utf8View(Some(zone.to_owned())))];
+                Transformed::yes(cast_exactly(crate::scalar::local_text().call(arguments), &cast.to))
+            }
+            None => Transformed::no(part),
+        })
+    };
+    Ok(expr.transform_up(in_zone)?.data)
 }
 
 pub fn cast_value(value: &ScalarValue, to: &DataType) -> Result<ScalarValue> {
@@ -44,6 +67,8 @@ struct Convert {
     name: String,
     to: DataType,
     signature: Signature,
+    /// It is from text to a date or a time.
+    may_read_instants: bool,
 }
 
 impl ScalarUDFImpl for Convert {
@@ -149,6 +174,7 @@ fn date_digits(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 fn from_text(texts: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
+    let moment = |text: &str| parse::written_time(text)?.in_zone(&chrono::Utc);
     match to {
         DataType::Boolean => Ok(Arc::new(texts.iter().map(|text| parse::boolean(text?)).collect::<BooleanArray>())),
         DataType::Int64 => read::<Int64Type>(texts, to, |text| match text.trim_ascii().parse() {
@@ -170,11 +196,9 @@ fn from_text(texts: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
             let unscaled = digits.unscaled(*scale as u8).map(|(unscaled, _)| unscaled);
             unscaled.filter(|unscaled| unscaled.abs() < power_of_ten(*precision)).map(Some).ok_or_else(|| too_big(to))
         }),
-        DataType::Date32 => {
-            read::<Date32Type>(texts, to, |text| Ok(parse::datetime(text).map(|at| at.date().to_epoch_days())))
-        }
+        DataType::Date32 => read::<Date32Type>(texts, to, |text| Ok(moment(text).map(|at| at.date().to_epoch_days()))),
         DataType::Timestamp(TimeUnit::Microsecond, _) => {
-            read::<TimestampMicrosecondType>(texts, to, |text| Ok(parse::datetime(text).map(to_micros)))
+            read::<TimestampMicrosecondType>(texts, to, |text| Ok(moment(text).map(to_micros)))
         }
         _ if *to == TIME => read::<Time64MicrosecondType>(texts, to, |text| {
             Ok(parse::time(text).and_then(|time| (time - NaiveTime::MIN).num_microseconds()))

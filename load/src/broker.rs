@@ -209,12 +209,13 @@ impl Loads {
     ) -> Result<()> {
         let (mapping, counted) =
             (Mapping::new(&self.tables, table, options.clone(), Fields::Listed)?, Arc::clone(tally));
+        let table = mapping.table.clone();
         let pieces = stream::iter(files.files().to_vec()).map(move |file| {
             let codec = TextCodec::of(&file.path).map_err(|error| error.context(&file))?.map(Codec::Text);
             let origin = Origin { name: Some(file.to_string()), path_values: files.path_texts(&file)? };
             Ok::<_, Error>(pipeline::cut(
                 file_body(Arc::clone(&files), file),
-                &options,
+                (&table, &options),
                 codec,
                 Arc::new(origin),
                 &counted,
@@ -242,7 +243,7 @@ impl Loads {
                 return Err(Error::internal("a SELECT is not a query"));
             };
             let context = Context {
-                scope: &Scope { catalog: DEFAULT_CATALOG.to_owned(), database: None },
+                scope: &Scope::new(DEFAULT_CATALOG, None),
                 variables: &variables,
                 user_variables: &Default::default(),
                 user: "",

@@ -42,6 +42,7 @@ pub struct Options {
     pub path_columns: Vec<String>,
     pub condition: Option<String>,
     pub partitions: Option<Vec<String>>,
+    pub are_partitions_temporary: bool,
     pub is_strict: bool,
     pub is_partial: bool,
     pub is_negative: bool,
@@ -67,8 +68,9 @@ impl Options {
     pub fn read(properties: &mut PropertyReader, formats: &[&'static str], zone: &TimeZone) -> Result<Self> {
         let mut variables = Variables::new(properties.text("timezone").map_or(Ok(zone.clone()), str::parse)?);
         variables.set("sql_mode", properties.text("sql_mode"))?;
-        if properties.text("temporary_partitions").is_some() {
-            return Err(Error::unsupported("temporary partitions are not supported; load a new table, then SWAP"));
+        let (partitions, temporary) = (properties.text("partitions"), properties.text("temporary_partitions"));
+        if partitions.is_some() && temporary.is_some() {
+            return Err(Error::invalid("a load fills \"partitions\" or \"temporary_partitions\"; remove one"));
         }
         // Neither can change what is loaded.
         properties.choice("partial_update_mode", &["row", "column", "auto"])?;
@@ -91,7 +93,8 @@ impl Options {
             columns: columns.transpose().map_err(|error| error.context("in \"columns\""))?.unwrap_or_default(),
             path_columns: Vec::new(),
             condition: properties.text("where").map(str::to_owned),
-            partitions: properties.text("partitions").map(names),
+            partitions: partitions.or(temporary).map(names),
+            are_partitions_temporary: temporary.is_some(),
             is_strict: properties.flag("strict_mode")?.unwrap_or(true),
             is_partial: properties.flag("partial_update")?.unwrap_or(false),
             is_negative: false,

@@ -167,9 +167,6 @@ impl Database {
 }
 
 impl Object {
-    /// Starts the name of a table that is still being created, which no listing has and no statement can claim.
-    pub const HIDDEN_PREFIX: &str = "\u{1}";
-
     /// The separator is a control character, which no name may hold.
     pub fn key(database: &str, name: &str) -> String {
         format!("{database}\u{1f}{name}")
@@ -213,7 +210,7 @@ impl Object {
             .list::<Self>(&prefix)?
             .into_iter()
             .map(|(key, object)| (key[prefix.len()..].to_owned(), object))
-            .filter(|(name, _)| !name.starts_with(Self::HIDDEN_PREFIX))
+            .filter(|(name, _)| !name.starts_with(TableName::HIDDEN_MARK))
             .collect())
     }
 }

@@ -118,7 +118,7 @@ impl Views {
         let Statement::CreateMaterializedView(statement) = statement else {
             return Err(Error::internal("a rollup is not a view"));
         };
-        let scope = Scope { catalog: DEFAULT_CATALOG.to_owned(), database: Some(name.database.clone()) };
+        let scope = Scope::new(DEFAULT_CATALOG, Some(&name.database));
         let query = StoredQuery::new(&statement.query, &scope, &variables, Vec::new());
         // Two tables may have rollups of one name.
         let own_name = TableName::new(DEFAULT_CATALOG, &name.database, format!("{}@{}", clause.name, table.id));
@@ -159,6 +159,17 @@ impl MaterializedView {
         let mut rollups = Vec::from_iter(views);
         rollups.sort_by_key(|(view, _)| view.id);
         Ok(rollups)
+    }
+
+    /// What would give another table the rollups of this one. Synchronous views have statements of their own.
+    pub fn rollup_clauses(snapshot: &Snapshot, table: &NativeTable) -> Result<Vec<RollupClause>> {
+        let names = |ids: &[i32]| Vec::from_iter(columns_of(table, ids).into_iter().map(|column| column.name.clone()));
+        let clauses = Self::rollups_of(snapshot, Some(table.id))?.into_iter().map(|(_, rollup)| RollupClause {
+            columns: names(&rollup.columns),
+            sort_key: names(&rollup.sort_key),
+            name: rollup.name,
+        });
+        Ok(clauses.filter(|clause| !clause.columns.is_empty()).collect())
     }
 
     fn realigned(&self, snapshot: &Snapshot) -> Result<Option<Self>> {
@@ -202,9 +213,7 @@ impl Rollup {
 
     /// With its sort key. `None` if the table has none of its columns any more.
     fn query(&self, table: &NativeTable) -> Option<(String, Vec<String>)> {
-        let of = |ids: &[i32]| -> Vec<&Column> {
-            ids.iter().filter_map(|id| table.columns.iter().find(|column| column.id == *id)).collect()
-        };
+        let of = |ids: &[i32]| columns_of(table, ids);
         let merge = |column: &Column| match column.aggregation? {
             Aggregation::Replace | Aggregation::ReplaceIfNotNull => None,
             function => Some(function.name().to_lowercase()),
@@ -227,6 +236,11 @@ impl Rollup {
         }
         Some((text, of(&self.sort_key).into_iter().map(|column| column.name.clone()).collect()))
     }
+}
+
+/// Those that the table still has.
+fn columns_of<'a>(table: &'a NativeTable, ids: &[i32]) -> Vec<&'a Column> {
+    ids.iter().filter_map(|id| table.columns.iter().find(|column| column.id == *id)).collect()
 }
 
 fn native_table(snapshot: &Snapshot, name: &TableName) -> Result<Arc<NativeTable>> {

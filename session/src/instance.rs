@@ -36,6 +36,7 @@ pub struct Instance {
     pub(crate) connections: Connections,
     /// Set while schedules run; cancelling it ends the collection of old files.
     background: std::sync::OnceLock<CancellationToken>,
+    closing: CancellationToken,
 }
 
 impl Instance {
@@ -64,6 +65,7 @@ impl Instance {
             tasks: Tasks::new(),
             connections: Connections::default(),
             background: Default::default(),
+            closing: CancellationToken::new(),
         }))
     }
 
@@ -80,8 +82,7 @@ impl Instance {
             tables.resume_merges().unwrap_or_else(|error| tracing::warn!("{error}"));
             let expiry = Arc::clone(&self.tables).follow_time(self.config.time_zone.clone());
             tokio::spawn(stop.clone().run_until_cancelled_owned(expiry));
-            let resident = keep_tables_in_memory(Arc::clone(&self.storage), Arc::clone(&self.engine));
-            tokio::spawn(stop.clone().run_until_cancelled_owned(resident));
+            self.keep_tables_in_memory();
             tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
                 loop {
                     tokio::time::sleep(COLLECTION_INTERVAL).await;
@@ -91,6 +92,12 @@ impl Instance {
             }));
             stop
         });
+    }
+
+    /// Pins the tables that have `"in_memory"`, until the instance is closed. A server's schedules include it.
+    pub fn keep_tables_in_memory(&self) {
+        let resident = keep_tables_in_memory(Arc::clone(&self.storage), Arc::clone(&self.engine));
+        tokio::spawn(self.closing.clone().run_until_cancelled_owned(resident));
     }
 
     pub fn native_tables(&self) -> &Arc<Tables> {
@@ -121,6 +128,7 @@ impl Instance {
 
     /// A server cancels its refreshes and merges. An embedded shell lets those that its script started finish.
     pub async fn close(&self) {
+        self.closing.cancel();
         if let Some(background) = self.background.get() {
             background.cancel();
             self.loads.stop();

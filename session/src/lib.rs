@@ -25,6 +25,7 @@ mod statements;
 mod system;
 mod table_statements;
 mod tasks;
+mod temporary;
 mod transaction;
 mod warming;
 

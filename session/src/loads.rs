@@ -72,7 +72,7 @@ impl Session {
 
     /// A label's or a job's, in a database of native tables.
     fn own_name(&self, name: &ObjectName) -> Result<TableName> {
-        let name = self.scope.table(name)?;
+        let name = self.scope.lasting_table(name)?;
         self.own_database(&vec![name.catalog.clone(), name.database.clone()]).map(|_| name)
     }
 

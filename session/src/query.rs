@@ -11,7 +11,7 @@ use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName, Varia
 use hydrofoil_engine::Plan;
 use hydrofoil_mv::{Resolved, Selection, Verdict, Views, Watch};
 use hydrofoil_rewrite::Refusal;
-use hydrofoil_sql::{Bound, Lexed, Query, bind};
+use hydrofoil_sql::{Bound, Lexed, Query, TEMPORARY_PARTITIONS_SUFFIX, bind};
 use hydrofoil_tables::WithPartitions;
 
 use crate::connections::Running;
@@ -122,14 +122,18 @@ impl Session {
     /// `names` are those of the query's tables that the caller does not supply.
     pub(crate) async fn resolve_names(
         &self,
-        names: Vec<TableName>,
+        mut names: Vec<TableName>,
         query: &Query,
         variables: &Variables,
         running: &Running,
     ) -> Result<Resolved> {
         let snapshot = self.instance.storage.metadata().snapshot();
+        let set_aside = Vec::from_iter(names.extract_if(.., |name| name.table.ends_with(TEMPORARY_PARTITIONS_SUFFIX)));
         let mut resolved =
             self.instance.views.resolve(snapshot, names, running.arrival, variables.metadata_staleness()).await?;
+        set_aside
+            .into_iter()
+            .try_for_each(|name| self.instance.tables.pin_temporary_partitions(name, &mut resolved))?;
         self.instance.resolve_files(query, &mut resolved).await?;
         for name in resolved.system_tables.clone() {
             let source = system::source(&self.instance, &name, variables.time_zone())?;

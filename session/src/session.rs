@@ -51,7 +51,7 @@ impl Session {
     pub(crate) fn new(instance: Arc<Instance>, connection_id: u32, user: &str, peer: &str) -> Self {
         let mut session = Self {
             control: instance.connections.register(connection_id, user, peer),
-            scope: Scope { catalog: DEFAULT_CATALOG.to_owned(), database: None },
+            scope: Scope::new(DEFAULT_CATALOG, None),
             variables: Variables::new(instance.config.time_zone.clone()),
             user_variables: HashMap::new(),
             transaction: Default::default(),
@@ -106,10 +106,11 @@ impl Session {
         }
     }
 
-    /// Forgets variables, and keeps the catalog and database.
+    /// Forgets variables and temporary tables, and keeps the catalog and database.
     pub fn reset(&mut self) {
         self.variables = Variables::new(self.instance.config.time_zone.clone());
         self.user_variables.clear();
+        self.drop_temporary_tables();
         self.transaction = Default::default();
         self.settings_changed();
     }
@@ -137,17 +138,16 @@ impl Session {
 
     pub(crate) async fn enter(&mut self, catalog: &str, database: Option<&str>) -> Result<()> {
         self.instance.require_place(catalog, database).await?;
-        self.scope = Scope { catalog: catalog.to_owned(), database: database.map(str::to_owned) };
+        (self.scope.catalog, self.scope.database) = (catalog.to_owned(), database.map(str::to_owned));
         self.settings_changed();
         Ok(())
     }
 
     pub(crate) fn settings_changed(&mut self) {
-        let Scope { catalog, database } = &self.scope;
+        let scope = &self.scope;
         let (user, variables) = (&self.control.0.user, &self.variables);
-        self.plan_context =
-            format!("{:?}", (user, catalog, database, variables.time_zone().name(), variables.changed())).into();
-        self.control.0.activity.lock().database.clone_from(database);
+        self.plan_context = format!("{:?}", (user, scope, variables.time_zone().name(), variables.changed())).into();
+        self.control.0.activity.lock().database.clone_from(&scope.database);
     }
 
     pub(crate) fn context<'a>(&'a self, variables: &'a Variables, lift_literals: bool) -> Context<'a> {
@@ -165,6 +165,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.drop_temporary_tables();
         self.instance.connections.unregister(&self.control);
     }
 }

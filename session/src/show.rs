@@ -99,6 +99,11 @@ impl Session {
             ShowSubject::SchemaChanges { database } => self.schema_changes(database.as_ref()),
             ShowSubject::RollupJobs { database } => self.rollup_jobs(database.as_ref()),
             ShowSubject::Partitions(table) => self.partitions(&self.scope.table(&table)?, running).await,
+            ShowSubject::TemporaryPartitions(table) => {
+                let table = Table::named(&snapshot, &self.scope.table(&table)?)?;
+                show_tables::partitions(&table.with_temporary_partitions()?, &snapshot)
+            }
+            ShowSubject::TemporaryTables { database } => self.temporary_tables(database.as_ref()),
             ShowSubject::Changes { table, since } => {
                 self.show_changes(&self.scope.table(&table)?, &since, running).await
             }

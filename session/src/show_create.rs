@@ -38,7 +38,9 @@ impl Session {
             Some(Object::Materialized(id)) => {
                 ("Materialized View", materialized_view(&*MaterializedView::get(&snapshot, *id)?))
             }
-            Some(Object::Table(_)) => ("Table", hydrofoil_tables::Table::named(&snapshot, name)?.create_statement()),
+            Some(Object::Table(_)) => {
+                ("Table", hydrofoil_tables::Table::named(&snapshot, name)?.create_statement(&snapshot)?)
+            }
             Some(Object::View(view)) => (
                 "View",
                 format!(
@@ -62,7 +64,7 @@ impl Session {
                 ("Table", statement)
             }
         };
-        text_table(&[kind, &format!("Create {kind}")], &[row![&name.table, statement]])
+        text_table(&[kind, &format!("Create {kind}")], &[row![name.shown(), statement]])
     }
 }
 

@@ -25,7 +25,9 @@ pub(crate) fn model_name(model: Model) -> &'static str {
 
 pub(crate) fn extra(table: &Table, column: &Column) -> String {
     let filter = table.definition.bloom_filter_columns.contains(&column.id).then_some("BLOOM_FILTER");
-    Vec::from_iter(column.aggregation.map(|aggregation| aggregation.name()).into_iter().chain(filter)).join(",")
+    let computed = column.default.as_ref().filter(|_| column.is_computed()).map(ToString::to_string);
+    let aggregation = column.aggregation.map(|aggregation| aggregation.name());
+    Vec::from_iter([aggregation, filter, computed.as_deref()].into_iter().flatten()).join(",")
 }
 
 /// In the columns of SHOW FULL COLUMNS.
@@ -37,7 +39,7 @@ pub(crate) fn column_rows(table: &Table) -> Vec<Row> {
             None::<&str>,
             if column.is_not_null { "NO" } else { "YES" },
             table.definition.key.contains(&column.id).to_string(),
-            column.default.as_ref().map(ToString::to_string),
+            column.shown_default(),
             extra(table, column),
             "",
             column.comment.as_deref().unwrap_or_default(),
@@ -49,7 +51,7 @@ pub(crate) fn column_rows(table: &Table) -> Vec<Row> {
 /// `DESC table ALL`
 pub(crate) fn all_columns(table: &Table, snapshot: &Snapshot) -> Result<RecordBatch> {
     let entry = |(index, full): (usize, Row)| {
-        let head = if index == 0 { row![&table.name.table, model_name(table.definition.model)] } else { row!["", ""] };
+        let head = if index == 0 { row![table.name.shown(), model_name(table.definition.model)] } else { row!["", ""] };
         head.into_iter().chain([0, 1, 3, 4, 5, 6].map(|column| full[column].clone())).collect()
     };
     let mut rows: Vec<Row> = column_rows(table).into_iter().enumerate().map(entry).collect();
@@ -61,7 +63,7 @@ pub(crate) fn all_columns(table: &Table, snapshot: &Snapshot) -> Result<RecordBa
 pub(crate) fn index_rows(table: &Table) -> Vec<Row> {
     let indexes = table.definition.bitmap_indexes.iter().map(|index| {
         let (name, column) =
-            (format!("{}.{}", table.name.database, table.name.table), table.names(&[index.column]).concat());
+            (format!("{}.{}", table.name.database, table.name.shown()), table.names(&[index.column]).concat());
         row![
             name,
             "",

@@ -73,13 +73,21 @@ impl Session {
             Statement::CreateView(create) => {
                 let query = Arc::new(self.stored(&create.query, &create.columns)?);
                 let view = LogicalView { query, columns: create.columns, comment: create.comment };
-                views.create_view(&self.scope.table(&create.name)?, view, create.or_replace, create.if_not_exists).await
+                views
+                    .create_view(
+                        &self.scope.lasting_table(&create.name)?,
+                        view,
+                        create.or_replace,
+                        create.if_not_exists,
+                    )
+                    .await
             }
             Statement::DropView { name, if_exists } => {
                 views.drop_view(&self.scope.table(&name)?, false, if_exists).await
             }
             Statement::CreateMaterializedView(create) => {
-                let (name, query) = (self.scope.table(&create.name)?, self.stored(&create.query, &create.columns)?);
+                let (name, query) =
+                    (self.scope.lasting_table(&create.name)?, self.stored(&create.query, &create.columns)?);
                 views.create_materialized_view(&name, *create, query, &self.control.0.user).await
             }
             Statement::AlterMaterializedView { name, change } => {
@@ -136,6 +144,9 @@ impl Session {
     }
 
     fn stored(&self, query: &Query, columns: &[ColumnAlias]) -> Result<StoredQuery> {
+        for table in query.tables(&self.scope, self.variables.time_zone())? {
+            crate::temporary::require_lasting(table, "a view")?;
+        }
         let names = columns.iter().map(|column| column.name.clone()).collect();
         Ok(StoredQuery::new(query, &self.scope, &*self.variables_for(query)?, names))
     }

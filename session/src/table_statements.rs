@@ -7,15 +7,16 @@ use std::time::Duration;
 use chrono::Utc;
 use hydrofoil_conf::{Error, ErrorKind, PropertyReader, Result, TableName, Variables};
 use hydrofoil_engine::{BatchStream, ScanSource};
-use hydrofoil_mv::{Object, Resolved};
+use hydrofoil_mv::{MaterializedView, Object, Resolved};
 use hydrofoil_sql::{
     Bound, CreateTable, Insert, Query, RollupStatement, RowEdit, TableClauses, TableSource, TableStatement, bind,
     bind_values,
 };
-use hydrofoil_tables::{Clock, Edit, InsertSettings, NewColumns, NewRows, WithPartitions};
+use hydrofoil_tables::{Clock, Edit, InsertSettings, NewColumns, NewRows, WithPartitions, WriteTime};
 
 use crate::connections::Running;
 use crate::query::Rewritten;
+use crate::temporary::require_lasting;
 use crate::{Outcome, Session};
 
 impl Session {
@@ -29,7 +30,17 @@ impl Session {
             _ => {
                 // As in MySQL, DDL ends a transaction.
                 self.transaction = Default::default();
-                let outcome = self.define(statement, running).await;
+                let (created, outcome) = match statement {
+                    TableStatement::Create(create) => {
+                        let name = self.name_to_create(&create)?;
+                        let outcome = self.create_table(&name, create, running).await;
+                        let outcome =
+                            outcome.map_err(|error| error.context(format_args!("cannot create table `{name}`")));
+                        (Some(name), outcome)
+                    }
+                    other => (None, self.define(other, running).await),
+                };
+                self.update_temporary_tables(created);
                 self.instance.views.keep_rollups_in_step(None).await;
                 return outcome;
             }
@@ -41,41 +52,50 @@ impl Session {
         Ok(Outcome::Changed(rows))
     }
 
+    async fn create_table(&self, name: &TableName, create: CreateTable, running: &Running) -> Result<Outcome> {
+        let CreateTable { if_not_exists, source, mut clauses, .. } = create;
+        let (tables, clock) = (&self.instance.tables, self.clock());
+        let snapshot = || self.instance.storage.metadata().snapshot();
+        if if_not_exists && Object::find(&snapshot(), name)?.is_some() {
+            return Ok(Outcome::Done);
+        }
+        if !clauses.rollups.is_empty() {
+            require_lasting(name.clone(), "a rollup")?;
+        }
+        let outcome = match source {
+            TableSource::Columns(columns) => {
+                tables.create(name, if_not_exists, NewColumns::Written(&columns), &clauses, clock).await?;
+                Outcome::Done
+            }
+            TableSource::Like(source) => {
+                let source = tables.find(&self.scope.table(&source)?)?;
+                if !name.is_hidden() {
+                    clauses.rollups.extend(MaterializedView::rollup_clauses(&snapshot(), &source.definition)?);
+                }
+                tables.create(name, if_not_exists, NewColumns::Like(&source.name), &clauses, clock).await?;
+                Outcome::Done
+            }
+            TableSource::Query { names, query } => {
+                Outcome::Changed(self.create_as(name, &names, &query, &clauses, running).await?)
+            }
+        };
+        match self.instance.views.add_rollups(name, &clauses.rollups, &self.control.0.user).await {
+            Ok(()) => Ok(outcome),
+            Err(error) => tables.drop_tables(std::slice::from_ref(name), true).await.and(Err(error)),
+        }
+    }
+
     async fn define(&self, statement: TableStatement, running: &Running) -> Result<Outcome> {
         let (tables, clock) = (&self.instance.tables, self.clock());
         let (views, user) = (&self.instance.views, &self.control.0.user);
         match statement {
-            TableStatement::Create(CreateTable { name, if_not_exists, source, clauses }) => {
-                let name = self.scope.table(&name)?;
-                let is_new = Object::find(&self.instance.storage.metadata().snapshot(), &name)?.is_none();
-                let mut created = match source {
-                    TableSource::Columns(columns) => tables
-                        .create(&name, if_not_exists, NewColumns::Written(&columns), &clauses, clock)
-                        .await
-                        .map(|()| Outcome::Done),
-                    TableSource::Like(source) => {
-                        let source = NewColumns::Like(&self.scope.table(&source)?);
-                        tables.create(&name, if_not_exists, source, &clauses, clock).await.map(|()| Outcome::Done)
-                    }
-                    _ if if_not_exists
-                        && Object::find(&self.instance.storage.metadata().snapshot(), &name)?.is_some() =>
-                    {
-                        Ok(Outcome::Done)
-                    }
-                    TableSource::Query { names, query } => {
-                        self.create_as(&name, &names, &query, &clauses, running).await.map(Outcome::Changed)
-                    }
-                };
-                if is_new
-                    && created.is_ok()
-                    && let Err(error) = views.add_rollups(&name, &clauses.rollups, user).await
-                {
-                    created = tables.drop_tables(std::slice::from_ref(&name), true).await.and(Err(error));
+            TableStatement::Drop { names, if_exists, is_temporary } => {
+                let mut names = names.iter().map(|name| self.scope.table(name)).collect::<Result<Vec<_>>>()?;
+                let lasting = Vec::from_iter(names.extract_if(.., |name| is_temporary && !name.is_hidden()));
+                if let Some(name) = lasting.first().filter(|_| !if_exists) {
+                    let message = format!("unknown temporary table `{name}`; SHOW TEMPORARY TABLES lists them");
+                    return Err(Error::new(ErrorKind::UnknownTable, message));
                 }
-                return created.map_err(|error| error.context(format_args!("cannot create table `{name}`")));
-            }
-            TableStatement::Drop { names, if_exists } => {
-                let names = names.iter().map(|name| self.scope.table(name)).collect::<Result<Vec<_>>>()?;
                 tables.drop_tables(&names, if_exists).await
             }
             TableStatement::RecoverDatabase(name) => tables.recover_database(&self.own_database(&name)?).await,
@@ -86,12 +106,14 @@ impl Session {
                 tables.truncate(&self.scope.table(&name)?, &partitions).await
             }
             TableStatement::Rollup(RollupStatement::Add { table, rollups }) => {
-                views.add_rollups(&self.scope.table(&table)?, &rollups, user).await
+                views.add_rollups(&require_lasting(self.scope.table(&table)?, "a rollup")?, &rollups, user).await
             }
             TableStatement::Rollup(RollupStatement::Drop { table, names }) => {
                 views.drop_rollups(&self.scope.table(&table)?, &names).await
             }
-            TableStatement::Insert(_) | TableStatement::Edit(_) => Err(Error::internal("a write was taken for DDL")),
+            TableStatement::Create(_) | TableStatement::Insert(_) | TableStatement::Edit(_) => {
+                Err(Error::internal("a statement went astray"))
+            }
         }
         .map(|()| Outcome::Done)
     }
@@ -116,8 +138,7 @@ impl Session {
             let columns = (if names.is_empty() { &bound.column_names } else { names }, &bound.plan);
             let created = tables.create_unfinished(name, columns, clauses, self.clock()).await?;
             let mut write = tables.begin(&name.database, None).await?;
-            let rows = write.fill(&created.table, batches, variables.time_zone().wall_clock(Utc::now())).await;
-            let rows = rows.map_err(|error| created.with_own_name(error))?;
+            let rows = write.fill(&created.table, batches, WriteTime::now(variables.time_zone())).await?;
             Ok((created, write, rows))
         };
         let (created, write, rows) = in_time(running, write_timeout(&variables), staging).await?;
@@ -148,8 +169,8 @@ impl Session {
                     NewRows::Query { plan: bound.plan.into(), names: bound.column_names, batches }
                 }
             };
-            let now = variables.time_zone().wall_clock(Utc::now());
-            let settings = InsertSettings { now, is_dynamic_overwrite: variables.flag("dynamic_overwrite") };
+            let time = WriteTime::now(variables.time_zone());
+            let settings = InsertSettings { time, is_dynamic_overwrite: variables.flag("dynamic_overwrite") };
             write.insert(&table, insert, rows, &resolved.snapshot, settings).await
         };
         let outcome = match in_time(running, timeout, staging).await {
@@ -166,7 +187,7 @@ impl Session {
         if variables.flag("sql_safe_updates") && !edit.has_condition {
             return Err(Error::invalid("sql_safe_updates is on, and there is no WHERE; add one, if only WHERE true"));
         }
-        let target = TableName { table: table.name.table.clone() + RowEdit::TARGET_SUFFIX, ..table.name.clone() };
+        let target = TableName { table: table.name.shown().to_owned() + RowEdit::TARGET_SUFFIX, ..table.name.clone() };
         let staging = async {
             let mut write = instance.tables.begin(&table.name.database, None).await?;
             // First, so that its subqueries see the version that it changes.
@@ -189,7 +210,7 @@ impl Session {
                 .plan_with(&edit.plan, &resolved.pins, &[], variables.optimizations())
                 .await?
                 .execute()?;
-            let rows = write.edit(&table, edit, batches, variables.time_zone().wall_clock(Utc::now())).await?;
+            let rows = write.edit(&table, edit, batches, WriteTime::now(variables.time_zone())).await?;
             Ok((write, rows))
         };
         let (write, rows) = in_time(running, write_timeout(&variables), staging).await?;

@@ -1,9 +1,10 @@
 //! `FOR VERSION AS OF` and `FOR TIMESTAMP AS OF`. Tables are pinned before binding, so only a literal may follow.
 
-use chrono::DateTime;
+use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{Expr, TableVersion};
 use hydrofoil_conf::{AsOf, DEFAULT_CATALOG, Error, Result, TableName, TimeZone};
+use hydrofoil_functions::parse;
 use hydrofoil_functions::scalar::instant_of;
 use hydrofoil_functions::types::DATETIME;
 
@@ -28,6 +29,9 @@ pub fn name(table: &TableName, version: Option<&TableVersion>, lexed: &Lexed, zo
             let text = literal_in(written, lexed).filter(|literal| !matches!(literal, Literal::Number(_)));
             let time = match text.and_then(|text| literal::value(text, Prefix::DateTime)) {
                 Some(ScalarValue::TimestampMicrosecond(Some(time), _)) => instant_of(time, zone.zone()),
+                _ if let Some(Literal::Text(text)) = text => parse::written_time(text)
+                    .and_then(|written| written.in_zone(&Utc))
+                    .map(|at| at.and_utc().timestamp_micros()),
                 _ => None,
             };
             AsOf::Time(time.and_then(DateTime::from_timestamp_micros).ok_or_else(|| {

@@ -158,10 +158,27 @@ impl Visitor for TableFinder<'_> {
 pub struct Scope {
     pub catalog: String,
     pub database: Option<String>,
+    /// A session's temporary tables, under their [hidden](TableName::hidden) names.
+    #[serde(skip)]
+    pub temporary: Vec<TableName>,
 }
 
 impl Scope {
+    pub fn new(catalog: &str, database: Option<&str>) -> Self {
+        Self { catalog: catalog.to_owned(), database: database.map(str::to_owned), temporary: Vec::new() }
+    }
+
+    /// A temporary table hides any other object of its name.
     pub fn table(&self, name: &ObjectName) -> Result<TableName> {
+        let name = self.lasting_table(name)?;
+        let hides = |own: &&TableName| {
+            (&own.catalog, &own.database, own.shown()) == (&name.catalog, &name.database, name.table.as_str())
+        };
+        Ok(self.temporary.iter().find(hides).cloned().unwrap_or(name))
+    }
+
+    /// As if there were no temporary tables.
+    pub fn lasting_table(&self, name: &ObjectName) -> Result<TableName> {
         match name.as_slice() {
             [catalog, database, table] => Ok(TableName::new(catalog, database, table)),
             [database, table] => Ok(TableName::new(&self.catalog, database, table)),
@@ -218,7 +235,7 @@ impl StoredQuery {
             dialect: Dialect::StarRocks,
             sql_mode: variables.text("sql_mode").to_owned(),
             time_zone: variables.time_zone().clone(),
-            scope: scope.clone(),
+            scope: Scope { temporary: Vec::new(), ..scope.clone() },
             column_names,
         }
     }

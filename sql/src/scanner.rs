@@ -5,7 +5,7 @@
 use hydrofoil_conf::{Error, ErrorKind, Variables};
 
 /// The parts of `sql_mode` that change how text is read.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Mode {
     ansi_quotes: bool,
     backslash_escapes: bool,

@@ -173,6 +173,10 @@ pub enum ShowSubject {
     /// `SHOW KEYS` or `SHOW INDEX`
     Keys(ObjectName),
     Partitions(ObjectName),
+    TemporaryPartitions(ObjectName),
+    TemporaryTables {
+        database: Option<ObjectName>,
+    },
     Changes {
         table: ObjectName,
         since: hydrofoil_conf::AsOf,

@@ -10,6 +10,7 @@ pub enum TableStatement {
     Drop {
         names: Vec<ObjectName>,
         if_exists: bool,
+        is_temporary: bool,
     },
     RecoverDatabase(ObjectName),
     Alter {
@@ -30,6 +31,7 @@ pub enum TableStatement {
 pub struct CreateTable {
     pub name: ObjectName,
     pub if_not_exists: bool,
+    pub is_temporary: bool,
     pub source: TableSource,
     pub clauses: TableClauses,
 }
@@ -85,6 +87,9 @@ pub enum WrittenDefault {
     Value(WrittenValue),
     CurrentTimestamp(u8),
     Uuid,
+    AutoIncrement,
+    /// The text of an expression.
+    Generated(String),
 }
 
 /// The text of a string or a number; `None` for NULL.
@@ -159,17 +164,44 @@ pub enum TableChange {
     Properties(Properties),
     AddColumn(ColumnDefinition, Option<ColumnPlace>),
     ModifyColumn(ColumnDefinition, Option<ColumnPlace>),
-    CommentColumn { name: String, comment: String },
-    RenameColumn { from: String, to: String },
+    CommentColumn {
+        name: String,
+        comment: String,
+    },
+    RenameColumn {
+        from: String,
+        to: String,
+    },
     DropColumn(String),
     OrderBy(Vec<String>),
     Distribute(DistributedBy),
     AddIndex(IndexDefinition),
     DropIndex(String),
     AddPartitions(PartitionDefinition),
-    DropPartitions { which: DroppedPartitions, if_exists: bool },
-    RenamePartition { from: String, to: String },
+    DropPartitions {
+        which: DroppedPartitions,
+        if_exists: bool,
+    },
+    RenamePartition {
+        from: String,
+        to: String,
+    },
+    /// Adds or drops partitions among the temporary ones.
+    Temporary(Box<TableChange>),
+    ReplacePartitions(PartitionReplacement),
 }
+
+#[derive(Debug, Clone)]
+pub struct PartitionReplacement {
+    pub replaced: Vec<String>,
+    pub temporary: Vec<String>,
+    /// Whether both lists must hold the same values.
+    pub is_strict: bool,
+    pub keeps_temporary_names: bool,
+}
+
+/// A query reads `table TEMPORARY PARTITION (...)` as the partitions of a table with this after its name.
+pub const TEMPORARY_PARTITIONS_SUFFIX: &str = "\u{1e}";
 
 #[derive(Debug, Clone)]
 pub enum DroppedPartitions {
@@ -194,6 +226,7 @@ pub struct Insert {
 #[derive(Debug, Clone)]
 pub enum TargetPartitions {
     Named(Vec<String>),
+    Temporary(Vec<String>),
     /// `PARTITION (day = '2024-01-02')`
     Holding(Vec<(String, WrittenValue)>),
 }

@@ -42,12 +42,14 @@ impl Typed {
         self.value()?.try_as_str()?
     }
 
-    /// A constant is cast at once. If that fails, the error waits for a row that needs the value.
+    /// A constant is cast at once. If that fails, the error waits for a row that needs the value. A time that names
+    /// its zone waits for the session's.
     pub fn cast(self, to: &DataType) -> Self {
         if self.data_type == *to {
             return self;
         }
-        match self.value().map(|value| cast_value(value, to)) {
+        let needs_zone = to.is_temporal() && self.constant_text().is_some_and(hydrofoil_functions::parse::is_instant);
+        match self.value().filter(|_| !needs_zone).map(|value| cast_value(value, to)) {
             Some(Ok(value)) => Self::literal(value),
             _ => Self { expr: cast(self.expr, &self.data_type, to), data_type: to.clone() },
         }

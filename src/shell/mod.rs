@@ -16,7 +16,7 @@ use hydrofoil_server::Script;
 pub use client::Client;
 pub use output::{Format, Printer, printable};
 
-use crate::InstanceOptions;
+use crate::destination::{Destination, DestinationOptions};
 use crate::serve::with_instance;
 use remote::Remote;
 
@@ -26,19 +26,10 @@ pub const PASSWORD_VARIABLE: &str = "HYDROFOIL_PASSWORD";
 #[group(skip)]
 pub struct Options {
     #[command(flatten)]
-    instance: InstanceOptions,
-    /// Connect to a server, instead of opening a data directory [default with --port: 127.0.0.1]
-    #[arg(long, conflicts_with = "InstanceOptions")]
-    host: Option<String>,
+    destination: DestinationOptions,
     /// The server's MySQL port [default with --host: 9030]
     #[arg(long, short = 'P', conflicts_with = "InstanceOptions")]
     port: Option<u16>,
-    /// The user on the server [default: root]
-    #[arg(long, short)]
-    user: Option<String>,
-    /// Ask for the password, instead of reading HYDROFOIL_PASSWORD
-    #[arg(long, short)]
-    password: bool,
     /// Start in this DATABASE or CATALOG.DATABASE
     #[arg(long, short = 'D', value_name = "NAME")]
     database: Option<String>,
@@ -64,22 +55,22 @@ pub async fn run(options: Options) -> Result<()> {
         client.close().await;
         Ok(())
     };
-    if options.host.is_none() && options.port.is_none() {
-        ensure!(options.user.is_none() && !options.password, "--user and --password are for a server; add --host");
-        return with_instance(&options.instance.load()?, async |instance| {
-            let mut session = instance.local_session();
-            if let Some(database) = &options.database {
-                session.use_database(database).await?;
-            }
-            drive(Client::Embedded(Box::new(session))).await
-        })
-        .await;
-    }
-    let defaults = Config::default();
-    let host = options.host.unwrap_or_else(|| defaults.bind.to_string());
-    let port = options.port.unwrap_or(defaults.mysql_port);
-    let password = password(options.password)?;
-    let remote = Remote::connect(&host, port, options.user.as_deref().unwrap_or("root"), password, options.database);
+    let (host, user, password) = match options.destination.choose(options.port)? {
+        Destination::Remote { host, user, password } => (host, user, password),
+        Destination::Embedded(config) => {
+            return with_instance(&config, async |instance| {
+                instance.keep_tables_in_memory();
+                let mut session = instance.local_session();
+                if let Some(database) = &options.database {
+                    session.use_database(database).await?;
+                }
+                drive(Client::Embedded(Box::new(session))).await
+            })
+            .await;
+        }
+    };
+    let port = options.port.unwrap_or(Config::default().mysql_port);
+    let remote = Remote::connect(&host, port, &user, password, options.database);
     drive(Client::Remote(Box::new(remote.await?))).await
 }
 

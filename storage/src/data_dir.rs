@@ -12,7 +12,7 @@ const LOCK_FILE: &str = "hydrofoil.lock";
 #[derive(Debug)]
 pub(crate) struct DataDir {
     path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl DataDir {
@@ -46,11 +46,18 @@ impl DataDir {
         }
         lock.set_len(0).and_then(|()| write!(&lock, "{}", std::process::id())).map_err(failed)?;
         fs::set_permissions(&path, Permissions::from_mode(0o700)).map_err(failed)?;
-        Ok(Self { path, _lock: lock })
+        Ok(Self { path, lock })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+}
+
+impl Drop for DataDir {
+    fn drop(&mut self) {
+        // Closing is not enough while a child process that is being started shares the file.
+        _ = self.lock.unlock();
     }
 }
 

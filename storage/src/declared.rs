@@ -2,6 +2,7 @@
 //! optional fields.
 
 use hydrofoil_catalog::Datum;
+use hydrofoil_conf::TimeZone;
 use serde::{Deserialize, Serialize};
 
 /// What happens to rows with equal keys.
@@ -40,6 +41,13 @@ pub enum ColumnDefault {
     /// With so many digits of the second's fraction.
     CurrentTimestamp(u8),
     Uuid,
+    /// The table's next number, which NULL asks for too.
+    AutoIncrement,
+    /// Always the value of this expression over the row's other columns. No write can give another.
+    Generated {
+        expression: String,
+        time_zone: TimeZone,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -200,6 +208,8 @@ impl std::fmt::Display for ColumnDefault {
             Self::CurrentTimestamp(0) => f.write_str("CURRENT_TIMESTAMP"),
             Self::CurrentTimestamp(digits) => write!(f, "CURRENT_TIMESTAMP({digits})"),
             Self::Uuid => f.write_str("uuid()"),
+            Self::AutoIncrement => f.write_str("AUTO_INCREMENT"),
+            Self::Generated { expression, .. } => write!(f, "AS {expression}"),
         }
     }
 }

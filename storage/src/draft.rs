@@ -28,7 +28,8 @@ impl Draft {
         volume: PathBuf,
         files: Arc<NewFiles>,
     ) -> Result<Self> {
-        let partitions = table.partitions(snapshot)?.into_iter().map(|(key, partition)| (key.to_owned(), partition));
+        let partitions =
+            table.all_partitions(snapshot)?.into_iter().map(|(key, partition)| (key.to_owned(), partition));
         let partitions = partitions.collect();
         table.version = snapshot.get::<NativeTable>(&table.id.to_string())?.map_or(0, |stored| stored.version) + 1;
         Ok(Self { table, volume, partitions, files: vec![files] })
@@ -62,6 +63,13 @@ impl Draft {
         }
     }
 
+    /// Empties all partitions but the temporary ones.
+    pub fn clear(&mut self) {
+        for partition in self.partitions.values_mut().filter(|partition| !self.table.is_set_aside(&partition.values)) {
+            segments_to_change(partition, &self.table).clear();
+        }
+    }
+
     pub fn add(&mut self, written: Written) {
         for (values, segments) in written.partitions {
             self.segments_mut(&values).extend(segments);
@@ -87,7 +95,7 @@ impl Draft {
     /// Segments go by their position among the table's splits. It blocks on the disk.
     pub fn delete_rows(&mut self, mut rows: BTreeMap<usize, RoaringBitmap>) -> Result<()> {
         let (mut first, files) = (0, &self.files[0]);
-        for partition in self.partitions.values_mut() {
+        for partition in self.partitions.values_mut().filter(|partition| !self.table.is_set_aside(&partition.values)) {
             let positions = first..first + partition.segments.len();
             first = positions.end;
             if rows.range(positions.clone()).next().is_none() {

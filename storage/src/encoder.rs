@@ -20,6 +20,8 @@ pub(crate) const ROW_GROUP_ROWS: usize = 128 << 10;
 const PAGE_ROWS: usize = 8 << 10;
 /// Fewer values than this do not repay the start of a thread.
 const VALUES_PER_THREAD: usize = 16 << 10;
+/// The library's encoder takes a megabyte for each, however few its rows. Further ones have dictionaries.
+const MOST_DELTA_COLUMNS: usize = 48;
 /// Up to this precision, Parquet holds a decimal as an integer, which is several times quicker to write and to read.
 const NARROW_PRECISION: u8 = 18;
 
@@ -30,16 +32,17 @@ pub(crate) struct Encoder {
     /// Those of the open row group, one for each Parquet column.
     columns: Vec<ArrowColumnWriter>,
     group_rows: usize,
+    most_group_rows: usize,
 }
 
 impl Encoder {
     /// `first_rows` are only looked at.
-    pub fn new(schema: SchemaRef, first_rows: &RecordBatch) -> Result<Self> {
+    pub fn new(schema: SchemaRef, first_rows: &RecordBatch, most_group_rows: usize) -> Result<Self> {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::LZ4_RAW)
             .set_data_page_row_count_limit(PAGE_ROWS)
             .set_write_batch_size(PAGE_ROWS);
-        for field in schema.fields().iter().filter(|field| is_integral(field.data_type())) {
+        for field in schema.fields().iter().filter(|field| is_integral(field.data_type())).take(MOST_DELTA_COLUMNS) {
             let path = ColumnPath::new(vec![field.name().clone()]);
             properties = (properties.set_column_dictionary_enabled(path.clone(), false))
                 .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
@@ -51,7 +54,7 @@ impl Encoder {
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let (file, factory) =
             ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&schema), options)?.into_serialized_writer()?;
-        Ok(Self { schema, file, factory, columns: Vec::new(), group_rows: 0 })
+        Ok(Self { schema, file, factory, columns: Vec::new(), group_rows: 0, most_group_rows })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -66,10 +69,10 @@ impl Encoder {
     pub fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         let mut written = 0;
         while written < rows.num_rows() {
-            let count = (rows.num_rows() - written).min(ROW_GROUP_ROWS - self.group_rows);
+            let count = (rows.num_rows() - written).min(self.most_group_rows - self.group_rows);
             self.write_to_group(&rows.slice(written, count))?;
             written += count;
-            if self.group_rows == ROW_GROUP_ROWS {
+            if self.group_rows == self.most_group_rows {
                 self.close_group()?;
             }
         }

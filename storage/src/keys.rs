@@ -129,13 +129,19 @@ impl Keys {
     pub fn order(&self) -> Vec<u32> {
         let mut pairs: Vec<u128> =
             self.codes.iter().zip(0..).map(|(&code, key)| u128::from(code) << 32 | key).collect();
-        pairs.sort_unstable();
+        // This sort merges the runs that are in order already, and rising keys or several files' keys have long ones.
+        pairs.sort();
         if !self.bytes.is_empty() {
             for same_code in pairs.chunk_by_mut(|left, right| left >> 32 == right >> 32) {
                 same_code.sort_by_key(|pair| self.bytes(*pair as u32));
             }
         }
         pairs.into_iter().map(|pair| pair as u32).collect()
+    }
+
+    /// Whether each key is one integer, so that [`Self::order`] is that of their values.
+    pub fn are_integers(&self) -> bool {
+        self.bytes.is_empty()
     }
 
     /// Cuts [`Self::order`] into the numbers of each distinct key.

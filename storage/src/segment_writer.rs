@@ -9,7 +9,7 @@ use hydrofoil_conf::{Error, Result};
 use parquet::basic::Type;
 use parquet::file::metadata::{FooterTail, ParquetMetaData};
 
-use crate::encoder::{Encoder, narrowed, widened_for};
+use crate::encoder::{Encoder, ROW_GROUP_ROWS, narrowed, widened_for};
 use crate::segment_index::ROWS_PER_KEY;
 use crate::value_index::IndexBuilder;
 use crate::{KeyColumns, Keys, Model, NativeTable, NewFiles, Segment, SegmentIndex, key_file, row_group_bounds};
@@ -21,6 +21,7 @@ pub struct SegmentWriter {
     table: Arc<NativeTable>,
     /// Of its files. A wide decimal is narrow in them until a value needs the width.
     schema: SchemaRef,
+    group_rows: usize,
     open: Option<OpenSegment>,
     written: Written,
 }
@@ -44,7 +45,16 @@ struct OpenSegment {
 impl SegmentWriter {
     pub fn new(table: Arc<NativeTable>, files: Arc<NewFiles>) -> Self {
         let written = Written { partitions: Vec::new(), files };
-        Self { schema: narrowed(&table.schema()), table, open: None, written }
+        Self { schema: narrowed(&table.schema()), table, group_rows: ROW_GROUP_ROWS, open: None, written }
+    }
+
+    /// For segments that are read a little at a time. The table has no Bloom filter or bitmap index.
+    pub fn with_group_rows(self, group_rows: usize) -> Self {
+        Self { group_rows, ..self }
+    }
+
+    pub fn table(&self) -> &Arc<NativeTable> {
+        &self.table
     }
 
     /// The rows of a tablet must come together, ordered by the sort key, and with the table's schema.
@@ -66,7 +76,7 @@ impl SegmentWriter {
             empty => empty.insert(OpenSegment {
                 partition: partition.to_vec(),
                 bucket,
-                parquet: Encoder::new(self.schema.clone(), rows).map_err(Error::internal)?,
+                parquet: Encoder::new(self.schema.clone(), rows, self.group_rows).map_err(Error::internal)?,
                 index: SegmentIndex::default(),
                 value_indexes: IndexBuilder::new(&self.table),
                 keys: (self.table.model != Model::Duplicate).then(Keys::default),

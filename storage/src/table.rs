@@ -10,7 +10,10 @@ use hydrofoil_conf::{Error, Properties, Result};
 use hydrofoil_functions::sets::TYPE_KEY;
 use serde::{Deserialize, Serialize};
 
-use crate::{Aggregation, BitmapIndex, ColumnDefault, ColumnType, Model, Partitioning, Record, Snapshot, Transaction};
+use crate::{
+    Aggregation, BitmapIndex, ColumnDefault, ColumnType, DeclaredPartition, Model, Partitioning, Record, Snapshot,
+    Transaction,
+};
 
 /// Written at every commit of rows too, so that two writers of one table conflict.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +39,12 @@ pub struct NativeTable {
     pub key: Vec<i32>,
     #[serde(default)]
     pub partitioning: Partitioning,
+    /// The temporary partitions. They hold rows as the others do, and only a statement that names them sees those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_aside: Vec<DeclaredPartition>,
+    /// Set by [`Self::switch_partitions`]. A table's own record never has it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shows_temporary: bool,
     /// The id of the last partition that was declared.
     #[serde(default)]
     pub last_partition_id: i64,
@@ -174,6 +183,24 @@ impl Column {
         let (default, initial_value, aggregation, comment) = Default::default();
         Self { id, name, column_type, role, is_not_null: false, default, initial_value, aggregation, comment }
     }
+
+    pub fn is_auto_increment(&self) -> bool {
+        self.default == Some(ColumnDefault::AutoIncrement)
+    }
+
+    pub fn is_generated(&self) -> bool {
+        matches!(self.default, Some(ColumnDefault::Generated { .. }))
+    }
+
+    /// Whether the write that stores a row supplies it, in place of NULL.
+    pub fn is_computed(&self) -> bool {
+        self.is_auto_increment() || self.is_generated()
+    }
+
+    /// For listings, which have a computed column's clause among its extras.
+    pub fn shown_default(&self) -> Option<String> {
+        self.default.as_ref().filter(|_| !self.is_computed()).map(ToString::to_string)
+    }
 }
 
 impl NativeTable {
@@ -211,8 +238,27 @@ impl NativeTable {
         ids.iter().map_while(|id| self.columns.iter().position(|column| column.id == *id)).collect()
     }
 
+    /// Makes the temporary partitions its own and sets the others aside, or the reverse.
+    pub fn switch_partitions(&mut self) {
+        if let Partitioning::Range { partitions, .. } | Partitioning::List { partitions, .. } = &mut self.partitioning {
+            std::mem::swap(partitions, &mut self.set_aside);
+            self.shows_temporary ^= true;
+        }
+    }
+
+    pub fn is_set_aside(&self, partition: &[Datum]) -> bool {
+        self.set_aside.iter().any(|aside| *partition == [Datum::Int(aside.id.into())])
+    }
+
     /// With each one's [`partition_key`], in order.
     pub fn partitions<'a>(&self, snapshot: &'a Snapshot) -> Result<Vec<(&'a str, Arc<Partition>)>> {
+        let mut partitions = self.all_partitions(snapshot)?;
+        partitions.retain(|(_, partition)| !self.is_set_aside(&partition.values));
+        Ok(partitions)
+    }
+
+    /// Also those that are set aside.
+    pub fn all_partitions<'a>(&self, snapshot: &'a Snapshot) -> Result<Vec<(&'a str, Arc<Partition>)>> {
         let prefix = self.record_key("");
         let partitions = snapshot.list::<Partition>(&prefix)?;
         Ok(partitions.into_iter().map(|(key, partition)| (&key[prefix.len()..], partition)).collect())
@@ -271,7 +317,7 @@ impl NativeTable {
     }
 
     pub fn delete(&self, transaction: &mut Transaction) -> Result<()> {
-        for (key, _) in self.partitions(&transaction.snapshot())? {
+        for (key, _) in self.all_partitions(&transaction.snapshot())? {
             transaction.delete::<Partition>(&self.record_key(key));
         }
         for (key, _) in crate::Merges::of_table(&transaction.snapshot(), self.id)? {

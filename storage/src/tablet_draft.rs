@@ -3,6 +3,7 @@
 //! Invariant: a key is in at most one row that is not deleted.
 
 use hydrofoil_cache::DecodedCache;
+use hydrofoil_catalog::ColumnBounds;
 use hydrofoil_conf::Result;
 use roaring::RoaringBitmap;
 
@@ -11,6 +12,9 @@ use crate::{Keys, NewFiles, Segment};
 
 /// New keys are looked up about this many blocks at a time, which bounds the memory.
 const BLOCKS_AT_ONCE: usize = 128;
+
+/// By column id.
+type Bounds = [(i32, ColumnBounds)];
 
 /// Its methods block on the disk.
 pub struct TabletDraft<'a> {
@@ -55,7 +59,7 @@ impl<'a> TabletDraft<'a> {
     pub fn upsert(&mut self, incoming: &[(&Segment, bool)]) -> Result<()> {
         let open = |(segment, _): &(&Segment, bool)| KeyFile::open(segment, self.key, self.files, self.cache);
         let key_files = incoming.iter().map(open).collect::<Result<Vec<_>>>()?;
-        let stored = self.candidates(&Vec::from_iter(incoming.iter().map(|(segment, _)| *segment)));
+        let stored = self.candidates(&Vec::from_iter(incoming.iter().map(|(segment, _)| &segment.bounds[..])));
         let first_new = self.segments.len() as u32;
         self.add(incoming.iter().map(|(segment, _)| Segment::clone(segment)));
 
@@ -87,9 +91,9 @@ impl<'a> TabletDraft<'a> {
         Ok(())
     }
 
-    /// The row of each of the `distinct` keys, which are in [`Keys::order`] and are among those of `source`.
-    pub fn find(&mut self, keys: &Keys, distinct: &[u32], source: &Segment) -> Result<Vec<Option<Address>>> {
-        self.find_among(&self.candidates(&[source]), keys, distinct)
+    /// The row of each of the `distinct` keys, which are in [`Keys::order`] and lie within `bounds`.
+    pub fn find(&mut self, keys: &Keys, distinct: &[u32], bounds: &Bounds) -> Result<Vec<Option<Address>>> {
+        self.find_among(&self.candidates(&[bounds]), keys, distinct)
     }
 
     pub fn delete(&mut self, mut rows: Vec<Address>) -> Result<()> {
@@ -113,16 +117,16 @@ impl<'a> TabletDraft<'a> {
     }
 
     /// The segments whose bounds let them share a key with one of `sources`. Recent rows change most, so those lead.
-    fn candidates(&self, sources: &[&Segment]) -> Vec<u32> {
-        let is_below = |low: &Segment, high: &Segment, column: &i32| {
-            let [low, high] = [low, high].map(|segment| segment.bounds.iter().find(|(id, _)| id == column));
+    fn candidates(&self, sources: &[&Bounds]) -> Vec<u32> {
+        let is_below = |low: &Bounds, high: &Bounds, column: &i32| {
+            let [low, high] = [low, high].map(|bounds| bounds.iter().find(|(id, _)| id == column));
             let Some(((_, low), (_, high))) = low.zip(high) else { return false };
             (low.no_nulls || high.no_nulls)
                 && low.max.as_ref().zip(high.min.as_ref()).is_some_and(|(max, min)| max < min)
         };
         let is_candidate = |position: &u32| {
-            let stored = &self.segments[*position as usize].segment;
-            let is_apart = |source: &Segment| {
+            let stored = &self.segments[*position as usize].segment.bounds;
+            let is_apart = |source: &Bounds| {
                 self.key.iter().any(|id| is_below(stored, source, id) || is_below(source, stored, id))
             };
             !sources.iter().all(|source| is_apart(source))

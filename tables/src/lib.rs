@@ -15,8 +15,8 @@ use hydrofoil_mv::Views;
 use hydrofoil_storage::Storage;
 
 pub use ddl::{Clock, NewColumns, SchemaChange, UnfinishedTable};
-pub use definition::{Fitted, Misfit, Placed, Table, WithPartitions};
-pub use dml::{Edit, InsertSettings, NewRows};
+pub use definition::{Fitted, Fitting, Loss, Misfit, Placed, Table, WithPartitions};
+pub use dml::{Edit, InsertSettings, NewRows, WriteTime};
 pub use write::{Label, LabelState, Overwrite, Write, WriteOptions};
 
 pub struct Tables {

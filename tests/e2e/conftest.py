@@ -7,6 +7,7 @@ import pytest
 
 from harness import tpch
 from harness.hadoop import HadoopServices
+from harness.kafka import KafkaServices
 from harness.loading import Loader
 from harness.metastore import Metastore
 from harness.server import Server
@@ -36,10 +37,13 @@ def sql(server):
 
 
 @pytest.fixture
-def shop(server, sql):
-    """A client in the new database `shop`."""
+def shop(server, sql, request):
+    """A client in the new database `shop`, which has the tables that the test's module lists in `SHOP_TABLES`."""
     sql("CREATE DATABASE shop")
-    return server.client(database="shop")
+    client = server.client(database="shop")
+    for table in getattr(request.module, "SHOP_TABLES", []):
+        client(f"CREATE TABLE {table}")
+    return client
 
 
 @pytest.fixture
@@ -48,16 +52,20 @@ def load(server):
     return Loader(server, "shop")
 
 
-@pytest.fixture(scope="session")
-def services(tmp_path_factory):
-    with Services(tmp_path_factory.mktemp("services")) as services:
-        yield services
+def running(services_class, name, scope="session"):
+    """A fixture for services that run in a folder of their own."""
+
+    @pytest.fixture(scope=scope, name=name)
+    def fixture(tmp_path_factory):
+        with services_class(tmp_path_factory.mktemp(name)) as services:
+            yield services
+
+    return fixture
 
 
-@pytest.fixture(scope="session")
-def hadoop(tmp_path_factory):
-    with HadoopServices(tmp_path_factory.mktemp("hadoop")) as services:
-        yield services
+services_fixture = running(Services, "services")
+hadoop_fixture = running(HadoopServices, "hadoop")
+kafka_fixture = running(KafkaServices, "kafka", scope="module")
 
 
 @pytest.fixture

@@ -18,12 +18,10 @@ from harness.waiting import LOOPBACK, wait_until
 from hdfs_lakes import HdfsStore
 from lakes import Store
 
-
-@pytest.fixture
-def shop(shop):
-    shop("CREATE TABLE sales (id INT, name STRING, amount DECIMAL(8, 2), day DATE) PRIMARY KEY (id)")
-    shop("CREATE TABLE totals (name VARCHAR(9), n BIGINT SUM) AGGREGATE KEY (name)")
-    return shop
+SHOP_TABLES = [
+    "sales (id INT, name STRING, amount DECIMAL(8, 2), day DATE) PRIMARY KEY (id)",
+    "totals (name VARCHAR(9), n BIGINT SUM) AGGREGATE KEY (name)",
+]
 
 
 def pairs(properties):

@@ -7,16 +7,11 @@ from datetime import date, datetime
 from decimal import Decimal
 from uuid import UUID
 
-import pytest
-
 DEBEZIUM = {"format": "json", "envelope": "debezium"}
-
-
-@pytest.fixture
-def shop(shop):
-    shop("CREATE TABLE t (id INT, name STRING NOT NULL) PRIMARY KEY (id)")
-    shop("CREATE TABLE typed (id INT, day DATE, at DATETIME, amount DECIMAL(10, 2), raw VARBINARY) PRIMARY KEY (id)")
-    return shop
+SHOP_TABLES = [
+    "t (id INT, name STRING NOT NULL) PRIMARY KEY (id)",
+    "typed (id INT, day DATE, at DATETIME, amount DECIMAL(10, 2), raw VARBINARY) PRIMARY KEY (id)",
+]
 
 
 def lines(*records):

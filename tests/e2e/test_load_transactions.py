@@ -6,17 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
 
-import pytest
-
 from harness.tools import tool
 from harness.waiting import wait_until
 
-
-@pytest.fixture
-def shop(shop):
-    shop("CREATE TABLE a (id INT, n INT) PRIMARY KEY (id)")
-    shop("CREATE TABLE b (id INT, n INT) DUPLICATE KEY (id)")
-    return shop
+SHOP_TABLES = [
+    "a (id INT, n INT) PRIMARY KEY (id)",
+    "b (id INT, n INT) DUPLICATE KEY (id)",
+]
 
 
 def statuses(load, label, *verbs):

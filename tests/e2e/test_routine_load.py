@@ -7,12 +7,15 @@ import uuid
 
 import pytest
 
-from harness.kafka import PASSWORD, USER, KafkaServices
+from harness.kafka import PASSWORD, USER
 from harness.loading import rejected_rows
 from harness.tools import tool
 from harness.waiting import LOOPBACK, free_port, wait_until
 
 FROM_START = {"property.kafka_default_offsets": "OFFSET_BEGINNING"}
+SHOP_TABLES = [
+    "t (id INT NOT NULL) DUPLICATE KEY (id)",
+]
 
 
 class Topic:
@@ -43,21 +46,9 @@ class Topic:
         return "FROM KAFKA ({})".format(", ".join(f'"{key}" = "{value}"' for key, value in properties.items()))
 
 
-@pytest.fixture(scope="module")
-def kafka(tmp_path_factory):
-    with KafkaServices(tmp_path_factory.mktemp("kafka")) as kafka:
-        yield kafka
-
-
 @pytest.fixture
 def topic(kafka):
     return Topic(kafka, num_partitions=2)
-
-
-@pytest.fixture
-def shop(shop):
-    shop("CREATE TABLE t (id INT NOT NULL) DUPLICATE KEY (id)")
-    return shop
 
 
 def job(sql, name="job"):

@@ -7,29 +7,31 @@ import io
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pytest
 
 from harness.loading import Loader, rejected_rows
+from harness.server import Server
 from harness.waiting import wait_until
+from relay import Relay
 
 ROWS = [(1, "Zoë", Decimal("1.50"), date(2024, 1, 2)), (2, "", None, None)]
 TSV = "1\tZoë\t1.5\t2024-01-02\n2\t\t\\N\t\n"
 COMMAS = {"column_separator": ",", "enclose": '"'}
-
-
-@pytest.fixture
-def shop(shop):
-    shop("CREATE TABLE t (id INT NOT NULL, name VARCHAR(20), amount DECIMAL(6, 2), day DATE) DUPLICATE KEY (id)")
-    shop("CREATE TABLE pk (id INT, name STRING NOT NULL DEFAULT 'nobody', version INT) PRIMARY KEY (id)")
-    return shop
+SHOP_TABLES = [
+    "t (id INT NOT NULL, name VARCHAR(20), amount DECIMAL(6, 2), day DATE) DUPLICATE KEY (id)",
+    "pk (id INT, name STRING NOT NULL DEFAULT 'nobody', version INT) PRIMARY KEY (id)",
+]
 
 
 def take(sql, table="t"):
@@ -85,7 +87,7 @@ def test_an_ambiguous_file_gets_its_cause(shop, load):
         (TSV, {"column-separator": ","}, "did you mean `column_separator`"),
         (TSV, {"columns": "id, nmae, amount, day"}, "did you mean `name`"),
         (TSV, {"columns": "a, name, amount, day"}, "`id` is NOT NULL"),
-        (TSV, {"temporary_partitions": "p"}, "not supported"),
+        (TSV, {"temporary_partitions": "p"}, "has no temporary partitions"),
         (TSV, {"jsonpaths": '["$.id"]'}, "for JSON"),
         (TSV, {"partial_update": "true"}, "needs a PRIMARY KEY"),
     ]:
@@ -252,6 +254,81 @@ def test_rows_outside_the_partitions_are_rejected(shop, load):
     assert "line 2: no partition holds" in load.error("p", "1\n25\n")
     assert load.ok("p", "1\n15\n", partitions="b", max_filter_ratio=0.5)["NumberFilteredRows"] == 1
     assert shop("SELECT * FROM p") == [(15,)]
+
+
+def test_times_keep_their_zone_and_their_digits(shop, load):
+    shop("CREATE TABLE times (id INT, at DATETIME)")
+    texts = ["2024-07-01T23:30:00Z", "2024-01-01 01:00:00.25+05:30", "2024-03-10T07:00:00-0000"]
+    load.ok("times", "".join(f"{n}\t{text}\n" for n, text in enumerate(texts)), timezone="America/New_York")
+    local = [datetime.fromisoformat(text).astimezone(ZoneInfo("America/New_York")) for text in texts]
+    assert take(shop, "times") == [(n, at.replace(tzinfo=None)) for n, at in enumerate(local)]
+
+    nanos = "1\t2024-07-01 00:00:00.1234567\n"
+    assert "digits past the microsecond" in load.error("times", nanos)
+    load.ok("times", nanos, columns="id, text, at = cast(text AS datetime)")
+    load.ok("times", nanos, strict_mode=False)
+    assert take(shop, "times") == [(1, datetime(2024, 7, 1, microsecond=123456))] * 2
+
+
+def test_a_line_of_spaces_is_a_value_only_in_one_column_of_text(shop, load, tmp_path):
+    shop("CREATE TABLE words (word STRING)")
+    load.ok("words", "  \n")
+    load.ok("words", " \na\n\n   \n")
+    load.ok("words", " \nword\n    \n", format="csv_with_names")
+    (tmp_path / "words.csv").write_text("     \nb\n\n")
+    shop(f"INSERT INTO words SELECT * FROM FILES('path' = '{(tmp_path / 'words.csv').as_uri()}', 'format' = 'csv')")
+    assert sorted(word for (word,) in shop("SELECT * FROM words")) == [" " * n for n in range(1, 6)] + ["a", "b"]
+    assert load.ok("t", "  \n1\n \n", columns="id")["NumberLoadedRows"] == 1
+    assert load.ok("t", f" \n{TSV} \n")["NumberLoadedRows"] == 2
+
+
+@pytest.mark.parametrize(("record", "headers"), [("1\n", {"columns": "c0"}), ('{"c0":1}', {"format": "json"})])
+def test_short_records_for_a_wide_table_come_in_small_pieces(binary, tmp_path, record, headers):
+    with Server(binary, tmp_path, 'memory_limit = "256 MiB"') as server:
+        sql, rows = server.client(), 30_000
+        sql("CREATE DATABASE shop")
+        sql(f"CREATE TABLE shop.wide (c0 INT, {', '.join(f'c{n} DECIMAL(20)' for n in range(1, 1000))})")
+        before = server.memory_bytes("VmHWM")
+        Loader(server, "shop").ok("wide", record * rows, **headers)
+        # All at once, the values would take 480 MB.
+        assert server.memory_bytes("VmHWM") - before < 350 << 20
+        assert sql("SELECT sum(c0), count(c999) FROM shop.wide") == [(rows, 0)]
+
+
+def test_loads_fill_computed_columns_and_temporary_partitions(server, shop, load):
+    shop("""CREATE TABLE seen (day INT, name STRING, id BIGINT AUTO_INCREMENT, size INT AS length(name))
+        PARTITION BY RANGE (day) (PARTITION p VALUES LESS THAN ("10"))""")
+    load.ok("seen", "1\tgone\t\\N\n")
+    shop('ALTER TABLE seen ADD TEMPORARY PARTITION next VALUES LESS THAN ("10")')
+    load.transaction("begin", "later", table="seen")
+    load.transaction("load", "later", "2\tab\n", table="seen", columns="day, name", temporary_partitions="next")
+    assert load.transaction("prepare", "later")["Status"] == "OK"
+    server.restart()
+    shop = server.client(database="shop")
+    shop("ALTER TABLE seen ADD COLUMN note STRING")
+    load.ok("seen", '{"day": 3, "name": "abc", "size": 0}', format="json", temporary_partitions="next")
+    assert load.transaction("commit", "later")["Status"] == "OK"
+    assert shop("SELECT name, id, size FROM seen") == [("gone", 1, 4)]
+    shop("ALTER TABLE seen REPLACE PARTITION (p) WITH TEMPORARY PARTITION (next)")
+    assert shop("SELECT name, id, size FROM seen ORDER BY id") == [("ab", 2, 2), ("abc", 3, 3)]
+
+
+def test_the_load_command_tells_its_label_when_a_commit_gets_no_reply(binary, server, shop, tmp_path):
+    (tmp_path / "a.csv").write_text("id\n1\n")
+
+    def run(port, *options):
+        command = [binary, "load", "--http-port", str(port), "shop.t", tmp_path / "a.csv", *options]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    with closing(Relay(server.http_port)) as relay, ThreadPoolExecutor() as pool:
+        relay.hold(b"/api/transaction/commit")
+        first = pool.submit(run, relay.port)
+        assert relay.is_holding.wait(60)
+        relay.break_connections()
+        option, label = re.search(r"-H '(label: (\S+))'", first.result().stderr).groups()
+    Loader(server, "shop").transaction("commit", label)
+    assert "has been committed" in run(server.http_port, "-H", option).stderr
+    assert shop("SELECT id FROM t") == [(1,)]
 
 
 def test_a_label_loads_once(server, shop, load):

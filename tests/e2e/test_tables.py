@@ -69,6 +69,8 @@ def random_table(rng):
         f"made DATETIME{merged} DEFAULT CURRENT_TIMESTAMP{maybe('(3)')}",
         f"token VARCHAR(40){merged} DEFAULT (uuid())",
     ]
+    if not merged:
+        entries += ["number BIGINT AUTO_INCREMENT", f"label STRING AS concat({keys[0]}, 'it''s \"'){comment()}"]
     entries += filter(None, [maybe(f"INDEX `an index` ({keys[1]}){comment()}")])
     (low, high), other = map(quoted, KEY_TYPES[types[0]]), quoted(KEY_TYPES[types[1]][0])
     partitions = [
@@ -113,6 +115,40 @@ def test_show_create_table_makes_the_same_table(db):
         db(first[0][0][0][1])
         assert described("again") == first, seed
         db("DROP TABLE db.t, again.t")
+
+
+def test_rollups_are_shown_and_copied(db):
+    db("CREATE TABLE t (a INT, b INT, c INT) ROLLUP (`by b` (b, a) DUPLICATE KEY (b), gone (c))")
+    db("ALTER TABLE t RENAME COLUMN b TO `b 2`, DROP COLUMN c")
+    db("CREATE TABLE copied LIKE t")
+    db(db("SHOW CREATE TABLE t")[0][1].replace("`t`", "`written`"))
+    for table in ["copied", "written"]:
+        rows = db(f"DESC {table} ALL")[3:]
+        assert [(row[0], row[2], row[5]) for row in rows] == [("by b", "b 2", "true"), ("", "a", "false")]
+
+
+def test_a_temporary_table_belongs_to_one_connection(db, server):
+    def stored():
+        return list((server.data_dir / "tablets").glob("*/*.parquet"))
+
+    first, second = server.client(database="db"), server.client(database="db")
+    for number, sql in enumerate([first, second]):
+        sql(f"CREATE TEMPORARY TABLE t AS SELECT {number} AS n")
+    assert [sql.value("SELECT n FROM t") for sql in [first, second, first]] == [0, 1, 0]
+    assert first("SHOW CREATE TABLE t")[0][1].startswith("CREATE TEMPORARY TABLE `t` (")
+    assert "unknown table" in db.error("SELECT n FROM t")
+    first.connection.close()
+    wait_until(lambda: len(stored()) == 1, "the closed connection's table to go")
+    server.kill()
+    server.start()
+    wait_until(lambda: not stored(), "the other to go")
+
+
+def test_the_shell_pins_a_table_in_memory(binary, tmp_path):
+    script = """CREATE DATABASE db; CREATE TABLE db.t PROPERTIES ("in_memory" = "true") AS SELECT 1 AS n;
+        SELECT sleep(3); SELECT max(PINNED_BYTES) FROM information_schema.data_cache"""
+    command = [binary, "sql", "--data-dir", tmp_path / "data", "--format", "csv", "-e", script]
+    assert int(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-1]) > 0
 
 
 def test_prepared_statements_write_and_count(db, server):

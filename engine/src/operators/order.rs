@@ -36,15 +36,24 @@ impl SortCodes {
 
     /// Equal rows keep their order.
     pub fn sorted_rows(&self) -> Vec<u32> {
+        self.rows_by(<[u64]>::sort_unstable, <[u128]>::sort_unstable)
+    }
+
+    /// The same, and quicker if long stretches are in order already.
+    pub fn merged_rows(&self) -> Vec<u32> {
+        self.rows_by(<[u64]>::sort, <[u128]>::sort)
+    }
+
+    fn rows_by(&self, sort_narrow: fn(&mut [u64]), sort_wide: fn(&mut [u128])) -> Vec<u32> {
         let row_bits = bits_for(self.codes.len() as u64);
         if self.bits + row_bits <= u64::BITS {
             let mut pairs: Vec<u64> = self.codes.iter().zip(0..).map(|(&code, row)| code << row_bits | row).collect();
-            pairs.sort_unstable();
+            sort_narrow(&mut pairs);
             return mapped(&pairs, |pair| (pair & ((1 << row_bits) - 1)) as u32);
         }
         let mut pairs: Vec<u128> =
             self.codes.iter().zip(0..).map(|(&code, row)| u128::from(code) << 32 | row).collect();
-        pairs.sort_unstable();
+        sort_wide(&mut pairs);
         mapped(&pairs, |pair| pair as u32)
     }
 

@@ -183,7 +183,7 @@ impl ExecutionPlan for ScanExec {
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let request = &self.scan.request;
-        write!(f, "Scan: TABLE: {} ({}.{})", request.table.table, request.table.catalog, request.table.database)?;
+        write!(f, "Scan: TABLE: {} ({}.{})", request.table.shown(), request.table.catalog, request.table.database)?;
         if request.is_materialized_view {
             write!(f, ", MaterializedView: true")?;
         }

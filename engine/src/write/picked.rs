@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
-use datafusion::arrow::compute::{SortOptions, interleave};
+use datafusion::arrow::compute::{SortOptions, concat, interleave};
 use hydrofoil_conf::Result;
 use hydrofoil_storage::{NativeTable, NewFiles, Segment, SegmentWriter};
 
@@ -45,6 +45,12 @@ impl Picked {
         tablet: &Tablet,
         files: &Arc<NewFiles>,
     ) -> Result<(Vec<Segment>, Vec<u32>)> {
+        self.write_with(SegmentWriter::new(Arc::clone(table), Arc::clone(files)), tablet)
+    }
+
+    /// Rows with equal sort keys keep their order.
+    pub fn write_with(&self, mut writer: SegmentWriter, tablet: &Tablet) -> Result<(Vec<Segment>, Vec<u32>)> {
+        let table = Arc::clone(writer.table());
         if self.rows.is_empty() {
             return Ok(Default::default());
         }
@@ -52,12 +58,16 @@ impl Picked {
         for key in table.positions(&table.sort_key) {
             codes = codes.then_by(&self.column(key)?, SortOptions::default())?;
         }
-        let (order, schema) = (codes.sorted_rows(), table.schema());
+        let (order, schema) = (codes.merged_rows(), table.schema());
         drop(codes);
-        let mut writer = SegmentWriter::new(Arc::clone(table), Arc::clone(files));
         for part in order.chunks(ENCODED_BATCH_ROWS) {
             let rows: Vec<_> = part.iter().map(|&row| self.rows[row as usize]).collect();
-            let columns = (0..schema.fields().len()).map(|column| self.gather(column, &rows)).collect::<Result<_>>()?;
+            let stretches = long_stretches(&rows);
+            let column = |column| match &stretches {
+                Some(stretches) => self.join(column, stretches),
+                None => self.gather(column, &rows),
+            };
+            let columns = (0..schema.fields().len()).map(column).collect::<Result<_>>()?;
             writer.write(&tablet.partition, tablet.bucket, &RecordBatch::try_new(Arc::clone(&schema), columns)?)?;
         }
         Ok((writer.finish()?.partitions.into_iter().flat_map(|(_, segments)| segments).collect(), order))
@@ -67,4 +77,18 @@ impl Picked {
         let arrays: Vec<&dyn Array> = self.batches.iter().map(|batch| batch.column(column).as_ref()).collect();
         Ok(interleave(&arrays, rows)?)
     }
+
+    fn join(&self, column: usize, stretches: &[&[(usize, usize)]]) -> Result<ArrayRef> {
+        let slice = |rows: &&[(usize, usize)]| self.batches[rows[0].0].column(column).slice(rows[0].1, rows.len());
+        let slices = Vec::from_iter(stretches.iter().map(slice));
+        Ok(concat(&Vec::from_iter(slices.iter().map(ArrayRef::as_ref)))?)
+    }
+}
+
+/// The rows, cut wherever they stop being neighbours. `None` if that is too often to copy them by the stretch.
+fn long_stretches(rows: &[(usize, usize)]) -> Option<Vec<&[(usize, usize)]>> {
+    const LEAST_MEAN_ROWS: usize = 256;
+    let most = rows.len().div_ceil(LEAST_MEAN_ROWS);
+    let stretches = rows.chunk_by(|&(batch, row), &next| next == (batch, row + 1));
+    Some(Vec::from_iter(stretches.take(most + 1))).filter(|stretches| stretches.len() <= most)
 }

@@ -1,9 +1,10 @@
 //! Dates and times. A unit is a constant, named as [`Unit::named`] reads it; so is a zone, except in `convert_zone`.
 
+use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, Date32Array, make_array};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, Date32Array, StringViewBuilder, make_array};
 use arrow::datatypes::DataType::{self, Date32, Int32, Int64};
 use arrow::datatypes::{Date32Type, Int32Type, Int64Type, TimestampMicrosecondType};
 use chrono::{Datelike, NaiveDate, Timelike};
@@ -12,6 +13,7 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use super::calendar::*;
 use super::kernel::Arguments;
 use crate::cast::cast_array;
+use crate::parse;
 use crate::types::{DATETIME, overflow, without_instants};
 
 function!(year, |_| Int32, |args| date_part(args, |date| date.year()));
@@ -89,6 +91,22 @@ function!(date_of_year_day, |_| Date32, |args| {
 // (instant, zone). Instants inside an array, a map or a struct are turned too. See [`mark_wall_clock`].
 function!(to_wall_clock, |types| without_instants(&types[0]), |args| {
     wall_clocks(&args.arrays[0], (args.text(1)?.at(0) != "UTC").then(|| zone(args, 1)).transpose()?)
+});
+
+// (text, zone): a time that names a zone of its own is written again for that one. Other text stays as it is.
+function!(local_text, |_| DataType::Utf8View, |args| {
+    let (texts, zone) = (args.arrays[0].as_string_view(), zone(args, 1)?);
+    let (mut local, mut written) = (StringViewBuilder::with_capacity(texts.len()), String::new());
+    for text in texts {
+        match text.and_then(parse::written_time).filter(|time| time.offset.is_some()) {
+            Some(time) => {
+                written.clear();
+                local.append_option(time.in_zone(&zone).and_then(|at| write!(written, "{at}").ok()).map(|()| &written));
+            }
+            None => local.append_option(text),
+        }
+    }
+    Ok(Arc::new(local.finish()))
 });
 
 // (moment, zone, zone): NULL for an unknown zone.

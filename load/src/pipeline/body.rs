@@ -9,10 +9,11 @@ use futures::{StreamExt, stream};
 use hydrofoil_catalog::{RowEnd, TextCodec};
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_engine::text::{CsvParser, CsvRows, JsonParser, Window, uncompressed};
+use hydrofoil_tables::Table;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
-use super::{Content, Origin, PIECE_BYTES, Piece, Pieces, Tally};
+use super::{Content, Origin, PIECE_BYTES, Piece, Pieces, Tally, most_piece_rows};
 use crate::options::{Format, Options};
 
 /// It must end with an error unless it is whole.
@@ -32,24 +33,30 @@ enum Cutter {
     Json(JsonParser),
 }
 
-pub fn cut(body: Body, options: &Options, codec: Option<Codec>, origin: Arc<Origin>, tally: &Arc<Tally>) -> Pieces {
+pub fn cut(
+    body: Body,
+    (table, options): (&Table, &Options),
+    codec: Option<Codec>,
+    origin: Arc<Origin>,
+    tally: &Arc<Tally>,
+) -> Pieces {
     let cutter = match options.format {
         Format::Json => Cutter::Json(JsonParser::new(options.envelope().is_some())),
         _ => Cutter::Csv {
-            parser: CsvParser::new(&options.csv),
+            parser: CsvParser { width: has_one_field(table, options).then_some(1), ..CsvParser::new(&options.csv) },
             is_first: true,
             may_end_rows_with_cr: !options.is_row_end_chosen,
         },
     };
-    let (sender, receiver) = mpsc::channel(1);
+    let ((sender, receiver), rows) = (mpsc::channel(1), most_piece_rows(table));
     let (runtime, tally) = (Handle::current(), Arc::clone(tally));
     let source = Blocking { body: body.fuse().boxed(), unread: Bytes::new(), runtime, sender: sender.clone(), tally };
     // Not one of the runtime's blocking threads, which slow clients could use up.
     let thread = std::thread::Builder::new().name("load".to_owned()).spawn(move || {
         let outcome = match codec {
-            None => cutter.run(source, &sender),
-            Some(Codec::Text(codec)) => uncompressed(codec, source).and_then(|text| cutter.run(text, &sender)),
-            Some(Codec::Lz4Frame) => cutter.run(Lz4Frames { between: Some(source), within: None }, &sender),
+            None => cutter.run(source, rows, &sender),
+            Some(Codec::Text(codec)) => uncompressed(codec, source).and_then(|text| cutter.run(text, rows, &sender)),
+            Some(Codec::Lz4Frame) => cutter.run(Lz4Frames { between: Some(source), within: None }, rows, &sender),
         };
         _ = sender.blocking_send(outcome.map(|()| None));
     });
@@ -64,24 +71,52 @@ pub fn cut(body: Body, options: &Options, codec: Option<Codec>, origin: Arc<Orig
     stream::try_unfold((receiver, origin), next).fuse().boxed()
 }
 
+/// As far as is known before any row is read.
+fn has_one_field(table: &Table, options: &Options) -> bool {
+    let listed = options.columns.iter().filter(|item| item.expression.is_none()).count();
+    options.format == Format::Csv && (listed == 1 || listed == 0 && table.writable_columns().count() == 1)
+}
+
 impl Cutter {
-    fn run(mut self, mut source: impl Read, sender: &Sender) -> Result<()> {
-        let (mut text, mut line, mut wanted, mut is_start) = (Vec::new(), 1, PIECE_BYTES, true);
+    fn run(mut self, mut source: impl Read, most_rows: usize, sender: &Sender) -> Result<()> {
+        let (mut buffer, mut taken, mut line, mut is_start) = (Vec::new(), 0, 1, true);
+        let (mut wanted, mut most_marks) = (PIECE_BYTES, most_rows);
         loop {
-            let missing = wanted.saturating_sub(text.len());
-            text.reserve(missing);
-            let is_last = (&mut source).take(missing as u64).read_to_end(&mut text).map_err(unreadable)? < missing;
-            if std::mem::take(&mut is_start) {
-                text.drain(..Window::mark_bytes(&text));
+            let missing = wanted.saturating_sub(buffer.len() - taken);
+            if missing > 0 {
+                buffer.drain(..std::mem::take(&mut taken));
+                buffer.reserve(missing);
             }
-            let (content, length, next_line) = self.cut(&Window::new(&text, is_last, line)?)?;
+            let has_ended = (&mut source).take(missing as u64).read_to_end(&mut buffer).map_err(unreadable)? < missing;
+            if std::mem::take(&mut is_start) {
+                taken = Window::mark_bytes(&buffer);
+            }
+            let text = &buffer[taken..];
+            let end = self.record_marks(text).nth(most_marks).unwrap_or(text.len());
+            let is_last = has_ended && end == text.len();
+            let (content, length, next_line) = self.cut(&Window::new(&text[..end], is_last, line)?)?;
             if content.is_some_and(|content| sender.blocking_send(Ok(Some(content))).is_err()) || is_last {
                 return Ok(());
             }
-            wanted = if length > 0 { PIECE_BYTES } else { Window::widened(text.len(), line)? };
-            text.drain(..length);
-            line = next_line;
+            (wanted, most_marks) = match length {
+                0 if end < text.len() => (wanted, 2 * most_marks),
+                0 => (Window::widened(text.len(), line)?, most_marks),
+                _ => (PIECE_BYTES, most_rows),
+            };
+            (taken, line) = (taken + length, next_line);
         }
+    }
+
+    /// The offsets of bytes of which each record has at least one.
+    fn record_marks<'a>(&self, text: &'a [u8]) -> impl Iterator<Item = usize> + use<'a> {
+        let (first, second) = match self {
+            Self::Json(_) => (b'{', b'{'),
+            Self::Csv { parser, .. } => match &parser.dialect.row_end {
+                RowEnd::Text(end) => (end.as_bytes()[0], end.as_bytes()[0]),
+                _ => (b'\r', b'\n'),
+            },
+        };
+        memchr::memchr2_iter(first, second, text)
     }
 
     /// With the length of the text that it takes up, and the line that follows.

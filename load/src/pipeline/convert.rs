@@ -12,7 +12,7 @@ use hydrofoil_conf::Result;
 use hydrofoil_engine::text::{CsvParser, CsvRows, JsonParser, Window, excerpt};
 use hydrofoil_functions::text::write_value;
 use hydrofoil_storage::Column;
-use hydrofoil_tables::{Fitted, Misfit};
+use hydrofoil_tables::{Fitted, Fitting, Loss, Misfit};
 
 use super::mapping::{Feed, Mapping, OPERATION};
 use super::tally::{LISTED_REJECTIONS, Rejection};
@@ -33,6 +33,7 @@ type Reasons = BTreeMap<usize, String>;
 impl Mapping {
     pub(super) fn convert(&self, piece: &Piece) -> Result<Converted> {
         let (mut parser, mut rows) = (CsvParser::new(&self.options.csv), CsvRows::default());
+        parser.width = Some(self.record_fields().len());
         let (mut documents, mut unreadable) = (Vec::new(), Vec::new());
         let mut source = match &piece.content {
             Content::CsvText(text, first_line) => {
@@ -157,7 +158,9 @@ impl Mapping {
             },
             _ => self.values(feed, fields)?,
         };
-        let mut fitted = self.table.fit(position, &source.values)?;
+        let loss = if self.options.is_strict { Loss::Floats } else { Loss::FloatsAndTimes };
+        let how = Fitting { zone: Some(self.options.variables.time_zone().zone()), loss };
+        let mut fitted = self.table.fit(position, &source.values, how)?;
         if let Feed::Field(name) = feed
             && column.default.is_some()
             && let Some(absent) = absent.get(self.used.index_of(name)?).filter(|absent| absent.true_count() > 0)

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use hydrofoil_catalog::CsvDialect;
-use hydrofoil_conf::{Result, did_you_mean};
+use hydrofoil_conf::{Error, Result, did_you_mean};
 use hydrofoil_engine::text::{CsvRow, CsvRows, USUAL_SEPARATORS, at_line, excerpt};
 use hydrofoil_storage::ColumnType;
 use hydrofoil_tables::Table;
 
-use super::mapping::OPERATION;
+use super::mapping::{OPERATION, SourceField};
 use super::{Mapping, Source};
 use crate::options::{Format, Options};
 
@@ -20,8 +20,13 @@ pub(super) fn source<'a>(mapping: &Mapping, rows: &'a CsvRows) -> Source<'a> {
     // Programs that write other separators rarely quote, and their values may hold quotes.
     let minds_quotes = !dialect.is_enclose_chosen && [",", ";"].contains(&dialect.separator.as_str());
     let (mut source, mut kept) = (Source::default(), Vec::with_capacity(rows.rows.len()));
+    // The parser keeps a line of spaces where it may be the one field.
+    let takes_spaces = matches!(fields, [only] if is_text(only));
     for row in &rows.rows {
         let record = (row.line, rows.written(row));
+        if row.width() == 1 && !takes_spaces && record.1.trim_ascii().is_empty() {
+            continue;
+        }
         let values = || (0..row.width()).map(|position| rows.field(row, position));
         let flaw = if row.is_flawed {
             "text follows a closing quote; check \"column_separator\" and \"escape\"".to_owned()
@@ -40,11 +45,14 @@ pub(super) fn source<'a>(mapping: &Mapping, rows: &'a CsvRows) -> Source<'a> {
         source.refused.push((record, flaw));
     }
     for (position, field) in fields.iter().enumerate().filter(|(_, field)| field.is_used) {
-        use ColumnType::{Binary, Char, String, Varbinary, Varchar};
-        let can_be_empty = matches!(field.target, None | Some(String | Char(_) | Varchar(_) | Binary | Varbinary(_)));
-        source.columns.push(Arc::new(rows.column(&kept, position, !can_be_empty)));
+        source.columns.push(Arc::new(rows.column(&kept, position, !is_text(field))));
     }
     Source { rows: kept.len(), ..source }
+}
+
+fn is_text(field: &SourceField) -> bool {
+    use ColumnType::{Binary, Char, String, Varbinary, Varchar};
+    matches!(field.target, None | Some(String | Char(_) | Varchar(_) | Binary | Varbinary(_)))
 }
 
 fn width_advice(dialect: &CsvDialect, rows: &CsvRows, row: &CsvRow, wanted: usize) -> String {
@@ -121,7 +129,8 @@ fn check_spacing(rows: &CsvRows, header: &CsvRow, options: &Options) -> Result<(
 
 /// Takes the first row off, as the names of the fields. Each must be a column, or be mentioned in the options.
 pub(super) fn take_names(rows: &mut CsvRows, table: &Table, options: &Options) -> Result<Vec<String>> {
-    let header = rows.rows.remove(0);
+    let blank = rows.rows.iter().take_while(|row| rows.written(row).trim_ascii().is_empty()).count();
+    let header = rows.rows.drain(..=blank).next_back().ok_or_else(|| Error::internal("a header is blank"))?;
     check_spacing(rows, &header, options)?;
     let name = |position| rows.field(&header, position).unwrap_or_default().trim().to_owned();
     let names: Vec<_> = (0..header.width()).map(name).collect();

@@ -104,9 +104,8 @@ impl<'m, 'a> Decoder<'m, 'a> {
         let encoding = if self.schema.is_some() { self.encodings[field] } else { self.infer(target, json, &plain)? };
         let count = json.parse::<i64>().ok();
         let span = |unit_nanos: i64| {
-            Some(TimeDelta::microseconds(
-                (i128::from(count?) * i128::from(unit_nanos)).div_euclid(1000).try_into().ok()?,
-            ))
+            let nanos = i128::from(count?) * i128::from(unit_nanos);
+            TimeDelta::new(nanos.div_euclid(1_000_000_000).try_into().ok()?, nanos.rem_euclid(1_000_000_000) as u32)
         };
         let moment = |unit_nanos| DateTime::UNIX_EPOCH.naive_utc().checked_add_signed(span(unit_nanos)?);
         let decoded = match encoding {

@@ -63,17 +63,18 @@ pub(super) enum Feed {
 
 impl Mapping {
     pub fn new(tables: &Tables, table: Table, options: Options, fields: Fields) -> Result<Self> {
+        let table = if options.are_partitions_temporary { table.with_temporary_partitions()? } else { table };
         let mut assigned = HashMap::new();
         for (name, text) in options.columns.iter().filter_map(|item| Some((&item.name, item.expression.as_ref()?))) {
             if !name.eq_ignore_ascii_case(OPERATION) {
-                table.column(name)?;
+                table.column(name).and_then(|_| table.writable_column(name))?;
             }
             if assigned.insert(name.to_lowercase(), text).is_some() {
                 return Err(Error::invalid(format!("`{name}` is assigned twice; remove one")));
             }
         }
         let source = source_schema(&table, &options, fields, &|name| assigned.contains_key(&name.to_lowercase()))?;
-        let scope = Scope { catalog: DEFAULT_CATALOG.to_owned(), database: Some(table.name.database.clone()) };
+        let scope = Scope::new(DEFAULT_CATALOG, Some(&table.name.database));
         let now = Utc::now();
         let context = Context {
             scope: &scope,
@@ -98,7 +99,8 @@ impl Mapping {
         };
         let mut outputs = Vec::new();
         for (position, column) in table.columns().iter().enumerate() {
-            match feed(&column.name)? {
+            // An export has such a field, and its values are computed again.
+            match if column.is_generated() { Feed::Omitted } else { feed(&column.name)? } {
                 Feed::Omitted if options.is_partial => {}
                 feed => outputs.push((position, feed)),
             }
@@ -220,7 +222,8 @@ fn source_schema(
     let mut listed: Vec<_> = listed.map(|item| item.name.clone()).collect();
     let is_listed = !listed.is_empty();
     if !is_listed {
-        listed = table.columns().iter().map(|column| column.name.clone()).filter(|name| !is_from_path(name)).collect();
+        let names = table.writable_columns().map(|position| table.columns()[position].name.clone());
+        listed = names.filter(|name| !is_from_path(name)).collect();
     }
     let mut names = match fields {
         Fields::Listed => listed,

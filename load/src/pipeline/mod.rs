@@ -33,6 +33,7 @@ pub use self::tally::{Counts, Tally};
 use crate::options::{Format, Options};
 
 pub const PIECE_BYTES: usize = 1 << 20;
+const PIECE_VALUES: usize = 512 << 10;
 
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
 
@@ -88,6 +89,11 @@ impl Origin {
     }
 }
 
+/// A short record still becomes a value in each of the table's columns.
+pub fn most_piece_rows(table: &Table) -> usize {
+    PIECE_VALUES / table.columns().len()
+}
+
 /// Adds a body of text to a write. The caller then checks the tally.
 pub async fn add_body(
     tables: &Arc<Tables>,
@@ -99,10 +105,10 @@ pub async fn add_body(
     if options.format != Format::CsvWithNames {
         // First, so that a mistake in the options costs no upload.
         let mapping = Mapping::new(tables, table, options, Fields::Listed)?;
-        let pieces = cut(body, &mapping.options, mapping.options.codec, Arc::default(), tally);
+        let pieces = cut(body, (&mapping.table, &mapping.options), mapping.options.codec, Arc::default(), tally);
         return add(tables, write, mapping, pieces, tally).await;
     }
-    let mut pieces = cut(body, &options, options.codec, Arc::default(), tally);
+    let mut pieces = cut(body, (&table, &options), options.codec, Arc::default(), tally);
     let Some(mut first) = pieces.try_next().await? else { return Ok(()) };
     let Content::CsvRows(rows, _) = &mut first.content else { return Err(Error::internal("a header was not parsed")) };
     let names = csv::take_names(rows, &table, &options)?;

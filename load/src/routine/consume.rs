@@ -15,7 +15,7 @@ use super::spec::{Limits, Spec};
 use super::{DROPPED, RoutineLoad, RoutineState};
 use crate::kafka::{BEGINNING, Consumer, Fetched, Offsets};
 use crate::options::Options;
-use crate::pipeline::{self, Content, Fields, Mapping, Origin, PIECE_BYTES, Piece, Tally};
+use crate::pipeline::{self, Content, Fields, Mapping, Origin, PIECE_BYTES, Piece, Tally, most_piece_rows};
 use crate::{Counts, Loads};
 
 /// A job that keeps up asks for records, and so commits, this often.
@@ -132,13 +132,13 @@ impl Run<'_> {
     async fn fill(&self, batch: &mut Batch, consumer: &mut Consumer, limits: Limits) -> Result<()> {
         let due = Instant::now() + limits.batch_interval;
         loop {
-            self.current()?;
+            let most_rows = most_piece_rows(&self.current()?.1);
             let fetched = consumer.fetch(&batch.offsets).await?;
             let ends = fetched.iter().map(|part| (part.partition, part.end));
             self.loads.routine_statuses.lock().entry(self.job.id).or_default().ends.extend(ends);
             let has_caught_up =
                 fetched.iter().all(|part| part.next >= part.end || part.next == batch.offsets[&part.partition]);
-            fetched.into_iter().for_each(|part| batch.add(part));
+            fetched.into_iter().for_each(|part| batch.add(part, most_rows));
             if has_caught_up || batch.is_full(limits) || Instant::now() >= due {
                 return Ok(());
             }
@@ -188,14 +188,14 @@ impl Run<'_> {
 }
 
 impl Batch {
-    fn add(&mut self, fetched: Fetched) {
+    fn add(&mut self, fetched: Fetched, most_rows: usize) {
         self.offsets.insert(fetched.partition, fetched.next);
         let origin =
             Arc::new(Origin { name: Some(format!("partition {}", fetched.partition)), path_values: Vec::new() });
         let mut messages = fetched.messages.into_iter().peekable();
         while messages.peek().is_some() {
             let (mut piece, mut bytes) = (Vec::new(), 0);
-            while let Some(message) = messages.next_if(|_| bytes < PIECE_BYTES) {
+            while let Some(message) = messages.next_if(|_| bytes < PIECE_BYTES && piece.len() < most_rows) {
                 bytes += message.1.len();
                 piece.push(message);
             }

@@ -40,8 +40,7 @@ impl Views {
             return Err(Error::unsupported("no view can read FILES(); attach the files with CREATE EXTERNAL CATALOG"));
         }
         let own_database = scope.database.as_deref().filter(|_| scope.catalog == DEFAULT_CATALOG);
-        let home =
-            Scope { catalog: DEFAULT_CATALOG.to_owned(), database: Some(own_database.unwrap_or(DATABASE).into()) };
+        let home = Scope::new(DEFAULT_CATALOG, Some(own_database.unwrap_or(DATABASE)));
         let name = name.map(|name| home.table(name)).transpose()?;
         let database = name.as_ref().map_or(own_database.unwrap_or(DATABASE), |name| &name.database);
         if let Some(name) = &name {

@@ -155,7 +155,7 @@ mod tests {
         let (history, variables) = (History::default(), Variables::new(Default::default()));
         let shape = |sql: &str| {
             let Ok(Statement::Query(query)) = lex(sql, &variables).unwrap().parse() else { panic!("{sql}") };
-            let scope = Scope { catalog: "lake".to_owned(), database: None };
+            let scope = Scope::new("lake", None);
             history.shape(&query, &StoredQuery::new(&query, &scope, &variables, Vec::new()))
         };
         let first = shape("SELECT a FROM t WHERE b = 1");

@@ -196,7 +196,7 @@ fn column(table: &TableName, field: &Field, position: u64, declared: Option<(&Ta
         &table.table,
         field.name(),
         position,
-        declared.and_then(|(_, column)| column.default.as_ref()).map(ToString::to_string),
+        declared.and_then(|(_, column)| column.shown_default()),
         if is_nullable { "YES" } else { "NO" },
         // Clients know LARGEINT by this name.
         if stored == Some(Largeint) { Some("bigint unsigned") } else { column_type.split(['(', '<']).next() },

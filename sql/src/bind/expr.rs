@@ -14,7 +14,7 @@ use crate::parser::tokens::byte_range;
 use crate::starrocks::literal::{self, Prefix, exactly_as};
 use crate::starrocks::{coercion, functions, operators, types};
 use crate::typed::{Typed, balanced};
-use crate::{VariableScope, limits, parser};
+use crate::{Literal, VariableScope, limits, parser};
 
 pub fn without_brackets(mut written: &Written) -> &Written {
     while let Written::Nested(inner) = written {
@@ -27,13 +27,19 @@ impl Binder<'_> {
     /// Binds a whole expression of a clause.
     pub(super) fn expr(&self, written: &Written, site: &Site) -> Result<Typed> {
         let value = self.operand(written, site)?;
-        site.clause.check(&value.expr).map(|()| value)
+        site.clause.check(&value.expr)?;
+        Ok(Typed { expr: self.in_own_zone(value.expr)?, ..value })
+    }
+
+    /// Makes its casts turn text that names a zone into the session's time.
+    pub(super) fn in_own_zone(&self, expr: Expr) -> Result<Expr> {
+        Ok(hydrofoil_functions::with_casts_in_zone(expr, self.context.variables.time_zone().name())?)
     }
 
     /// Binds a clause that keeps the rows for which it is true.
     pub(super) fn filter(&self, written: &Written, site: &Site) -> Result<Expr> {
         let test = self.test(written, site, Use::Conjunct)?;
-        site.clause.check(&test).map(|()| test)
+        site.clause.check(&test).and_then(|()| self.in_own_zone(test))
     }
 
     pub(super) fn operand(&self, written: &Written, site: &Site) -> Result<Typed> {
@@ -63,6 +69,12 @@ impl Binder<'_> {
                 (None, Prefix::Minus) => {}
                 (None, Prefix::None) => {
                     return Err(Error::invalid(format!("the number {written} is too large for a double")));
+                }
+                (None, Prefix::DateTime)
+                    if let Literal::Text(text) = &self.query.lexed().literals()[index]
+                        && hydrofoil_functions::parse::is_instant(text) =>
+                {
+                    return Ok(Typed::text(text).cast(&DATETIME));
                 }
                 (None, _) => return Err(Error::invalid(format!("{written} is not a valid value of that type"))),
             }

@@ -147,7 +147,7 @@ impl Binder<'_> {
             Relation::ForeignView(view) => self.inline(&table, || self.foreign_view(view))?,
         };
         let rows = self.foreign_input(&pinned, &relation, rows)?;
-        let own_name = table.table.trim_end_matches(crate::RowEdit::TARGET_SUFFIX).to_owned();
+        let own_name = table.shown().to_owned();
         self.source(rows, &[table.catalog, table.database, own_name], alias)
     }
 

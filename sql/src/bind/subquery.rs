@@ -83,7 +83,7 @@ impl Binder<'_> {
         self.check_alike([&value.data_type, &item.data_type])?;
         let common = comparison_type(&value.data_type, &item.data_type)?;
         let value = value.cast(&common);
-        let plan = project(plan, [("item", item.cast(&common).expr)])?;
+        let plan = project(plan, [("item", self.in_own_zone(item.cast(&common).expr)?)])?;
         let item = only_column(&plan)?.expr;
 
         // The anti join that knows of NULLs takes one key, which must come from the outer rows.
@@ -145,6 +145,7 @@ impl Binder<'_> {
         let compare =
             |(value, item)| self.compare(seen_from_subquery(Typed::clone(value), site.columns)?, operator, item);
         let holds = balanced(values.iter().zip(outputs(&plan)).map(compare).collect::<Result<_>>()?, Operator::And);
+        let holds = self.in_own_zone(holds)?;
         if usage != Use::Value {
             let matches = if negated { holds.is_not_false() } else { holds };
             return has_rows(filtered(plan, matches)?, negated, site);

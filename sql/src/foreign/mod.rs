@@ -42,7 +42,7 @@ pub fn parse(view: &ForeignView) -> Result<Query> {
 }
 
 pub fn scope(view: &ForeignView) -> Scope {
-    Scope { catalog: view.name.catalog.clone(), database: view.default_database.as_deref().map(str::to_lowercase) }
+    Scope::new(&view.name.catalog, view.default_database.as_deref().map(str::to_lowercase).as_deref())
 }
 
 /// What the expressions of one view mean, for a reader in `zone`.

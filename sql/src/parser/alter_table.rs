@@ -15,8 +15,10 @@ impl Parser<'_> {
         let verbs = [
             "INSERT",
             "CREATE TABLE",
+            "CREATE TEMPORARY TABLE",
             "ALTER TABLE",
             "DROP TABLE",
+            "DROP TEMPORARY TABLE",
             "TRUNCATE TABLE",
             "TRUNCATE",
             "CREATE INDEX",
@@ -26,11 +28,11 @@ impl Parser<'_> {
         let Some(verb) = self.eat_any(&verbs) else { return Ok(None) };
         Ok(Some(match verb {
             "INSERT" => TableStatement::Insert(self.insert()?),
-            "CREATE TABLE" => self.create_table()?,
-            "DROP TABLE" => {
+            "CREATE TABLE" | "CREATE TEMPORARY TABLE" => self.create_table(verb != "CREATE TABLE")?,
+            "DROP TABLE" | "DROP TEMPORARY TABLE" => {
                 let (if_exists, names) = (self.eat("IF EXISTS"), self.comma_separated(|parser| parser.name(3))?);
                 self.eat("FORCE");
-                TableStatement::Drop { names, if_exists }
+                TableStatement::Drop { names, if_exists, is_temporary: verb != "DROP TABLE" }
             }
             "RECOVER DATABASE" => TableStatement::RecoverDatabase(self.name(2)?),
             "TRUNCATE TABLE" | "TRUNCATE" => {
@@ -59,7 +61,9 @@ impl Parser<'_> {
     /// `[PARTITION[S] {name | (name, ...)}]`
     pub(super) fn partition_names(&mut self) -> Result<Vec<String>> {
         if self.sees("TEMPORARY") {
-            return Err(Error::unsupported("temporary partitions are not supported; use INSERT OVERWRITE"));
+            return Err(Error::unsupported(
+                "this statement cannot name a temporary partition; use INSERT OVERWRITE, or drop it and add it again",
+            ));
         }
         match (self.eat_any(&["PARTITION", "PARTITIONS"]), self.peek()) {
             (None, _) => Ok(Vec::new()),
@@ -69,9 +73,12 @@ impl Parser<'_> {
     }
 
     fn changes(&mut self) -> Result<Vec<TableChange>> {
-        let temporary = ["ADD TEMPORARY", "DROP TEMPORARY", "REPLACE PARTITION"];
-        if self.eat_any(&temporary).is_some() {
-            return Err(Error::unsupported("temporary partitions are not supported; use INSERT OVERWRITE"));
+        if let Some(verb) = self.eat_any(&["ADD TEMPORARY", "DROP TEMPORARY"]) {
+            let clause = verb.replace("TEMPORARY", self.expect_any(&["PARTITION", "PARTITIONS"])?);
+            return Ok(vec![TableChange::Temporary(self.partition_change(&clause)?.into())]);
+        }
+        if self.eat("REPLACE") {
+            return Ok(vec![TableChange::ReplacePartitions(self.partition_replacement()?)]);
         }
         if let Some(clause) = self.eat_any(&["ADD ROLLUP", "DROP ROLLUP"]) {
             return Err(Error::unsupported(format!(
@@ -123,6 +130,22 @@ impl Parser<'_> {
             "DISTRIBUTED BY" => TableChange::Distribute(self.distributed_by()?),
             _ => TableChange::Compact,
         }])
+    }
+
+    /// At least one.
+    pub(super) fn some_partition_names(&mut self) -> Result<Vec<String>> {
+        Some(self.partition_names()?).filter(|names| !names.is_empty()).ok_or_else(|| self.expected("PARTITION (...)"))
+    }
+
+    fn partition_replacement(&mut self) -> Result<PartitionReplacement> {
+        let replaced = self.some_partition_names()?;
+        self.expect("WITH TEMPORARY")?;
+        let temporary = self.some_partition_names()?;
+        let properties = self.eat("PROPERTIES").then(|| self.properties()).transpose()?.unwrap_or_default();
+        let mut reader = PropertyReader::new(&properties);
+        let is_strict = reader.flag("strict_range")?.unwrap_or(true);
+        let keeps_temporary_names = reader.flag("use_temp_partition_name")?.unwrap_or(false);
+        reader.finish().map(|()| PartitionReplacement { replaced, temporary, is_strict, keeps_temporary_names })
     }
 
     fn partition_change(&mut self, clause: &str) -> Result<TableChange> {

@@ -3,17 +3,18 @@
 use std::num::NonZeroU32;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_conf::{Error, Result, Variables};
 
 use super::Parser;
 use crate::Literal;
+use crate::scanner::Mode;
 use crate::table_statement::*;
 
 const MODELS: [&str; 4] = ["DUPLICATE KEY", "AGGREGATE KEY", "UNIQUE KEY", "PRIMARY KEY"];
 const AGGREGATIONS: [&str; 7] = ["SUM", "MIN", "MAX", "REPLACE", "REPLACE_IF_NOT_NULL", "BITMAP_UNION", "HLL_UNION"];
 
 impl Parser<'_> {
-    pub(super) fn create_table(&mut self) -> Result<TableStatement> {
+    pub(super) fn create_table(&mut self, is_temporary: bool) -> Result<TableStatement> {
         let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.name(3)?);
         let (mut clauses, mut columns, mut names) = (TableClauses::default(), Vec::new(), Vec::new());
         if *self.peek() == Token::LParen {
@@ -43,7 +44,7 @@ impl Parser<'_> {
             (true, None) => return Err(self.expected("columns in brackets, AS or LIKE")),
             (false, None) => TableSource::Columns(columns),
         };
-        Ok(TableStatement::Create(CreateTable { name, if_not_exists, source, clauses }))
+        Ok(TableStatement::Create(CreateTable { name, if_not_exists, is_temporary, source, clauses }))
     }
 
     pub(super) fn token(&self, ahead: usize) -> &Token {
@@ -86,12 +87,10 @@ impl Parser<'_> {
         let (name, written_type) = (self.identifier()?, self.written_type()?);
         let (is_key, aggregation, is_nullable, default, comment) = Default::default();
         let mut column = ColumnDefinition { name, written_type, is_key, aggregation, is_nullable, default, comment };
-        let refused = ["AUTO_INCREMENT", "AS", "UNSIGNED", "PERCENTILE_UNION", "ON UPDATE", "PRIMARY KEY"];
+        let refused = ["UNSIGNED", "PERCENTILE_UNION", "ON UPDATE", "PRIMARY KEY"];
         loop {
             if let Some(clause) = self.eat_any(&refused) {
                 let (feature, advice) = match clause {
-                    "AS" => ("a generated column", "compute it when you load, or in a view"),
-                    "AUTO_INCREMENT" => (clause, "supply the numbers, or use a VARCHAR with DEFAULT (uuid())"),
                     "UNSIGNED" => (clause, "use the next wider type"),
                     "PRIMARY KEY" => ("PRIMARY KEY here", "write PRIMARY KEY (...) after the columns"),
                     _ => (clause, "leave it out"),
@@ -106,8 +105,16 @@ impl Parser<'_> {
                 column.aggregation = self.eat_any(&AGGREGATIONS);
             } else if column.is_nullable.is_none() && (self.sees("NULL") || self.sees("NOT NULL")) {
                 column.is_nullable = Some(self.eat_any(&["NULL", "NOT NULL"]) == Some("NULL"));
-            } else if column.default.is_none() && self.eat("DEFAULT") {
-                column.default = Some(self.written_default()?);
+            } else if let Some(clause) = self.eat_any(&["DEFAULT", "AUTO_INCREMENT", "AS"]) {
+                let default = match clause {
+                    "DEFAULT" => self.written_default()?,
+                    "AS" => self.generating_expression()?,
+                    _ => WrittenDefault::AutoIncrement,
+                };
+                if column.default.replace(default).is_some() {
+                    let name = &column.name;
+                    return Err(Error::invalid(format!("column `{name}` can have one DEFAULT, AUTO_INCREMENT or AS")));
+                }
             } else if column.comment.is_none() && self.sees("COMMENT") {
                 column.comment = self.comment()?;
             } else {
@@ -136,6 +143,15 @@ impl Parser<'_> {
             }
         };
         self.expect_token(Token::Gt).map(|()| nested)
+    }
+
+    fn generating_expression(&mut self) -> Result<WrittenDefault> {
+        if self.lexed.mode() != Mode::of(&Variables::new(Default::default())) {
+            return Err(Error::unsupported(
+                "a generated column is read in StarRocks' dialect and default sql_mode; set those for this statement",
+            ));
+        }
+        self.expression_text().map(WrittenDefault::Generated)
     }
 
     fn written_default(&mut self) -> Result<WrittenDefault> {

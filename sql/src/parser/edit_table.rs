@@ -24,6 +24,8 @@ impl Parser<'_> {
                 parser.expect_token(Token::Eq)?;
                 Ok((column, parser.written_value()?))
             })?))
+        } else if self.eat("TEMPORARY") {
+            Some(TargetPartitions::Temporary(self.some_partition_names()?))
         } else {
             Some(self.partition_names()?).filter(|names| !names.is_empty()).map(TargetPartitions::Named)
         };

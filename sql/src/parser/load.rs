@@ -128,9 +128,7 @@ impl Parser<'_> {
             Some("ROWS TERMINATED BY") => ("row_delimiter", self.string()?),
             Some("COLUMNS") => ("columns", spelt_out(&self.list(Self::load_column)?)),
             Some("WHERE") => ("where", self.expression_text()?),
-            Some("TEMPORARY") => {
-                return Err(Error::unsupported("temporary partitions are not supported; load a new table, then SWAP"));
-            }
+            Some("TEMPORARY") => ("temporary_partitions", self.some_partition_names()?.join(",")),
             Some(_) if *self.peek() == Token::LParen => ("partitions", self.list(Self::identifier)?.join(",")),
             Some(_) => ("partitions", self.identifier()?),
         };

@@ -61,6 +61,10 @@ impl Parser<'_> {
             ShowSubject::Keys(self.shown_table()?)
         } else if self.eat("PARTITIONS") {
             ShowSubject::Partitions(self.shown_table()?)
+        } else if self.eat("TEMPORARY PARTITIONS") {
+            ShowSubject::TemporaryPartitions(self.shown_table()?)
+        } else if self.eat("TEMPORARY TABLES") {
+            ShowSubject::TemporaryTables { database: self.container(2)? }
         } else if self.eat_any(&["TABLET", "TABLETS"]).is_some() {
             ShowSubject::Tablets { table: self.shown_table()?, partitions: self.partition_names()? }
         } else if self.eat("ALTER TABLE COLUMN") {

@@ -45,6 +45,7 @@ pub fn tokenize(lexed: &Lexed) -> Result<Tokens> {
         tokens.list.push(TokenWithSpan::new(token, span(lexeme.start..lexeme.end)));
         merge_phrase(&mut tokens.list);
         respell_as_of(&mut tokens.list);
+        respell_temporary_partitions(&mut tokens.list);
     }
     crate::files::blank_properties(&mut tokens.list);
     check_depth(&tokens.list)?;
@@ -134,6 +135,23 @@ fn merge_phrase(list: &mut Vec<TokenWithSpan>) {
     };
     let span = Span::union_iter(list.drain(list.len() - length..).map(|token| token.span));
     list.extend(replacement.map(|token| TokenWithSpan::new(token, span)));
+}
+
+/// sqlparser knows `PARTITION (...)` after a query's table, but not `TEMPORARY` before that.
+fn respell_temporary_partitions(list: &mut Vec<TokenWithSpan>) {
+    use Keyword::{DELETE, FROM, JOIN, PARTITION, TEMPORARY};
+    let [before @ .., table, temporary, partition, open] = list.as_mut_slice() else { return };
+    if (keyword(temporary), keyword(partition), &open.token) != (TEMPORARY, PARTITION, &Token::LParen) {
+        return;
+    }
+    let qualifiers = before.rchunks_exact(2).take_while(|part| part[1].token == Token::Period).count();
+    if let ([.., first, second], Token::Word(name)) = (&before[..before.len() - 2 * qualifiers], &mut table.token)
+        && (matches!(keyword(second), FROM | JOIN) || second.token == Token::Comma)
+        && keyword(first) != DELETE
+    {
+        name.value += crate::TEMPORARY_PARTITIONS_SUFFIX;
+        list.remove(list.len() - 3);
+    }
 }
 
 /// sqlparser knows `VERSION AS OF` and `TIMESTAMP AS OF` without `FOR`, and a version only as a number or a `?`.

@@ -93,6 +93,7 @@ pub fn exactly_as(value: &ScalarValue, to: &DataType) -> Option<ScalarValue> {
                 cast(&at, to).filter(|date| cast(date, &DATETIME) == Some(at))
             }
         },
+        _ if *to == DATETIME && text.is_some_and(parse::is_instant) => None,
         _ if *to == DATETIME && (text.is_some() || from.is_integer() || from == DataType::Date32) => cast(value, to),
         _ if (*to == TIME || *to == DataType::BinaryView) && text.is_some() => cast(value, to),
         DataType::Float64 if is_number => cast(value, to),

@@ -39,7 +39,7 @@ impl Relations for Fixture {
 impl Fixture {
     /// Has an empty table `t(n int, price decimal(15,2), day date, name varchar)`.
     fn new() -> Self {
-        let scope = Scope { catalog: "lake".into(), database: Some("shop".into()) };
+        let scope = Scope::new("lake", Some("shop"));
         let variables = Variables::new(TimeZone::default());
         let mut fixture = Self { variables, scope, tables: HashMap::new(), views: HashMap::new() };
         fixture.add_empty_table("t", "n:i price:m day:d name:s");

@@ -80,7 +80,7 @@ fn show_names_its_subject_and_filter() {
 fn other_statements_are_refused_by_name() {
     let statements = [
         ("replace into t values (1)", "REPLACE"),
-        ("CREATE TEMPORARY TABLE t (a INT)", "CREATE TEMPORARY TABLE"),
+        ("CREATE TEMPORARY FUNCTION f(INT)", "CREATE TEMPORARY FUNCTION"),
         ("DROP FUNCTION f", "DROP FUNCTION"),
         ("SHOW TABLE STATUS", "SHOW TABLE STATUS"),
         ("ALTER MATERIALIZED VIEW m ADD COLUMN c AS 1", "ADD COLUMN"),

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::{Altered, altered, forget};
 use super::expiry::{self, Clock};
 use crate::definition::{default_values, fit_column};
-use crate::{Table, Tables};
+use crate::{Fitting, Loss, Table, Tables};
 
 const KEPT_SCHEMA_CHANGES: usize = 20;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(5);
@@ -49,6 +49,9 @@ impl Tables {
     pub async fn alter(self: &Arc<Self>, name: &TableName, changes: &[TableChange], clock: Clock<'_>) -> Result<()> {
         let table = self.find(name)?;
         let altered = match changes {
+            [TableChange::Rename(_) | TableChange::Swap(_)] if name.is_hidden() => {
+                Err(Error::unsupported("a temporary table keeps its name; copy it with CREATE TABLE AS"))
+            }
             [TableChange::Rename(to)] => self.rename(name, to, false).await,
             [TableChange::Swap(other)] => self.rename(name, other, true).await,
             [TableChange::Compact] => self.compact(&table).await,
@@ -78,8 +81,11 @@ impl Tables {
         };
         let Altered { next, needs_rewrite, .. } = altered(table, changes, &self.storage.metadata().snapshot(), clock)?;
         if needs_rewrite {
-            let columns = next.columns.clone();
-            return self.rewrite(table, next, &|rows| converted(rows, table.columns(), &columns, clock), note).await;
+            let redefine =
+                |table: &Table| Ok(altered(table, changes, &self.storage.metadata().snapshot(), clock)?.next);
+            return self
+                .rewrite(table, &redefine, &|rows| converted(rows, table.columns(), &next.columns, clock), note)
+                .await;
         }
         let _turn = self.turn(table.id()).await;
         let commit = |transaction: &mut Transaction| {
@@ -131,7 +137,7 @@ impl Tables {
             let mut next = NativeTable::clone(&current.definition);
             let expired = expiry::advance(&mut next, snapshot, clock)?;
             forget(&mut next, &expired);
-            // One that is made only to expire at once is no change, which would fail a rewrite in every round.
+            // One that is made only to expire at once is no change.
             let known = &current.definition.partitioning;
             let is_due = next.partitioning != *known || expired.iter().any(|values| known.admits(values));
             Result::<_>::Ok(is_due.then_some((next, expired)))
@@ -151,7 +157,15 @@ impl Tables {
 /// Whether SHOW ALTER TABLE COLUMN lists it.
 fn is_schema_change(change: &TableChange) -> bool {
     use TableChange::*;
-    !matches!(change, Comment(_) | AddPartitions(_) | DropPartitions { .. } | RenamePartition { .. })
+    !matches!(
+        change,
+        Comment(_)
+            | AddPartitions(_)
+            | DropPartitions { .. }
+            | RenamePartition { .. }
+            | Temporary(_)
+            | ReplacePartitions(_)
+    )
 }
 
 fn note_schema_change(transaction: &mut Transaction, table: &Table, started: DateTime<Utc>) -> Result<()> {
@@ -167,15 +181,16 @@ type Conversion = Box<dyn Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync>;
 /// The `new` columns of `rows`, which has the `old` ones. A value that does not fit fails the plan.
 fn converted(rows: LogicalPlan, old: &[Column], new: &[Column], clock: Clock) -> Result<LogicalPlan> {
     let (sources, now) = (rows.schema().columns(), clock.zone.wall_clock(clock.now));
+    let how = Fitting { zone: Some(clock.zone.zone()), loss: Loss::None };
     let value = |column: &Column| {
-        let known = old.iter().position(|known| known.id == column.id);
+        let known = old.iter().position(|known| known.id == column.id && !column.is_generated());
         let source = Expr::Column(sources[known.unwrap_or(0)].clone());
         let target = column.clone();
         let convert: Conversion = match known.map(|known| &old[known]) {
             Some(known) if (&known.column_type, known.is_not_null) == (&column.column_type, column.is_not_null) => {
                 return source;
             }
-            Some(_) => Box::new(move |values| fit_column(&target, values)?.all()),
+            Some(_) => Box::new(move |values| fit_column(&target, values, how)?.all()),
             None => {
                 match column.initial_value.as_ref().and_then(|value| value.to_scalar(&column.column_type.to_arrow())) {
                     Some(value) => return lit(value),

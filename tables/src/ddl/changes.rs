@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use chrono::NaiveDateTime;
 use hydrofoil_catalog::Datum;
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_conf::{Error, Result, TableName, TimeZone};
 use hydrofoil_functions::types::is_lossless;
 use hydrofoil_sql::{ColumnDefinition, ColumnPlace, DroppedPartitions, TableChange};
 use hydrofoil_storage::{Aggregation, Column, ColumnDefault, ColumnType, Model, NativeTable, Partitioning, Snapshot};
@@ -15,7 +15,9 @@ use super::create::{add_index, distribute, set_properties};
 use super::expiry::{self, Clock};
 use super::partitions;
 use crate::Table;
-use crate::definition::{default_values, fit_column, position_of, same_name};
+use crate::definition::{default_values, fit_column, generating_column, position_of, same_name};
+
+const ADDED_AUTO_INCREMENT: &str = "only CREATE TABLE can declare AUTO_INCREMENT; create another table, and SWAP";
 
 pub(super) struct Altered {
     pub next: NativeTable,
@@ -28,15 +30,7 @@ pub(super) fn altered(table: &Table, changes: &[TableChange], snapshot: &Snapsho
     let (old, now) = (&*table.definition, clock.zone.wall_clock(clock.now));
     let (mut next, mut dropped) = (old.clone(), Vec::new());
     for change in changes {
-        let gone = match change {
-            TableChange::DropPartitions { which, if_exists } => {
-                let table = Table { name: table.name.clone(), definition: next.clone().into() };
-                chosen(&table, which, *if_exists, snapshot, clock)?
-            }
-            other => apply(&mut next, other).map(|()| Vec::new())?,
-        };
-        forget(&mut next, &gone);
-        dropped.extend(gone);
+        dropped.extend(change_of(&table.name, &mut next, change, snapshot, clock)?);
     }
     check(&next)?;
     super::colocation::check_group(snapshot, &table.name.database, &next)?;
@@ -46,6 +40,9 @@ pub(super) fn altered(table: &Table, changes: &[TableChange], snapshot: &Snapsho
         || next.bloom_filter_columns.iter().any(|column| !old.bloom_filter_columns.contains(column));
     for column in &mut next.columns {
         needs_rewrite |= match old.columns.iter().find(|known| known.id == column.id) {
+            _ if column.is_generated() => !old.columns.iter().any(|known| {
+                (known.id, &known.column_type, &known.default) == (column.id, &column.column_type, &column.default)
+            }),
             Some(known) => {
                 !holds_all_of(&column.column_type, &known.column_type) || column.is_not_null && !known.is_not_null
             }
@@ -60,6 +57,10 @@ pub(super) fn altered(table: &Table, changes: &[TableChange], snapshot: &Snapsho
         let expired = expiry::advance(&mut next, snapshot, clock)?;
         forget(&mut next, &expired);
         dropped.extend(expired);
+    } else if !(old.set_aside.is_empty() && next.set_aside.is_empty()) {
+        return Err(Error::unsupported(
+            "its rows cannot be rewritten while it has temporary partitions; drop those, or REPLACE PARTITION with them",
+        ));
     } else if changes.iter().any(|change| matches!(change, TableChange::DropPartitions { .. })) {
         return Err(Error::unsupported(
             "dropping partitions while rows are rewritten is not supported; use two statements",
@@ -69,6 +70,30 @@ pub(super) fn altered(table: &Table, changes: &[TableChange], snapshot: &Snapsho
         expiry::advance(&mut next.clone(), snapshot, clock)?;
     }
     Ok(Altered { next, dropped, needs_rewrite })
+}
+
+/// Returns the values of the partitions that it drops.
+fn change_of(
+    name: &TableName,
+    next: &mut NativeTable,
+    change: &TableChange,
+    snapshot: &Snapshot,
+    clock: Clock,
+) -> Result<Vec<Vec<Datum>>> {
+    let so_far = || Table { name: name.clone(), definition: next.clone().into() };
+    let gone = match change {
+        TableChange::DropPartitions { which, if_exists } => chosen(&so_far(), which, *if_exists, snapshot, clock)?,
+        TableChange::Temporary(change) => {
+            *next = NativeTable::clone(&so_far().with_temporary_partitions()?.definition);
+            let gone = change_of(name, next, change, snapshot, clock)?;
+            next.switch_partitions();
+            gone
+        }
+        TableChange::ReplacePartitions(written) => super::replacement::replace(next, written)?,
+        other => apply(next, other, clock.zone).map(|()| Vec::new())?,
+    };
+    forget(next, &gone);
+    Ok(gone)
 }
 
 pub(super) fn forget(table: &mut NativeTable, dropped: &[Vec<Datum>]) {
@@ -108,19 +133,20 @@ fn chosen(
     table.partitions_named(snapshot, &names)
 }
 
-fn apply(table: &mut NativeTable, change: &TableChange) -> Result<()> {
+fn apply(table: &mut NativeTable, change: &TableChange, zone: &TimeZone) -> Result<()> {
     let some = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
     match change {
         TableChange::Comment(comment) => table.comment = some(comment),
         TableChange::Properties(properties) => set_properties(table, properties)?,
-        TableChange::AddColumn(written, place) => add_column(table, written, place.as_ref())?,
-        TableChange::ModifyColumn(written, place) => modify_column(table, written, place.as_ref())?,
+        TableChange::AddColumn(written, place) => add_column(table, written, place.as_ref(), zone)?,
+        TableChange::ModifyColumn(written, place) => modify_column(table, written, place.as_ref(), zone)?,
         TableChange::CommentColumn { name, comment } => {
             let position = position_of(&table.columns, name)?;
             table.columns[position].comment = some(comment);
         }
         TableChange::RenameColumn { from, to } => {
             let position = position_of(&table.columns, from)?;
+            require_unread(table, position)?;
             table.columns[position].name.clone_from(to);
         }
         TableChange::DropColumn(name) => drop_column(table, name)?,
@@ -147,9 +173,28 @@ fn apply(table: &mut NativeTable, change: &TableChange) -> Result<()> {
     Ok(())
 }
 
-fn add_column(table: &mut NativeTable, written: &ColumnDefinition, place: Option<&ColumnPlace>) -> Result<()> {
-    let (added, mut key) = (column(table.next_column_id, written)?, table.key.clone());
-    let position = position(table, place)?.unwrap_or(if written.is_key { key.len() } else { table.columns.len() });
+fn require_unread(table: &NativeTable, position: usize) -> Result<()> {
+    let name = &table.columns[position].name;
+    match generating_column(table, name)? {
+        Some(reader) => {
+            Err(Error::invalid(format!("generated column `{}` reads `{name}`; drop it first", reader.name)))
+        }
+        None => Ok(()),
+    }
+}
+
+fn add_column(
+    table: &mut NativeTable,
+    written: &ColumnDefinition,
+    place: Option<&ColumnPlace>,
+    zone: &TimeZone,
+) -> Result<()> {
+    let (added, mut key) = (column(table.next_column_id, written, zone)?, table.key.clone());
+    if added.is_auto_increment() {
+        return Err(Error::unsupported(format!("column `{}`: {ADDED_AUTO_INCREMENT}", added.name)));
+    }
+    let last = table.columns.iter().filter(|column| added.is_generated() || !column.is_generated()).count();
+    let position = position(table, place)?.unwrap_or(if written.is_key { key.len() } else { last });
     // A duplicate key promises nothing, so a column that is put inside it joins it.
     if written.is_key || table.model == Model::Duplicate && position < key.len() && added.column_type.can_be_key() {
         if table.model == Model::Primary {
@@ -165,14 +210,28 @@ fn add_column(table: &mut NativeTable, written: &ColumnDefinition, place: Option
     Ok(())
 }
 
-fn modify_column(table: &mut NativeTable, written: &ColumnDefinition, place: Option<&ColumnPlace>) -> Result<()> {
+fn modify_column(
+    table: &mut NativeTable,
+    written: &ColumnDefinition,
+    place: Option<&ColumnPlace>,
+    zone: &TimeZone,
+) -> Result<()> {
     let at = position_of(&table.columns, &written.name)?;
+    let given = column(table.columns[at].id, written, zone)?;
+    if !holds_all_of(&given.column_type, &table.columns[at].column_type) {
+        require_unread(table, at)?;
+    }
     let (old, name) = (table.columns.remove(at), &written.name);
-    let given = column(old.id, written)?;
     let (is_key, is_retyped) =
         (table.key.contains(&old.id), given.column_type.to_arrow() != old.column_type.to_arrow());
     let refusal = if given.aggregation.is_some_and(|aggregation| Some(aggregation) != old.aggregation) {
         Some("the aggregate of a column cannot change; add another column")
+    } else if given.is_auto_increment() && !old.is_auto_increment() {
+        Some(ADDED_AUTO_INCREMENT)
+    } else if written.default.is_some() && given.is_generated() != old.is_generated() {
+        Some("a column cannot become generated, or cease to be; add another column")
+    } else if given.is_generated() && given.default != old.default && table.partitioning.columns().contains(&old.id) {
+        Some("the expression of a partition column cannot change; create another table, and SWAP")
     } else if written.is_key && !is_key {
         Some("a column cannot join the key; add another with KEY")
     } else if is_retyped && table.partitioning.columns().contains(&old.id) {
@@ -199,7 +258,8 @@ fn modify_column(table: &mut NativeTable, written: &ColumnDefinition, place: Opt
     if is_retyped {
         let initial =
             column.initial_value.take().and_then(|value| value.to_scalar(&old.column_type.to_arrow())?.to_array().ok());
-        let initial = initial.and_then(|value| fit_column(&column, &value).and_then(|fitted| fitted.all()).ok());
+        let initial = initial
+            .and_then(|value| fit_column(&column, &value, Default::default()).and_then(|fitted| fitted.all()).ok());
         column.initial_value = initial.and_then(|value| Datum::from_array(&value, 0));
     }
     let position = position(table, place)?.unwrap_or(at);
@@ -213,6 +273,7 @@ fn modify_column(table: &mut NativeTable, written: &ColumnDefinition, place: Opt
 
 fn drop_column(table: &mut NativeTable, name: &str) -> Result<()> {
     let position = position_of(&table.columns, name)?;
+    require_unread(table, position)?;
     let id = table.columns[position].id;
     let refusal = if table.partitioning.columns().contains(&id) {
         Some("the table is partitioned by it; create another table, and SWAP")

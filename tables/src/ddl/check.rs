@@ -6,7 +6,7 @@ use hydrofoil_storage::{Aggregation, Column, ColumnDefault, ColumnType, Model, N
 
 use super::columns::{check_type, repeated};
 use super::options::TableOptions;
-use crate::definition::fit_text;
+use crate::definition::{fit_text, generated_columns};
 
 const MAX_COLUMNS: usize = 4_000;
 const MAX_BUCKETS: u32 = 1024;
@@ -22,11 +22,12 @@ pub(super) fn check(table: &NativeTable) -> Result<()> {
     for column in &table.columns {
         check_column(table, column).map_err(|error| error.context(format_args!("column `{}`", column.name)))?;
         if let (Some(ColumnDefault::Text(text)), false) = (&column.default, is_set(column)) {
-            fit_text(column, text).map_err(|error| error.context("a DEFAULT does not fit"))?;
+            fit_text(column, text, Default::default()).map_err(|error| error.context("a DEFAULT does not fit"))?;
         }
     }
     check_keys(table)?;
-    super::partitions::check_distinct(table.partitioning.declared().unwrap_or_default())?;
+    check_computed(table)?;
+    super::partitions::check_distinct(table)?;
     if table.declared_buckets.is_some_and(|buckets| buckets > MAX_BUCKETS) {
         return Err(Error::invalid(format!("BUCKETS is too large; use 1 to {MAX_BUCKETS}")));
     }
@@ -58,6 +59,18 @@ fn check_column(table: &NativeTable, column: &Column) -> Result<()> {
             None
         }
         (Some(ColumnDefault::CurrentTimestamp(_)), _) => Some("DEFAULT CURRENT_TIMESTAMP needs the type DATETIME"),
+        (Some(ColumnDefault::AutoIncrement), _) if *column_type != Bigint || !column.is_not_null => {
+            Some("AUTO_INCREMENT needs the type BIGINT NOT NULL")
+        }
+        (Some(ColumnDefault::AutoIncrement), _) if column.aggregation.is_some() => {
+            Some("AUTO_INCREMENT cannot be aggregated; make it part of the key")
+        }
+        (Some(ColumnDefault::Generated { .. }), _) if column.is_not_null || table.key.contains(&column.id) => {
+            Some("a generated column cannot be NOT NULL, or in the key")
+        }
+        (Some(ColumnDefault::Generated { .. }), _) if table.model == Model::Aggregate => {
+            Some("an AGGREGATE KEY table cannot have a generated column; compute it when you load")
+        }
         (Some(ColumnDefault::Uuid), _) => Some("DEFAULT (uuid()) needs the type VARCHAR(36), or a longer one"),
         (Some(ColumnDefault::Text(text)), Bitmap | Hll) if !text.is_empty() => Some("its only default is \"\""),
         _ => None,
@@ -87,6 +100,26 @@ fn check_column(table: &NativeTable, column: &Column) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+fn check_computed(table: &NativeTable) -> Result<()> {
+    if let Some(Column { name, .. }) = table.columns.iter().filter(|column| column.is_auto_increment()).nth(1) {
+        return Err(Error::invalid(format!("`{name}` is a second AUTO_INCREMENT column; keep one")));
+    }
+    let mut from_first_generated = table.columns.iter().skip_while(|column| !column.is_generated());
+    if let Some(Column { name, .. }) = from_first_generated.find(|column| !column.is_generated()) {
+        return Err(Error::invalid(format!("`{name}` follows a generated column; put those last")));
+    }
+    // A load must know each row's partition before the write computes these.
+    let is_declared = table.partitioning.declared().is_some();
+    if let Some(Column { name, .. }) =
+        columns(table, &table.partitioning.columns()).find(|column| is_declared && column.is_computed())
+    {
+        return Err(Error::unsupported(format!(
+            "`{name}` is generated or AUTO_INCREMENT, so RANGE and LIST cannot use it; write PARTITION BY ({name})"
+        )));
+    }
+    generated_columns(table).map(drop)
 }
 
 fn check_keys(table: &NativeTable) -> Result<()> {

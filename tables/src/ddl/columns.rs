@@ -1,6 +1,6 @@
 //! Turns written types and column definitions into stored ones.
 
-use hydrofoil_conf::{Error, Result, did_you_mean};
+use hydrofoil_conf::{Error, Result, TimeZone, did_you_mean};
 use hydrofoil_sql::{ColumnDefinition, WrittenDefault, WrittenType};
 use hydrofoil_storage::{Aggregation, Column, ColumnDefault, ColumnRole, ColumnType};
 
@@ -14,7 +14,7 @@ const MAX_TYPE_DEPTH: usize = 15;
 const TYPE_NAMES: &str = "boolean tinyint smallint int bigint largeint float double decimal date datetime char varchar \
                           string varbinary json bitmap hll";
 
-pub(super) fn column(id: i32, written: &ColumnDefinition) -> Result<Column> {
+pub(super) fn column(id: i32, written: &ColumnDefinition, zone: &TimeZone) -> Result<Column> {
     let in_column = |error: Error| error.context(format_args!("column `{}`", written.name));
     let column_type = column_type(&written.written_type).map_err(in_column)?;
     let default = match &written.default {
@@ -25,9 +25,13 @@ pub(super) fn column(id: i32, written: &ColumnDefinition) -> Result<Column> {
         Some(WrittenDefault::Value(text)) => text.clone().map(ColumnDefault::Text),
         Some(WrittenDefault::CurrentTimestamp(digits)) => Some(ColumnDefault::CurrentTimestamp(*digits)),
         Some(WrittenDefault::Uuid) => Some(ColumnDefault::Uuid),
+        Some(WrittenDefault::AutoIncrement) => Some(ColumnDefault::AutoIncrement),
+        Some(WrittenDefault::Generated(expression)) => {
+            Some(ColumnDefault::Generated { expression: expression.clone(), time_zone: zone.clone() })
+        }
     };
     Ok(Column {
-        is_not_null: written.is_nullable == Some(false),
+        is_not_null: !written.is_nullable.unwrap_or(default != Some(ColumnDefault::AutoIncrement)),
         default,
         aggregation: Aggregation::ALL.into_iter().find(|known| Some(known.name()) == written.aggregation),
         comment: written.comment.clone().filter(|comment| !comment.is_empty()),

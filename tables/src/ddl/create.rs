@@ -1,6 +1,6 @@
 //! From CREATE TABLE to a definition.
 
-use hydrofoil_conf::{Error, Properties, Result};
+use hydrofoil_conf::{Error, Properties, Result, TimeZone};
 use hydrofoil_sql::{ColumnDefinition, DistributedBy, IndexDefinition, TableClauses};
 use hydrofoil_storage::{BitmapIndex, Column, ColumnType, Distribution, Model, NativeTable, Storage};
 
@@ -11,8 +11,12 @@ use super::partitions::partition_by;
 const DEFAULT_BUCKETS: u32 = 4;
 const DEFAULT_KEY_COLUMNS: usize = 3;
 
-pub(super) fn from_columns(written: &[ColumnDefinition], clauses: &TableClauses) -> Result<NativeTable> {
-    let columns = (1..).zip(written).map(|(id, written)| column(id, written)).collect::<Result<_>>()?;
+pub(super) fn from_columns(
+    written: &[ColumnDefinition],
+    clauses: &TableClauses,
+    zone: &TimeZone,
+) -> Result<NativeTable> {
+    let columns = (1..).zip(written).map(|(id, written)| column(id, written, zone)).collect::<Result<_>>()?;
     let table = define(columns, clauses)?;
     for (column, written) in table.columns.iter().zip(written) {
         if written.is_nullable == Some(true) && column.is_not_null {
@@ -58,14 +62,17 @@ fn default_key(columns: &[Column]) -> Vec<i32> {
     let first_string = columns.iter().position(|column| matches!(column.column_type, ColumnType::Varchar(_)));
     let leading =
         columns.iter().take(first_string.map_or(usize::MAX, |position| position + 1).min(DEFAULT_KEY_COLUMNS));
-    leading.take_while(|column| column.column_type.can_be_key()).map(|column| column.id).collect()
+    leading
+        .take_while(|column| column.column_type.can_be_key() && !column.is_generated())
+        .map(|column| column.id)
+        .collect()
 }
 
 pub(super) fn like(source: &NativeTable, clauses: &TableClauses) -> Result<NativeTable> {
     if clauses.key.is_some() {
         return Err(Error::invalid("LIKE takes the other table's key; leave out the KEY clause"));
     }
-    let mut table = NativeTable { version: 0, schema_version: 0, ..source.clone() };
+    let mut table = NativeTable { version: 0, schema_version: 0, set_aside: Vec::new(), ..source.clone() };
     table.columns.iter_mut().for_each(|column| column.initial_value = None);
     apply(&mut table, clauses).map(|()| table)
 }

@@ -14,7 +14,7 @@ use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, TimeZone, Variables};
 use hydrofoil_engine::evaluate;
 use hydrofoil_functions::scalar::{MICROS_PER_DAY, Unit};
 use hydrofoil_sql::{Context, Scope, bind_expression};
-use hydrofoil_storage::{ColumnType, Holds, NativeTable, Partitioning, Snapshot};
+use hydrofoil_storage::{ColumnType, Holds, NativeTable, Partitioning, Segment, Snapshot};
 
 use super::check::columns;
 use super::options::{DynamicPartitions, TableOptions};
@@ -49,14 +49,30 @@ pub(super) fn advance(table: &mut NativeTable, snapshot: &Snapshot, clock: Clock
     }
     if let Some(count) = options.live_number {
         let (mut begun, now) = (extents(table, snapshot)?, datum(table, now).or_else(|| day_number(table, now)));
-        begun.retain(|extent| now.as_ref().is_none_or(|now| extent.corners[0][0] <= *now));
+        begun.retain(|Extent { corners, .. }| {
+            corners[0][0] != Datum::Null && now.as_ref().is_none_or(|now| corners[0][0] <= *now)
+        });
         expired.extend(begun.into_iter().rev().skip(count).map(|extent| extent.values));
     }
     if let Some(condition) = &options.retention_condition {
         let failing = deciding(table, snapshot, condition, false, clock);
         expired.extend(failing.map_err(|error| error.context("property \"partition_retention_condition\""))?);
     }
-    Ok(expired)
+    without_null_rows(table, snapshot, expired)
+}
+
+/// NULL lies in a range without a lower bound, but it is below no value and is never old. So that range must stay.
+fn without_null_rows(table: &NativeTable, snapshot: &Snapshot, mut chosen: Vec<Vec<Datum>>) -> Result<Vec<Vec<Datum>>> {
+    let Partitioning::Range { columns, partitions } = &table.partitioning else { return Ok(chosen) };
+    let Some(first) = partitions.first().map(|first| first.values()).filter(|first| chosen.contains(first)) else {
+        return Ok(chosen);
+    };
+    let has_null = |segment: &Segment| segment.bounds.iter().any(|(id, bounds)| *id == columns[0] && !bounds.no_nulls);
+    let stored = table.partitions(snapshot)?;
+    if stored.iter().any(|(_, partition)| partition.values == first && partition.segments.iter().any(has_null)) {
+        chosen.retain(|values| *values != first);
+    }
+    Ok(chosen)
 }
 
 fn roll(table: &mut NativeTable, dynamic: &DynamicPartitions, now: NaiveDateTime) -> Result<Vec<Vec<Datum>>> {
@@ -157,7 +173,7 @@ pub(super) fn deciding(
 ) -> Result<Vec<Vec<Datum>>> {
     let schema = Arc::new(table.schema().project(&table.positions(&table.partitioning.columns()))?);
     let context = Context {
-        scope: &Scope { catalog: DEFAULT_CATALOG.to_owned(), database: None },
+        scope: &Scope::new(DEFAULT_CATALOG, None),
         variables: &Variables::new(clock.zone.clone()),
         user_variables: &HashMap::new(),
         user: "",
@@ -199,7 +215,7 @@ pub(super) fn deciding(
             chosen.push(values);
         }
     }
-    Ok(chosen)
+    without_null_rows(table, snapshot, chosen)
 }
 
 fn is_inequality(condition: &Expr) -> bool {

@@ -10,11 +10,12 @@ mod expiry;
 mod options;
 mod partitions;
 mod recovery;
+mod replacement;
 mod text;
 mod unfinished;
 
 use hydrofoil_conf::{Error, Result, TableName};
-use hydrofoil_mv::Object;
+use hydrofoil_mv::{Database, Object, check_name};
 use hydrofoil_sql::{ColumnDefinition, TableClauses};
 use hydrofoil_storage::{NativeTable, Transaction};
 
@@ -48,10 +49,11 @@ impl Tables {
                 return Ok(());
             }
             let table = match columns {
-                NewColumns::Written(columns) => create::from_columns(columns, clauses)?,
+                NewColumns::Written(columns) => create::from_columns(columns, clauses, clock.zone)?,
                 NewColumns::Like(source) => create::like(&Table::named(&snapshot, source)?.definition, clauses)?,
             };
-            Object::Table(store_new(transaction, &name.database, table, clock)?.id).claim(transaction, name, false)
+            let id = store_new(transaction, &name.database, table, clock)?.id;
+            give_name(transaction, id, name)
         };
         self.storage.metadata().update(create).await
     }
@@ -80,6 +82,16 @@ impl Tables {
     }
 }
 
+/// A hidden name is one that the caller has just made up.
+fn give_name(transaction: &mut Transaction, id: u64, name: &TableName) -> Result<()> {
+    if !name.is_hidden() {
+        return Object::Table(id).claim(transaction, name, false);
+    }
+    check_name(name.shown())?;
+    Database::require(&transaction.snapshot(), &name.database)?;
+    transaction.put(&Object::key(&name.database, &name.table), &Object::Table(id))
+}
+
 /// Gives it an id, and the dynamic partitions that are due.
 fn store_new(transaction: &mut Transaction, database: &str, table: NativeTable, clock: Clock) -> Result<NativeTable> {
     let snapshot = transaction.snapshot();
@@ -94,5 +106,6 @@ fn store_new(transaction: &mut Transaction, database: &str, table: NativeTable, 
 /// All its records but that of its name.
 fn delete(transaction: &mut Transaction, id: u64) -> Result<()> {
     transaction.delete::<alter::SchemaChanges>(&id.to_string());
+    transaction.delete::<crate::write::LastNumber>(&id.to_string());
     NativeTable::get(&transaction.snapshot(), id)?.delete(transaction)
 }

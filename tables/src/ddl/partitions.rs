@@ -108,19 +108,25 @@ pub(super) fn declare(table: &mut NativeTable, name: String, holds: Holds) -> Re
         return Err(Error::internal("a partition was declared for a table without a list of them"));
     };
     check_name(&name)?;
+    table.last_partition_id += 1;
+    insert(partitions, DeclaredPartition { id: table.last_partition_id, name, holds })
+}
+
+/// In its place among the ranges.
+pub(super) fn insert(partitions: &mut Vec<DeclaredPartition>, partition: DeclaredPartition) -> Result<()> {
+    let DeclaredPartition { name, holds, .. } = &partition;
     if partitions.len() == MAX_PARTITIONS {
         return Err(too_many());
     }
-    if range(&holds).is_some_and(|(lower, upper)| !is_below(lower, upper)) {
+    if range(holds).is_some_and(|(lower, upper)| !is_below(lower, upper)) {
         return Err(Error::invalid(format!("partition `{name}` would hold nothing; end it after its start")));
     }
-    if let Some(other) = overlapped(partitions, &holds) {
-        return Err(overlap(&name, &other.name));
+    if let Some(other) = overlapped(partitions, holds) {
+        return Err(overlap(name, &other.name));
     }
-    let start = range(&holds).map(|(lower, _)| lower);
+    let start = range(holds).map(|(lower, _)| lower);
     let place = partitions.partition_point(|other| range(&other.holds).map(|(lower, _)| lower) <= start);
-    table.last_partition_id += 1;
-    partitions.insert(place, DeclaredPartition { id: table.last_partition_id, name, holds });
+    partitions.insert(place, partition);
     Ok(())
 }
 
@@ -132,11 +138,16 @@ pub(super) fn overlapped<'a>(declared: &'a [DeclaredPartition], holds: &Holds) -
     is_below(range(&next.holds)?.0, end).then_some(next)
 }
 
-/// That no name, and no listed value, is two partitions'.
-pub(super) fn check_distinct(declared: &[DeclaredPartition]) -> Result<()> {
-    if let Some(name) = repeated(declared.iter().map(|partition| partition.name.as_str())) {
+/// That no name is two partitions', nor any listed value, unless just one of them is temporary.
+pub(super) fn check_distinct(table: &NativeTable) -> Result<()> {
+    let declared = table.partitioning.declared().unwrap_or_default();
+    if let Some(name) = repeated(declared.iter().chain(&table.set_aside).map(|partition| partition.name.as_str())) {
         return Err(Error::invalid(format!("there is already a partition `{name}`; choose another name")));
     }
+    check_lists(declared).and_then(|()| check_lists(&table.set_aside))
+}
+
+fn check_lists(declared: &[DeclaredPartition]) -> Result<()> {
     let mut owners = HashMap::new();
     for partition in declared {
         let Holds::List(tuples) = &partition.holds else { break };
@@ -258,7 +269,7 @@ fn tuple(table: &NativeTable, written: &[WrittenValue]) -> Result<Vec<Datum>> {
     }
     let value = |(column, text): (&Column, &WrittenValue)| match text {
         None => Ok(Datum::Null),
-        Some(text) => Datum::from_array(&fit_text(column, text)?, 0)
+        Some(text) => Datum::from_array(&fit_text(column, text, Default::default())?, 0)
             .ok_or_else(|| Error::invalid(format!("`{}` cannot be a partition column", column.name))),
     };
     columns(table, &ids).zip(written).map(value).collect()

@@ -1,24 +1,30 @@
 //! A definition written back as the statement that makes it.
 
 use hydrofoil_catalog::Datum;
-use hydrofoil_conf::{quote_identifier, quote_string};
+use hydrofoil_conf::{Result, quote_identifier, quote_string};
 use hydrofoil_functions::text::write_value;
-use hydrofoil_storage::{Column, ColumnDefault, DeclaredPartition, Holds, PartitionExpression, Partitioning, Period};
+use hydrofoil_mv::MaterializedView;
+use hydrofoil_sql::RollupClause;
+use hydrofoil_storage::{
+    Column, ColumnDefault, DeclaredPartition, Holds, PartitionExpression, Partitioning, Period, Snapshot,
+};
 
 use super::check::columns;
 use super::options::BLOOM_FILTER_COLUMNS;
 use crate::Table;
 
 impl Table {
-    pub fn create_statement(&self) -> String {
+    pub fn create_statement(&self, snapshot: &Snapshot) -> Result<String> {
         let table = &self.definition;
+        let rollups = Vec::from_iter(MaterializedView::rollup_clauses(snapshot, table)?.iter().map(rollup));
         let indexes = table.bitmap_indexes.iter().map(|index| {
             let (name, column) = (quote_identifier(&index.name), self.quoted_names(&[index.column]));
             format!("  INDEX {name} ({column}) USING BITMAP{}", comment(&index.comment))
         });
         let entries: Vec<_> = table.columns.iter().map(column).chain(indexes).collect();
+        let kind = if self.name.is_hidden() { "TEMPORARY TABLE" } else { "TABLE" };
         let head =
-            format!("CREATE TABLE {} (\n{}\n) ENGINE=OLAP", quote_identifier(&self.name.table), entries.join(",\n"));
+            format!("CREATE {kind} {} (\n{}\n) ENGINE=OLAP", quote_identifier(self.name.shown()), entries.join(",\n"));
         let distribution = match table.distribution.hash_key.as_slice() {
             [] => "RANDOM".to_owned(),
             key => format!("HASH({})", self.quoted_names(key)),
@@ -33,10 +39,11 @@ impl Table {
             table.comment.as_ref().map(|text| format!("COMMENT {}", quote_string(text))),
             self.partition_clause(),
             Some(format!("DISTRIBUTED BY {distribution}{buckets}")),
+            (!rollups.is_empty()).then(|| format!("ROLLUP ({})", rollups.join(",\n"))),
             (table.sort_key != table.key).then(|| format!("ORDER BY({})", self.quoted_names(&table.sort_key))),
             (!properties.is_empty()).then(|| format!("PROPERTIES (\n{}\n)", properties.join(",\n"))),
         ];
-        lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
+        Ok(lines.into_iter().flatten().collect::<Vec<_>>().join("\n"))
     }
 
     /// As they would be written.
@@ -141,10 +148,17 @@ fn column(column: &Column) -> String {
         None => String::new(),
         Some(ColumnDefault::Text(text)) => format!(" DEFAULT {}", quote_string(text)),
         Some(ColumnDefault::Uuid) => " DEFAULT (uuid())".to_owned(),
+        Some(clause) if column.is_computed() => format!(" {clause}"),
         Some(computed) => format!(" DEFAULT {computed}"),
     };
     let (name, nulls) = (quote_identifier(&column.name), if column.is_not_null { "NOT NULL" } else { "NULL" });
     format!("  {name} {}{aggregation} {nulls}{default}{}", column.column_type, comment(&column.comment))
+}
+
+fn rollup(clause: &RollupClause) -> String {
+    let list = |names: &[String]| Vec::from_iter(names.iter().map(|name| quote_identifier(name))).join(", ");
+    let key = (!clause.sort_key.is_empty()).then(|| format!(" DUPLICATE KEY({})", list(&clause.sort_key)));
+    format!("{} ({}){}", quote_identifier(&clause.name), list(&clause.columns), key.unwrap_or_default())
 }
 
 fn comment(text: &Option<String>) -> String {

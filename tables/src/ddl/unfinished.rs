@@ -12,15 +12,13 @@ use hydrofoil_sql::TableClauses;
 use hydrofoil_storage::{Column, ColumnRole, ColumnType, Transaction};
 
 use super::columns::MAX_VARCHAR_BYTES;
-use super::{Clock, create, delete, store_new};
+use super::{Clock, create, delete, give_name, store_new};
 use crate::definition::require_own_catalog;
 use crate::{Table, Tables, Write};
 
 /// Dropping it drops the table.
 pub struct UnfinishedTable {
     pub table: Table,
-    /// Where its record of a name lies meanwhile.
-    hidden: TableName,
     name: TableName,
     tables: Option<Arc<Tables>>,
 }
@@ -53,23 +51,33 @@ impl Tables {
         let definition = create::define(columns.collect::<Result<_>>()?, clauses)?;
         let create = |transaction: &mut Transaction| {
             // Only to fail early if the name cannot be had.
-            Object::Table(0).claim(&mut Transaction::new(transaction.snapshot()), name, false)?;
+            give_name(&mut Transaction::new(transaction.snapshot()), 0, name)?;
             let table = store_new(transaction, &name.database, definition.clone(), clock)?;
-            let hidden = TableName { table: format!("{}{}", Object::HIDDEN_PREFIX, table.id), ..name.clone() };
-            transaction.put(&Object::key(&hidden.database, &hidden.table), &Object::Table(table.id))?;
+            let hidden = name.hidden(table.id);
+            give_name(transaction, table.id, &hidden)?;
             Ok(Table { name: hidden, definition: table.into() })
         };
         let table = self.storage.metadata().update(create).await?;
-        Ok(UnfinishedTable { hidden: table.name.clone(), table, name: name.clone(), tables: Some(Arc::clone(self)) })
+        Ok(UnfinishedTable { table, name: name.clone(), tables: Some(Arc::clone(self)) })
     }
 
-    /// Those that a crash left.
+    /// For a caller that cannot wait. One that is missed goes at the next start.
+    pub fn discard_hidden(self: &Arc<Self>, hidden: TableName) {
+        let tables = Arc::clone(self);
+        tokio::spawn(async move {
+            if let Err(error) = tables.storage.metadata().update(|transaction| discard(transaction, &hidden)).await {
+                tracing::warn!("cannot drop table `{hidden}` until the next start: {error}");
+            }
+        });
+    }
+
+    /// Those that a crash left, and temporary tables.
     pub(crate) async fn drop_unfinished(&self) -> Result<()> {
         let drop = |transaction: &mut Transaction| {
             let snapshot = transaction.snapshot();
             for (key, _) in snapshot.list::<Object>("")? {
                 if let Some((database, table)) =
-                    Object::split_key(key).filter(|(_, table)| table.starts_with(Object::HIDDEN_PREFIX))
+                    Object::split_key(key).filter(|(_, table)| table.starts_with(TableName::HIDDEN_MARK))
                 {
                     discard(transaction, &TableName::new(DEFAULT_CATALOG, database, table))?;
                 }
@@ -83,28 +91,18 @@ impl Tables {
 impl UnfinishedTable {
     pub async fn finish(mut self, write: Write) -> Result<()> {
         let name = |transaction: &mut Transaction| {
-            Object::release(transaction, &self.hidden);
-            Object::Table(self.table.id()).claim(transaction, &self.name, false)
+            Object::release(transaction, &self.table.name);
+            give_name(transaction, self.table.id(), &self.name)
         };
-        write.commit(name).await.map_err(|error| self.with_own_name(error))?;
+        write.commit(name).await?;
         self.tables = None;
         Ok(())
-    }
-
-    /// For an error that may have the hidden name.
-    pub fn with_own_name(&self, error: Error) -> Error {
-        Error::new(error.kind, error.message.replace(&self.hidden.table, &self.name.table))
     }
 }
 
 impl Drop for UnfinishedTable {
     fn drop(&mut self) {
-        let (Some(tables), hidden) = (self.tables.take(), self.hidden.clone()) else { return };
-        tokio::spawn(async move {
-            if let Err(error) = tables.storage.metadata().update(|transaction| discard(transaction, &hidden)).await {
-                tracing::warn!("cannot drop an unfinished table until the next start: {error}");
-            }
-        });
+        self.tables.iter().for_each(|tables| tables.discard_hidden(self.table.name.clone()));
     }
 }
 

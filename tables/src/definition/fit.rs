@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use chrono::Timelike;
+use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::*;
 use datafusion::arrow::compute::{cast, nullif};
 use datafusion::arrow::datatypes::*;
@@ -33,6 +35,26 @@ pub struct Misfit {
     pub reason: String,
 }
 
+/// How values are read for a column.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Fitting {
+    /// For text that gives a time in another zone. Without one, such text does not fit.
+    pub zone: Option<Tz>,
+    pub loss: Loss,
+}
+
+/// Which digits of a value may go.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Loss {
+    /// For stored values, of which there is no other copy.
+    None,
+    /// Those that a float has no room for, or only approximates.
+    #[default]
+    Floats,
+    /// Also those of a time, past the microsecond.
+    FloatsAndTimes,
+}
+
 /// Why one value does not fit.
 #[derive(Clone, Copy)]
 enum Flaw {
@@ -40,6 +62,8 @@ enum Flaw {
     Range,
     Fraction,
     TimeOfDay,
+    Zone,
+    Digits,
 }
 
 impl Fitted {
@@ -59,10 +83,11 @@ impl Fitted {
     }
 }
 
-pub(crate) fn fit_column(column: &Column, source: &ArrayRef) -> Result<Fitted> {
+pub(crate) fn fit_column(column: &Column, source: &ArrayRef, how: Fitting) -> Result<Fitted> {
     let place = || format!("column `{}`", column.name);
-    let mut fitted = fit(source, &column.column_type).map_err(|error| error.context(place()))?;
-    if let Some(nulls) = fitted.values.nulls().filter(|nulls| column.is_not_null && nulls.null_count() > 0) {
+    let mut fitted = fit(source, &column.column_type, how).map_err(|error| error.context(place()))?;
+    let refuses_null = column.is_not_null && !column.is_auto_increment();
+    if let Some(nulls) = fitted.values.nulls().filter(|nulls| refuses_null && nulls.null_count() > 0) {
         let rows = (0..nulls.len()).filter(|row| nulls.is_null(*row));
         fitted.misfits.extend(rows.map(|row| Misfit { row, reason: "NULL is not allowed, as it is NOT NULL".into() }));
     }
@@ -73,17 +98,35 @@ pub(crate) fn fit_column(column: &Column, source: &ArrayRef) -> Result<Fitted> {
 }
 
 /// An array of one value.
-pub(crate) fn fit_text(column: &Column, text: &str) -> Result<ArrayRef> {
-    fit_column(column, &(Arc::new(StringViewArray::from_iter_values([text])) as ArrayRef))?.all()
+pub(crate) fn fit_text(column: &Column, text: &str, how: Fitting) -> Result<ArrayRef> {
+    fit_column(column, &(Arc::new(StringViewArray::from_iter_values([text])) as ArrayRef), how)?.all()
 }
 
-pub(super) fn fit(source: &ArrayRef, to: &ColumnType) -> Result<Fitted> {
+pub(super) fn fit(source: &ArrayRef, to: &ColumnType, how: Fitting) -> Result<Fitted> {
+    let mut fitted = fit_rounding_floats(source, to, how)?;
+    let (from, wanted) = (source.data_type(), to.to_arrow());
+    let may_round = wanted.is_numeric() && (from.is_floating() || wanted.is_floating()) && !is_lossless(from, &wanted);
+    if may_round && how.loss == Loss::None {
+        let (before, after) =
+            (cast_array(source, &DataType::Utf8View)?, cast_array(&fitted.values, &DataType::Utf8View)?);
+        let pairs = before.as_string_view().iter().zip(after.as_string_view()).enumerate();
+        let differs = |(before, after): (Option<&str>, Option<&str>)| {
+            before != after && before.and_then(Digits::read) != after.and_then(Digits::read)
+        };
+        let changed = pairs.filter(|(_, pair)| differs(*pair));
+        fitted.misfits.extend(changed.map(|(row, _)| misfit(source, row, to, Flaw::Digits)));
+        return Ok(fitted.tidy());
+    }
+    Ok(fitted)
+}
+
+fn fit_rounding_floats(source: &ArrayRef, to: &ColumnType, how: Fitting) -> Result<Fitted> {
     use DataType::*;
     let (from, wanted) = (source.data_type(), to.to_arrow());
     match (from, &wanted) {
         _ if source.logical_null_count() == source.len() => Ok(Fitted::whole(new_null_array(&wanted, source.len()))),
-        (Utf8 | LargeUtf8, _) => fit(&cast(source, &Utf8View)?, to),
-        (Binary | LargeBinary | FixedSizeBinary(_), _) => fit(&cast(source, &BinaryView)?, to),
+        (Utf8 | LargeUtf8, _) => fit(&cast(source, &Utf8View)?, to, how),
+        (Binary | LargeBinary | FixedSizeBinary(_), _) => fit(&cast(source, &BinaryView)?, to, how),
         (BinaryView, BinaryView) => Ok(check_bytes(source, to)),
         _ if matches!(to, ColumnType::Bitmap | ColumnType::Hll) => {
             let function = if *to == ColumnType::Hll { "hll_hash" } else { "to_bitmap or bitmap_hash" };
@@ -92,16 +135,16 @@ pub(super) fn fit(source: &ArrayRef, to: &ColumnType) -> Result<Fitted> {
         (BinaryView, _) => {
             let texts = source.as_binary_view().iter().map(|bytes| str::from_utf8(bytes?).ok());
             let texts: ArrayRef = Arc::new(texts.collect::<StringViewArray>());
-            let mut fitted = fit(&texts, to)?;
+            let mut fitted = fit(&texts, to, how)?;
             let lost = (0..source.len()).filter(|row| source.is_valid(*row) && texts.is_null(*row));
             fitted.misfits.extend(lost.map(|row| Misfit { row, reason: "the bytes are not UTF-8 text".into() }));
             Ok(fitted.tidy())
         }
-        (_, List(_) | Map(..) | Struct(_)) => fit_nested::fit(source, to),
+        (_, List(_) | Map(..) | Struct(_)) => fit_nested::fit(source, to, how),
         (Utf8View, Utf8View) => Ok(check_bytes(source, to)),
         (Utf8View, BinaryView) => Ok(check_bytes(&cast(source, &BinaryView)?, to)),
-        (Utf8View, _) => Ok(from_text(source, to, false)),
-        (_, Utf8View) => fit(&cast_array(source, &Utf8View)?, to),
+        (Utf8View, _) => Ok(from_text(source, to, false, how)),
+        (_, Utf8View) => fit(&cast_array(source, &Utf8View)?, to, how),
         _ if from.is_nested() => Err(mismatch(from, to)),
         _ if is_lossless(from, &wanted) => Ok(Fitted::whole(cast(source, &wanted)?)),
         (_, Float32 | Float64) if from.is_numeric() => {
@@ -123,7 +166,7 @@ pub(super) fn fit(source: &ArrayRef, to: &ColumnType) -> Result<Fitted> {
             Ok(convert::<Decimal128Type>(source, to, |row| within(numbers.value(row), *precision)))
         }
         // A float only approximates its digits, so it is rounded to a decimal's.
-        _ => Ok(from_text(&cast_array(source, &Utf8View)?, to, from.is_floating())),
+        _ => Ok(from_text(&cast_array(source, &Utf8View)?, to, from.is_floating(), how)),
     }
 }
 
@@ -165,7 +208,7 @@ fn check_bytes(source: &ArrayRef, to: &ColumnType) -> Fitted {
     Fitted { values: Arc::clone(source), misfits }
 }
 
-fn from_text(source: &ArrayRef, to: &ColumnType, rounds: bool) -> Fitted {
+fn from_text(source: &ArrayRef, to: &ColumnType, rounds: bool, how: Fitting) -> Fitted {
     let texts = source.as_string_view();
     let text = |row| texts.value(row);
     match to.to_arrow() {
@@ -178,11 +221,14 @@ fn from_text(source: &ArrayRef, to: &ColumnType, rounds: bool) -> Fitted {
         DataType::Decimal128(precision, scale) => {
             convert::<Decimal128Type>(source, to, |row| within(unscaled(text(row), scale as u8, rounds)?, precision))
         }
-        DataType::Date32 => convert::<Date32Type>(source, to, |row| date(text(row))),
-        DataType::Timestamp(..) => convert::<TimestampMicrosecondType>(source, to, |row| moment(text(row))),
+        DataType::Date32 => convert::<Date32Type>(source, to, |row| date(text(row), how)),
+        DataType::Timestamp(..) => convert::<TimestampMicrosecondType>(source, to, |row| moment(text(row), how)),
         DataType::Time64(_) => convert::<Time64MicrosecondType>(source, to, |row| {
-            let time = parse::time(text(row)).and_then(|time| (time - chrono::NaiveTime::MIN).num_microseconds());
-            time.ok_or(Flaw::Unreadable)
+            let time = parse::time(text(row)).ok_or(Flaw::Unreadable)?;
+            if !time.nanosecond().is_multiple_of(1000) && how.loss != Loss::FloatsAndTimes {
+                return Err(Flaw::Fraction);
+            }
+            (time - chrono::NaiveTime::MIN).num_microseconds().ok_or(Flaw::Unreadable)
         }),
         DataType::Boolean => {
             let Fitted { values, misfits } =
@@ -225,6 +271,11 @@ fn misfit(source: &ArrayRef, row: usize, to: &ColumnType, flaw: Flaw) -> Misfit 
     let reason = match flaw {
         Flaw::Unreadable => format!("{value} is not a valid {to}"),
         Flaw::Range => format!("{value} is out of range for {to}"),
+        Flaw::Fraction if matches!(to, ColumnType::Datetime | ColumnType::Time) => {
+            format!("{value} has digits past the microsecond; CAST it to {to} to drop them")
+        }
+        Flaw::Zone => format!("{value} names a time zone; write the local time"),
+        Flaw::Digits => format!("{value} would lose digits as {to}; round it first, or choose another type"),
         Flaw::Fraction => format!("{value} has more decimal places than {to}; round it first"),
         Flaw::TimeOfDay => format!("{value} has a time of day, which {to} would lose; take its date() first"),
     };
@@ -300,15 +351,23 @@ fn boolean(text: &str) -> Result<i8, Flaw> {
     }
 }
 
-fn moment(text: &str) -> Result<i64, Flaw> {
+fn moment(text: &str, how: Fitting) -> Result<i64, Flaw> {
     // Without a year of four digits first, `10/11/12` could be any of three days.
     if !matches!(text.trim_ascii_start().bytes().take_while(u8::is_ascii_digit).count(), 4 | 8 | 14) {
         return Err(Flaw::Unreadable);
     }
-    Ok(parse::datetime(text).ok_or(Flaw::Unreadable)?.and_utc().timestamp_micros())
+    let written = parse::written_time(text).ok_or(Flaw::Unreadable)?;
+    if written.is_cut && how.loss != Loss::FloatsAndTimes {
+        return Err(Flaw::Fraction);
+    }
+    let local = match written.offset {
+        None => written.wall_clock,
+        Some(_) => written.in_zone(&how.zone.ok_or(Flaw::Zone)?).ok_or(Flaw::Range)?,
+    };
+    Ok(local.and_utc().timestamp_micros())
 }
 
-fn date(text: &str) -> Result<i32, Flaw> {
+fn date(text: &str, how: Fitting) -> Result<i32, Flaw> {
     // The usual spelling, without a search for its parts.
     if let [a, b, c, d, b'-', e, f, b'-', g, h] = *text.as_bytes()
         && let digits @ [a, b, c, d, e, f, g, h] =
@@ -318,7 +377,7 @@ fn date(text: &str) -> Result<i32, Flaw> {
         let date = chrono::NaiveDate::from_ymd_opt((a * 1000 + b * 100 + c * 10 + d) as i32, e * 10 + f, g * 10 + h);
         return Ok(date.ok_or(Flaw::Unreadable)?.to_epoch_days());
     }
-    let micros = moment(text)?;
+    let micros = moment(text, how)?;
     if micros % MICROS_PER_DAY == 0 { Ok((micros / MICROS_PER_DAY) as i32) } else { Err(Flaw::TimeOfDay) }
 }
 

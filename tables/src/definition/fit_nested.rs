@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::DataType;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_storage::ColumnType;
 
-use super::fit::{self, Fitted, Misfit, hidden_by, mismatch, shown};
+use super::fit::{self, Fitted, Fitting, Misfit, hidden_by, mismatch, shown};
 use super::same_name;
 
 /// A column taken apart, with its members not yet fitted.
@@ -23,7 +23,7 @@ struct Parts {
     misfits: Vec<Misfit>,
 }
 
-pub(super) fn fit(source: &ArrayRef, to: &ColumnType) -> Result<Fitted> {
+pub(super) fn fit(source: &ArrayRef, to: &ColumnType, how: Fitting) -> Result<Fitted> {
     let types: Vec<&ColumnType> = match to {
         ColumnType::Array(item) => vec![item],
         ColumnType::Map(key, value) => vec![key, value],
@@ -40,7 +40,7 @@ pub(super) fn fit(source: &ArrayRef, to: &ColumnType) -> Result<Fitted> {
     };
     let mut values = Vec::new();
     for (member, member_type) in members.iter().zip(types) {
-        let fitted = fit::fit(member, member_type)?;
+        let fitted = fit::fit(member, member_type, how)?;
         misfits
             .extend(fitted.misfits.into_iter().filter_map(|found| Some(Misfit { row: row_of(found.row)?, ..found })));
         values.push(fitted.values);

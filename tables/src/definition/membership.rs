@@ -1,13 +1,17 @@
 //! `table PARTITION (name, ...)`, as a plain condition on the rows, by which the scan then skips the other partitions.
 
+use std::sync::Arc;
+
 use datafusion::logical_expr::{Expr, lit};
 use hydrofoil_catalog::Datum;
 use hydrofoil_conf::{Error, Result, TableName};
+use hydrofoil_engine::ScanSource;
 use hydrofoil_mv::Resolved;
-use hydrofoil_sql::{Relation, Relations};
+use hydrofoil_sql::{Relation, Relations, TEMPORARY_PARTITIONS_SUFFIX};
 use hydrofoil_storage::{ColumnType, Holds, Partitioning, Snapshot};
 
 use super::{Table, period_end};
+use crate::Tables;
 
 /// A statement's relations, among which a native table can be narrowed to named partitions.
 pub struct WithPartitions<'a>(pub &'a Resolved);
@@ -22,7 +26,10 @@ impl Relations for WithPartitions<'_> {
     }
 
     fn is_in_partitions(&self, table: &TableName, names: &[String], columns: &[Expr]) -> Option<Result<Expr>> {
-        let table = Table::if_named(&self.0.snapshot, table).transpose()?;
+        let table = match Table::of_temporary_partitions(&self.0.snapshot, table) {
+            Some(table) => table,
+            None => Table::if_named(&self.0.snapshot, table).transpose()?,
+        };
         Some(table.and_then(|table| table.is_in_partitions(&self.0.snapshot, names, columns)))
     }
 }
@@ -30,7 +37,26 @@ impl Relations for WithPartitions<'_> {
 /// A partition column.
 struct Term<'a>(&'a Expr, &'a ColumnType);
 
+impl Tables {
+    /// Pins a name that stands for `table TEMPORARY PARTITION (...)`.
+    pub fn pin_temporary_partitions(&self, name: TableName, resolved: &mut Resolved) -> Result<()> {
+        let Some(table) = Table::of_temporary_partitions(&resolved.snapshot, &name).transpose()? else { return Ok(()) };
+        let partitions = table.definition.partitions(&resolved.snapshot)?.into_iter();
+        let partitions = Vec::from_iter(partitions.map(|(_, partition)| Arc::unwrap_or_clone(partition)));
+        resolved.add_table(name.clone(), ScanSource::table(table.definition.schema()));
+        resolved.pins.insert(name.clone(), self.storage.part(&table.definition, &name, &partitions)?);
+        Ok(())
+    }
+}
+
 impl Table {
+    fn of_temporary_partitions(snapshot: &Snapshot, name: &TableName) -> Option<Result<Self>> {
+        let table = name.table.strip_suffix(TEMPORARY_PARTITIONS_SUFFIX)?.to_owned();
+        Some(
+            Self::named(snapshot, &TableName { table, ..name.clone() }).and_then(|own| own.with_temporary_partitions()),
+        )
+    }
+
     /// `columns` are the table's, in order.
     pub(crate) fn is_in_partitions(&self, snapshot: &Snapshot, names: &[String], columns: &[Expr]) -> Result<Expr> {
         let term = |position: usize| Term(&columns[position], &self.columns()[position].column_type);

@@ -2,6 +2,7 @@
 
 mod fit;
 mod fit_nested;
+mod generated;
 mod membership;
 mod placement;
 #[cfg(test)]
@@ -16,8 +17,9 @@ use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName, did_y
 use hydrofoil_mv::{Database, Object};
 use hydrofoil_storage::{Column, ColumnDefault, ColumnType, NativeTable, Snapshot};
 
-pub use self::fit::{Fitted, Misfit};
+pub use self::fit::{Fitted, Fitting, Loss, Misfit};
 pub(crate) use self::fit::{fit_column, fit_text};
+pub(crate) use self::generated::{Generated, generated_columns, generating_column};
 pub use self::membership::WithPartitions;
 pub use self::placement::Placed;
 pub(crate) use self::placement::period_end;
@@ -76,14 +78,42 @@ impl Table {
         &self.definition.columns
     }
 
+    /// The positions of the columns that a write may give.
+    pub fn writable_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.columns().len()).filter(|position| !self.columns()[*position].is_generated())
+    }
+
+    /// As [`Self::column`], but it refuses a generated one.
+    pub fn writable_column(&self, name: &str) -> Result<usize> {
+        match position_of(self.columns(), name)? {
+            position if self.columns()[position].is_generated() => {
+                Err(Error::invalid(format!("column `{name}` is generated, so it takes no value; leave it out")))
+            }
+            position => Ok(position),
+        }
+    }
+
+    /// The same table, with its temporary partitions in place of the others.
+    pub fn with_temporary_partitions(&self) -> Result<Self> {
+        if self.definition.partitioning.declared().is_none() {
+            return Err(Error::invalid(format!(
+                "`{}` is not partitioned by RANGE or LIST, so it has no temporary partitions; use INSERT OVERWRITE",
+                self.name
+            )));
+        }
+        let mut table = self.clone();
+        Arc::make_mut(&mut table.definition).switch_partitions();
+        Ok(table)
+    }
+
     /// The position of the column that has this name, in any letter case.
     pub fn column(&self, name: &str) -> Result<usize> {
         position_of(self.columns(), name).map_err(|error| error.context(format_args!("in table `{}`", self.name)))
     }
 
     /// Checks and converts values, text or typed, for a column. It fails only if no value of their type could fit.
-    pub fn fit(&self, column: usize, source: &ArrayRef) -> Result<Fitted> {
-        fit_column(&self.columns()[column], source)
+    pub fn fit(&self, column: usize, source: &ArrayRef, how: Fitting) -> Result<Fitted> {
+        fit_column(&self.columns()[column], source, how)
     }
 
     /// The values of a column that a write leaves out. `now` is the write's wall-clock time.
@@ -121,6 +151,9 @@ pub(crate) fn position_of(columns: &[Column], name: &str) -> Result<usize> {
 
 pub(crate) fn default_values(column: &Column, rows: usize, now: NaiveDateTime) -> Result<ArrayRef> {
     let text = match &column.default {
+        Some(ColumnDefault::AutoIncrement | ColumnDefault::Generated { .. }) => {
+            return Ok(new_null_array(&column.column_type.to_arrow(), rows));
+        }
         // No bytes are the empty set.
         _ if matches!(column.column_type, ColumnType::Bitmap | ColumnType::Hll) => {
             return Ok(Arc::new(BinaryViewArray::from_iter_values(std::iter::repeat_n(b"", rows))));
@@ -137,5 +170,7 @@ pub(crate) fn default_values(column: &Column, rows: usize, now: NaiveDateTime) -
         Some(ColumnDefault::Text(text)) => text.clone(),
         Some(ColumnDefault::CurrentTimestamp(digits)) => now.trunc_subsecs((*digits).into()).to_string(),
     };
-    Ok(ScalarValue::try_from_array(&fit_text(column, &text)?, 0)?.to_array_of_size(rows)?)
+    // A stored definition may have such a time, though a new one cannot.
+    let how = Fitting { zone: "+00:00".parse().ok(), loss: Loss::FloatsAndTimes };
+    Ok(ScalarValue::try_from_array(&fit_text(column, &text, how)?, 0)?.to_array_of_size(rows)?)
 }

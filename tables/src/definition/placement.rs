@@ -63,7 +63,7 @@ impl Table {
             return Ok(declared.iter().map(|partition| (partition.name.clone(), partition.values())).collect());
         }
         if table.partitioning == Partitioning::None {
-            return Ok(vec![(self.name.table.clone(), Vec::new())]);
+            return Ok(vec![(self.name.shown().to_owned(), Vec::new())]);
         }
         let stored = table.partitions(snapshot)?.into_iter();
         Ok(stored.map(|(_, partition)| (table.partition_name(&partition.values), partition.values.clone())).collect())
@@ -82,8 +82,10 @@ impl Table {
                 ))),
                 (None, _) => {
                     let nearest = did_you_mean(name, partitions.iter().map(|(known, _)| known));
-                    let advice = if nearest.is_empty() { "; SHOW PARTITIONS lists them" } else { &nearest };
-                    Err(Error::invalid(format!("table `{}` has no partition `{name}`{advice}", self.name)))
+                    let kind = if self.definition.shows_temporary { "temporary partition" } else { "partition" };
+                    let listing = format!("; SHOW {}S lists them", kind.to_uppercase());
+                    let advice = if nearest.is_empty() { listing } else { nearest };
+                    Err(Error::invalid(format!("table `{}` has no {kind} `{name}`{advice}", self.name)))
                 }
             }
         };

@@ -8,7 +8,7 @@ use super::fit::fit;
 
 /// Each row's value, or `!` if it does not fit.
 fn fitted(source: ArrayRef, to: &ColumnType) -> std::string::String {
-    let fitted = fit(&source, to).unwrap();
+    let fitted = fit(&source, to, Default::default()).unwrap();
     assert_eq!(fitted.values.data_type(), &to.to_arrow());
     let row = |row| {
         let mut text = Vec::new();
@@ -62,6 +62,6 @@ fn typed_values_are_not_wrapped_or_cut() {
 
 #[test]
 fn a_slice_of_lists_reports_its_own_rows() {
-    let lists = fit(&texts("[300]|[1]|[2,300]|[300]"), &Array(Int.into())).unwrap().values;
+    let lists = fit(&texts("[300]|[1]|[2,300]|[300]"), &Array(Int.into()), Default::default()).unwrap().values;
     assert_eq!(fitted(lists.slice(1, 2), &Array(Tinyint.into())), "[1]|!");
 }

@@ -2,18 +2,32 @@
 
 use std::sync::Arc;
 
-use chrono::NaiveDateTime;
+use chrono::{NaiveDateTime, Utc};
+use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::StreamExt;
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_conf::{Error, Result, TimeZone};
 use hydrofoil_engine::BatchStream;
 use hydrofoil_functions::cast_array;
 use hydrofoil_functions::origin::{Origin, origins};
 use hydrofoil_functions::types::MAX_PRECISION;
 
-use crate::{Fitted, Table};
+use crate::{Fitted, Fitting, Table};
+
+/// The session's wall clock.
+#[derive(Clone, Copy)]
+pub struct WriteTime {
+    pub now: NaiveDateTime,
+    pub zone: Tz,
+}
+
+impl WriteTime {
+    pub fn now(zone: &TimeZone) -> Self {
+        Self { now: zone.wall_clock(Utc::now()), zone: zone.zone() }
+    }
+}
 
 /// Where a column of the rows comes from. The first number is the table's column, and the other the query's.
 #[derive(Clone, Copy)]
@@ -30,15 +44,15 @@ impl Assigned {
 }
 
 /// It ends with an error at the first value that does not fit.
-pub(super) fn assigned(table: &Table, columns: Vec<Assigned>, batches: BatchStream, now: NaiveDateTime) -> BatchStream {
+pub(super) fn assigned(table: &Table, columns: Vec<Assigned>, batches: BatchStream, time: WriteTime) -> BatchStream {
     let (table, mut rows_before) = (table.clone(), 0);
     let convert = move |batch: Result<RecordBatch>| {
         let batch = batch?;
         let values = columns.iter().map(|assigned| match *assigned {
             Assigned::Given { column, source, is_computed } => {
-                whole(table.assign(column, batch.column(source), is_computed)?, |row| rows_before + row)
+                whole(table.assign(column, batch.column(source), is_computed, time.zone)?, |row| rows_before + row)
             }
-            Assigned::Default { column } => table.omitted(column, batch.num_rows(), now),
+            Assigned::Default { column } => table.omitted(column, batch.num_rows(), time.now),
             Assigned::Unchanged { source } => Ok(Arc::clone(batch.column(source))),
         });
         let values = values.collect::<Result<_>>()?;
@@ -64,15 +78,16 @@ pub(super) fn whole(fitted: Fitted, row_of: impl Fn(usize) -> usize) -> Result<A
 impl Table {
     /// As [`Table::fit`], except that nobody chose the last digits of a computed number, or the time of day of
     /// `now()`. So those are rounded to a decimal's scale, and cut to a date.
-    pub(super) fn assign(&self, column: usize, values: &ArrayRef, is_computed: bool) -> Result<Fitted> {
+    pub(crate) fn assign(&self, column: usize, values: &ArrayRef, is_computed: bool, zone: Tz) -> Result<Fitted> {
+        let how = Fitting { zone: Some(zone), ..Fitting::default() };
         let shortened = match (values.data_type(), self.columns()[column].column_type.to_arrow()) {
             (DataType::Decimal128(_, from), DataType::Decimal128(_, to)) if is_computed && *from > to => {
                 DataType::Decimal128(MAX_PRECISION, to)
             }
             (DataType::Timestamp(..), DataType::Date32) if is_computed => DataType::Date32,
-            _ => return self.fit(column, values),
+            _ => return self.fit(column, values, how),
         };
-        self.fit(column, &cast_array(values, &shortened)?)
+        self.fit(column, &cast_array(values, &shortened)?, how)
     }
 }
 

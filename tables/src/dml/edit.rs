@@ -1,13 +1,12 @@
 //! UPDATE and DELETE. Their query selects the rows to change, with their addresses and any new values.
 
-use chrono::NaiveDateTime;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_engine::BatchStream;
 use hydrofoil_sql::RowEdit;
 use hydrofoil_storage::{Model, Snapshot};
 
-use super::assign::{Assigned, assigned};
+use super::assign::{Assigned, WriteTime, assigned};
 use crate::{Table, Write};
 
 /// The split and the row number.
@@ -51,7 +50,7 @@ impl Edit {
 
 impl Write {
     /// `batches` are the rows of the edit's plan. Returns how many rows of the table they change.
-    pub async fn edit(&mut self, table: &Table, edit: Edit, batches: BatchStream, now: NaiveDateTime) -> Result<u64> {
-        self.replace(table, assigned(table, edit.columns, batches, now)).await
+    pub async fn edit(&mut self, table: &Table, edit: Edit, batches: BatchStream, time: WriteTime) -> Result<u64> {
+        self.replace(table, assigned(table, edit.columns, batches, time)).await
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use chrono::NaiveDateTime;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::interleave;
 use datafusion::arrow::datatypes::Schema;
@@ -16,7 +15,7 @@ use hydrofoil_engine::{BatchStream, evaluate};
 use hydrofoil_sql::{Insert, InsertedValue, TargetColumns, TargetPartitions, WrittenValue};
 use hydrofoil_storage::{Model, Partitioning, Snapshot};
 
-use super::assign::{Assigned, assigned, batch_of, whole};
+use super::assign::{Assigned, WriteTime, assigned, batch_of, whole};
 use crate::definition::{fit_text, same_name};
 use crate::{Overwrite, Table, Write, WriteOptions};
 
@@ -32,8 +31,7 @@ pub enum NewRows {
 
 #[derive(Clone, Copy)]
 pub struct InsertSettings {
-    /// The session's wall-clock time.
-    pub now: NaiveDateTime,
+    pub time: WriteTime,
     /// Whether OVERWRITE keeps the partitions that get no rows.
     pub is_dynamic_overwrite: bool,
 }
@@ -46,11 +44,13 @@ impl Write {
         statement: &Insert,
         rows: NewRows,
         snapshot: &Snapshot,
-        InsertSettings { now, is_dynamic_overwrite }: InsertSettings,
+        InsertSettings { time, is_dynamic_overwrite }: InsertSettings,
     ) -> Result<u64> {
+        let is_temporary = matches!(statement.partitions, Some(TargetPartitions::Temporary(_)));
+        let table = &if is_temporary { table.with_temporary_partitions()? } else { table.clone() };
         let (definition, all) = (&table.definition, 0..table.columns().len());
         let given = match (&statement.columns, &rows) {
-            (TargetColumns::All, _) => all.clone().collect(),
+            (TargetColumns::All, _) => table.writable_columns().collect(),
             (TargetColumns::Listed(names), _) | (TargetColumns::AsInQuery, NewRows::Query { names, .. }) => {
                 table.distinct_columns(names)?
             }
@@ -60,7 +60,7 @@ impl Write {
         };
         let is_partial = definition.model == Model::Primary
             && !statement.overwrites
-            && given.len() < all.len()
+            && given.len() < table.writable_columns().count()
             && (0..definition.key.len()).all(|key| given.contains(&key));
         let written: Vec<usize> = all.filter(|column| !is_partial || given.contains(column)).collect();
         let source_of = |column: &usize| given.iter().position(|known| known == column);
@@ -79,21 +79,23 @@ impl Write {
                     source_of(column)
                         .map_or(Assigned::Default { column: *column }, |source| Assigned::of(&plan, source, *column))
                 };
-                assigned(table, written.iter().map(column).collect(), batches, now)
+                assigned(table, written.iter().map(column).collect(), batches, time)
             }
             NewRows::Values(rows) => {
                 if let Some(row) = rows.iter().position(|row| row.len() != given.len()) {
                     return Err(miscounted(format!("row {}", row + 1), rows[row].len()));
                 }
                 let column = |column: &usize| match source_of(column) {
-                    Some(source) => fitted_values(table, *column, rows.iter().map(|row| &row[source]), now),
-                    None => table.omitted(*column, rows.len(), now),
+                    Some(source) => fitted_values(table, *column, rows.iter().map(|row| &row[source]), time),
+                    None => table.omitted(*column, rows.len(), time.now),
                 };
                 futures::stream::iter([batch_of(written.iter().map(column).collect::<Result<_>>()?)]).boxed()
             }
         };
         let partitions = statement.partitions.as_ref().map(|target| match target {
-            TargetPartitions::Named(names) => table.partitions_named(snapshot, names),
+            TargetPartitions::Named(names) | TargetPartitions::Temporary(names) => {
+                table.partitions_named(snapshot, names)
+            }
             TargetPartitions::Holding(values) => partition_holding(table, values).map(|values| vec![values]),
         });
         let overwrite = match statement.overwrites {
@@ -107,16 +109,16 @@ impl Write {
         self.add(
             table,
             batches,
-            WriteOptions { columns, overwrite, partitions, now: Some(now), ..WriteOptions::default() },
+            WriteOptions { columns, overwrite, partitions, now: Some(time.now), ..WriteOptions::default() },
         )
         .await
     }
 
     /// The rows of the query that a table was created for.
-    pub async fn fill(&mut self, table: &Table, batches: BatchStream, now: NaiveDateTime) -> Result<u64> {
+    pub async fn fill(&mut self, table: &Table, batches: BatchStream, time: WriteTime) -> Result<u64> {
         let columns =
             (0..table.columns().len()).map(|column| Assigned::Given { column, source: column, is_computed: false });
-        self.add(table, assigned(table, columns.collect(), batches, now), WriteOptions::default()).await
+        self.add(table, assigned(table, columns.collect(), batches, time), WriteOptions::default()).await
     }
 }
 
@@ -124,7 +126,7 @@ impl Table {
     pub(super) fn distinct_columns(&self, names: &[String]) -> Result<Vec<usize>> {
         match crate::ddl::repeated(names.iter().map(String::as_str)) {
             Some(name) => Err(Error::invalid(format!("column `{name}` is given twice; remove one"))),
-            None => names.iter().map(|name| crate::definition::position_of(self.columns(), name)).collect(),
+            None => names.iter().map(|name| self.writable_column(name)).collect(),
         }
     }
 }
@@ -134,7 +136,7 @@ fn fitted_values<'a>(
     table: &Table,
     column: usize,
     values: impl Iterator<Item = &'a InsertedValue>,
-    now: NaiveDateTime,
+    time: WriteTime,
 ) -> Result<ArrayRef> {
     let one_row = RecordBatchOptions::new().with_row_count(Some(1));
     let one_row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
@@ -149,7 +151,7 @@ fn fitted_values<'a>(
             InsertedValue::Literal(expr) | InsertedValue::Computed(expr) => {
                 ScalarValue::try_from_array(&evaluate(expr, &one_row)?, 0)?
             }
-            InsertedValue::Default => ScalarValue::try_from_array(&table.omitted(column, 1, now)?, 0)?,
+            InsertedValue::Default => ScalarValue::try_from_array(&table.omitted(column, 1, time.now)?, 0)?,
         };
         let group = *kinds.entry((value.data_type(), is_computed)).or_insert_with(|| {
             groups.push((is_computed, Vec::new(), Vec::new()));
@@ -160,7 +162,7 @@ fn fitted_values<'a>(
         groups[group].2.push(value);
     }
     let fit = |(is_computed, rows, values): (bool, Vec<usize>, Vec<ScalarValue>)| {
-        whole(table.assign(column, &ScalarValue::iter_to_array(values)?, is_computed)?, |value| rows[value])
+        whole(table.assign(column, &ScalarValue::iter_to_array(values)?, is_computed, time.zone)?, |value| rows[value])
     };
     let groups = groups.into_iter().map(fit).collect::<Result<Vec<_>>>()?;
     Ok(interleave(&groups.iter().map(|group| group.as_ref()).collect::<Vec<&dyn Array>>(), &places)?)
@@ -171,7 +173,7 @@ fn partition_holding(table: &Table, given: &[(String, WrittenValue)]) -> Result<
     let columns: Vec<_> = table.partition_columns().into_iter().map(|position| &table.columns()[position]).collect();
     let value =
         |column: &&hydrofoil_storage::Column| match given.iter().find(|(name, _)| same_name(name, &column.name))? {
-            (_, Some(text)) => Some(fit_text(column, text)),
+            (_, Some(text)) => Some(fit_text(column, text, Default::default())),
             (_, None) => Some(Ok(datafusion::arrow::array::new_null_array(&column.column_type.to_arrow(), 1))),
         };
     let values = columns.iter().map(value).collect::<Option<Result<Vec<_>>>>().filter(|_| given.len() == columns.len());

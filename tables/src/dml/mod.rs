@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use hydrofoil_conf::{Result, TableName};
 
+pub use self::assign::WriteTime;
 pub use self::edit::Edit;
 pub use self::insert::{InsertSettings, NewRows};
 use crate::{Overwrite, Tables, WriteOptions};

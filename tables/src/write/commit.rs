@@ -43,7 +43,7 @@ impl Write {
                 Some(_) => return Err(Error::internal("a write that locked one table changed another")),
             }
         }
-        let mut changed = Vec::new();
+        let (mut changed, before) = (Vec::new(), self.tables.storage.metadata().snapshot());
         for attempt in 1.. {
             let mut transaction = Transaction::new(self.tables.storage.metadata().snapshot());
             if !self.end_label(&mut transaction).await? {
@@ -68,7 +68,8 @@ impl Write {
         for &(id, name) in &changed {
             tables.merge_soon(id, name);
         }
-        for (id, _) in changed {
+        for (id, name) in changed {
+            tables.warm_commit(&before, id, name).await;
             tables.committed(id).await;
         }
         Ok(())
@@ -109,7 +110,9 @@ impl Write {
         let mut steps = Vec::new();
         for staged in self.staged.iter_mut().filter(|staged| staged.table.id == id) {
             if !staged.suits(&table.definition) {
-                *staged = Arc::new(self.tables.restage(staged, &table).await?);
+                let target =
+                    if staged.table.shows_temporary { table.with_temporary_partitions()? } else { table.clone() };
+                *staged = Arc::new(self.tables.restage(staged, &target).await?);
             }
             steps.push(Arc::clone(staged));
         }
@@ -117,7 +120,7 @@ impl Write {
 
         let mut draft = self.tables.storage.draft(&snapshot, (*table.definition).clone())?;
         let deleted = self.locked.as_ref().map(|locked| locked.deleted.clone()).unwrap_or_default();
-        let resolver = Resolver::new(Arc::clone(&self.tables), table, &draft);
+        let resolver = Resolver::new(Arc::clone(&self.tables), table, &draft)?;
         let resolve = move || {
             draft.delete_rows(deleted)?;
             resolver.apply(&steps, &mut draft).map(|()| draft)
@@ -127,6 +130,7 @@ impl Write {
         let is_changed = redefined.is_some() || draft.changed_partitions().next().is_some();
         if is_changed {
             draft.commit(transaction)?;
+            self.tables.writes.counters.store(transaction, id)?;
         }
         Ok(is_changed)
     }

@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
-use hydrofoil_engine::{Picked, Tablet};
+use hydrofoil_engine::{Engine, Picked, Tablet};
 use hydrofoil_storage::{Draft, Merge, Merges, NativeTable, NewFiles, Segment, Snapshot, Transaction, due_for_merge};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
@@ -24,6 +25,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// A load into a table that has more segments than this due in one tablet first merges them itself.
 const MOST_BACKLOG: usize = 48;
 const MOST_MERGED_BYTES: usize = 1 << 30;
+const MOST_WARMED_BYTES: u64 = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Compactor {
@@ -53,7 +55,7 @@ impl Tables {
     /// Merges all of the table that can be merged, and drops its deleted rows.
     pub async fn compact(self: &Arc<Self>, table: &Table) -> Result<()> {
         // Only what is there now, or loads could keep it going for ever.
-        let partitions = table.definition.partitions(&self.storage.metadata().snapshot()).map(|partitions| {
+        let partitions = table.definition.all_partitions(&self.storage.metadata().snapshot()).map(|partitions| {
             partitions
                 .iter()
                 .flat_map(|(_, partition)| &partition.segments)
@@ -145,25 +147,32 @@ impl Tables {
 
         let mut due = self.due(&snapshot, &table.definition, 1, forced)?;
         due.sort_by_key(|(_, segments)| std::cmp::Reverse(segments.len()));
-        let (mut merged, mut bytes, mut failure) = (Vec::new(), 0, None);
-        for (tablet, segments) in due {
-            if bytes >= self.merged_bytes() {
-                break;
-            }
-            let own_bytes: u64 = segments.iter().map(Segment::live_bytes).sum();
-            // A damaged segment stops the merges of its own tablet only.
-            match self.merge(&table, tablet, segments, &files).await {
-                Ok(done) => {
-                    merged.push(done);
-                    bytes += own_bytes;
+        // A statement waits for forced merges, so it gets all the memory that a write may take.
+        let at_once = forced.map_or(1, |_| (self.engine.write_bytes() as u64 / self.merged_bytes().max(1)).max(1));
+        let (mut due, mut merged, mut bytes, mut failure) = (due.into_iter().peekable(), Vec::new(), 0, None);
+        while bytes < self.merged_bytes() && due.peek().is_some() {
+            let merge = |(tablet, segments)| self.merge(&table, tablet, segments, &files);
+            for outcome in join_all(Vec::from_iter(due.by_ref().take(at_once as usize).map(merge))).await {
+                // A damaged segment stops the merges of its own tablet only.
+                match outcome {
+                    Ok(done) => {
+                        bytes += done.inputs.iter().map(|(input, _)| input.live_bytes()).sum::<u64>();
+                        merged.push(done);
+                    }
+                    Err(error) => failure = Some(error),
                 }
-                Err(error) => failure = Some(error),
             }
         }
         if merged.is_empty() {
             return failure.map_or(Ok(false), Err);
         }
+        // Queries that found its inputs in the cache should not wait for the outputs.
+        let outputs = Vec::from_iter(merged.iter().flat_map(|merged| &merged.outputs).cloned());
+        if outputs.iter().map(|output| output.decoded_bytes).sum::<u64>() <= MOST_WARMED_BYTES {
+            _ = self.warm(&table, outputs, true).await;
+        }
         self.commit_merges(table_id, Arc::new(merged), files).await?;
+        self.warm_commit(&snapshot, table_id, name).await;
         self.committed(table_id).await;
         Ok(true)
     }
@@ -178,7 +187,7 @@ impl Tables {
     ) -> Result<Vec<(Tablet, Vec<Segment>)>> {
         let mut due = Vec::new();
         for (_, partition) in
-            table.partitions(snapshot)?.iter().filter(|(_, partition)| partition.segments.len() >= least_segments)
+            table.all_partitions(snapshot)?.iter().filter(|(_, partition)| partition.segments.len() >= least_segments)
         {
             let is_wanted = |segment: &&Segment| forced.is_none_or(|paths| paths.contains(&segment.path));
             let mut segments = Vec::from_iter(partition.segments.iter().filter(is_wanted));
@@ -214,14 +223,14 @@ impl Tables {
         for segment in &segments {
             splits.push(self.split_of(&table.definition, &table.name, &tablet.partition, segment).await?);
         }
-        let (engine, runtime) = (Arc::clone(&self.engine), tokio::runtime::Handle::current());
+        let runtime = tokio::runtime::Handle::current();
         let (definition, files) = (Arc::clone(&table.definition), Arc::clone(files));
         let merge = move || {
             let (_memory, schema, mut inputs, mut batches) = (memory, definition.schema(), Vec::new(), Vec::new());
             for (segment, split) in segments.into_iter().zip(splits) {
                 let deleted = files.deleted_rows(&segment)?;
                 let live = Vec::from_iter(all_rows(&segment) - &deleted);
-                batches.extend(runtime.block_on(engine.stored_rows(&split, &schema, &live))?);
+                batches.extend(runtime.block_on(Engine::rows_to_move(&split, &schema, &live))?);
                 inputs.push((segment, deleted));
             }
             let (outputs, origins) = Picked::all(batches).write(&definition, &tablet, &files)?;

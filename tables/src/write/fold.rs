@@ -13,6 +13,7 @@ use hydrofoil_engine::{Picked, as_stored};
 use hydrofoil_storage::{Aggregation, KeyColumns, Keys};
 
 use super::aggregation::{Members, aggregated};
+use super::computed::Computed;
 use super::staging::{Kind, Staged};
 use crate::Table;
 
@@ -43,7 +44,7 @@ pub(super) fn stored_columns(staged: &Staged) -> Vec<usize> {
 
 /// `groups` are the rows of `changes` of each key. Gives the new rows, and the groups whose stored rows go.
 pub(super) fn fold(
-    table: &Table,
+    (table, computed): (&Table, &Computed),
     staged: &Staged,
     changes: &RecordBatch,
     groups: &[&[u32]],
@@ -100,7 +101,10 @@ pub(super) fn fold(
             Ok(interleave(&[old, &defaults], &Vec::from_iter(outcomes.iter().map(source)))?)
         }
     };
-    let columns = (0..table.columns().len()).map(column).collect::<Result<Vec<_>>>()?;
+    let mut columns = (0..table.columns().len()).map(column).collect::<Result<Vec<_>>>()?;
+    if staged.is_partial() {
+        computed.fill(&Vec::from_iter(0..columns.len()), &mut columns, |_| false)?;
+    }
     Ok((as_stored(&table.definition.schema(), &columns)?, replaced))
 }
 

@@ -6,13 +6,16 @@
 mod aggregation;
 mod commit;
 mod compaction;
+mod computed;
 mod fold;
+mod in_order;
 mod labels;
 mod prepared;
 mod resolve;
 mod restage;
 mod rewrite;
 mod staging;
+mod warming;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -30,6 +33,7 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 use tokio::sync::OwnedMutexGuard;
 
+pub(crate) use self::computed::LastNumber;
 use self::labels::Claim;
 pub use self::labels::{Label, LabelState};
 use self::staging::Staged;
@@ -87,6 +91,7 @@ pub(crate) struct Writes {
     labels: Arc<labels::Labels>,
     tables: Mutex<HashMap<u64, Arc<TableLocks>>>,
     compactor: compaction::Compactor,
+    counters: computed::Counters,
 }
 
 #[derive(Default)]
@@ -107,6 +112,7 @@ impl Tables {
     pub async fn tidy(self: &Arc<Self>) -> Result<()> {
         let is_held = |locks: &Arc<TableLocks>| Arc::strong_count(locks) > 1 || Arc::strong_count(&locks.turn) > 1;
         self.writes.tables.lock().retain(|_, locks| is_held(locks));
+        self.writes.counters.forget_dropped(self);
         self.abort_lapsed().await?;
         self.storage.metadata().update(hydrofoil_storage::Merges::forget_all_unneeded).await
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
+use hydrofoil_catalog::Datum;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_engine::{Picked, Tablet};
 use hydrofoil_storage::{
@@ -13,7 +14,9 @@ use hydrofoil_storage::{
 };
 use tokio::runtime::Handle;
 
+use super::computed::Computed;
 use super::fold::{Stored, fold, stored_columns};
+use super::in_order::{InOrder, bounds_of};
 use super::staging::{Cleared, Kind, Piece, Staged};
 use crate::{Table, Tables};
 
@@ -26,6 +29,7 @@ const FOLDED_SHARE: usize = 8;
 pub(super) struct Resolver {
     tables: Arc<Tables>,
     table: Table,
+    computed: Computed,
     files: Arc<NewFiles>,
     runtime: Handle,
 }
@@ -33,15 +37,16 @@ pub(super) struct Resolver {
 type Step<'a> = (&'a Staged, &'a Piece);
 
 impl Resolver {
-    pub fn new(tables: Arc<Tables>, table: Table, draft: &Draft) -> Self {
-        Self { tables, table, files: Arc::clone(draft.files()), runtime: Handle::current() }
+    pub fn new(tables: Arc<Tables>, table: Table, draft: &Draft) -> Result<Self> {
+        let computed = Computed::new(&tables, &table)?;
+        Ok(Self { tables, table, computed, files: Arc::clone(draft.files()), runtime: Handle::current() })
     }
 
     pub fn apply(&self, staged: &[Arc<Staged>], draft: &mut Draft) -> Result<()> {
         let mut tablets: BTreeMap<Tablet, Vec<Step>> = BTreeMap::new();
         for staged in staged {
             match &staged.cleared {
-                Cleared::Table => draft.remove(|_| true),
+                Cleared::Table => draft.clear(),
                 Cleared::Partitions(partitions) => {
                     let keys: HashSet<String> = partitions.iter().map(|values| partition_key(values)).collect();
                     draft.remove(|key| keys.contains(key));
@@ -53,8 +58,9 @@ impl Resolver {
                 tablets.entry(tablet).or_default().push((staged, piece));
             }
         }
-        let partitioning = &self.table.definition.partitioning;
-        if let Some((tablet, steps)) = tablets.iter().find(|(tablet, _)| !partitioning.admits(&tablet.partition)) {
+        let table = &self.table.definition;
+        let exists = |partition: &[Datum]| table.partitioning.admits(partition) || table.is_set_aside(partition);
+        if let Some((tablet, steps)) = tablets.iter().find(|(tablet, _)| !exists(&tablet.partition)) {
             let name = steps[0].0.table.partition_name(&tablet.partition);
             return Err(Error::invalid(format!("partition `{name}` was dropped meanwhile; write the rows again")));
         }
@@ -79,38 +85,47 @@ impl Resolver {
 
     fn tablet(&self, tablet: &Tablet, stored: Vec<Segment>, steps: &[Step]) -> Result<Vec<Segment>> {
         let mut draft = TabletDraft::new(&self.table.definition.key, stored, &self.files, self.tables.engine.cache());
-        for steps in steps.chunk_by(|(_, left), (_, right)| left.kind != Kind::Changes && right.kind != Kind::Changes) {
-            match steps {
-                [(staged, piece)] if piece.kind == Kind::Changes => {
-                    self.change(&mut draft, tablet, staged, &piece.segment)?
+        let go_together = |(earlier, left): &Step, (later, right): &Step| match (left.kind, right.kind) {
+            (Kind::Changes, _) | (_, Kind::Changes) => std::ptr::eq(*earlier, *later),
+            _ => true,
+        };
+        for steps in steps.chunk_by(go_together) {
+            let pieces = steps.iter().map(|(_, piece)| piece);
+            match steps[0] {
+                (staged, first) if first.kind == Kind::Changes => {
+                    self.change(&mut draft, tablet, staged, &Vec::from_iter(pieces.map(|piece| &piece.segment)))?
                 }
-                _ => draft.upsert(&Vec::from_iter(
-                    steps.iter().map(|(_, piece)| (&piece.segment, piece.kind == Kind::Deletes)),
-                ))?,
+                _ => {
+                    draft.upsert(&Vec::from_iter(pieces.map(|piece| (&piece.segment, piece.kind == Kind::Deletes))))?
+                }
             }
         }
         draft.finish()
     }
 
-    fn change(&self, draft: &mut TabletDraft, tablet: &Tablet, staged: &Staged, changes: &Segment) -> Result<()> {
+    fn change(&self, draft: &mut TabletDraft, tablet: &Tablet, staged: &Staged, pieces: &[&Segment]) -> Result<()> {
         // A narrow change to a wide row takes the memory of the wide one.
-        let widths = draft.segments().chain([changes]).map(|segment| (segment.decoded_bytes / segment.rows) as usize);
+        let widths = draft.segments().chain(pieces.iter().copied());
+        let widths = widths.map(|segment| (segment.decoded_bytes / segment.rows) as usize);
         let row_bytes = COPIES_WHILE_FOLDING * widths.fold(size_of::<i128>() * self.table.columns().len(), usize::max);
-        let at_once = (self.tables.engine.write_bytes() / FOLDED_SHARE / row_bytes).clamp(1, changes.rows as usize);
+        let at_once = (self.tables.engine.write_bytes() / FOLDED_SHARE / row_bytes).max(1);
         let memory = self.tables.engine.write_memory();
-        memory.grow(at_once * row_bytes);
+        memory.grow(at_once.min(pieces.iter().map(|piece| piece.rows as usize).sum()) * row_bytes);
 
         let layout = staged.layout(Kind::Changes);
-        for first in (0..changes.rows as u32).step_by(at_once) {
-            let rows = Vec::from_iter((first..changes.rows as u32).take(at_once));
-            let batch =
-                concat_batches(&layout.schema(), &self.read(&layout, &layout.schema(), tablet, changes, &rows)?)?;
-            let keys = Keys::of(&KeyColumns::new(&batch.columns()[..staged.table.key.len()])?, rows.len());
+        let schema = layout.schema();
+        let mut changes =
+            InOrder::new(&layout, pieces, at_once, |piece, rows| self.read(&layout, &schema, tablet, piece, rows));
+        while let Some(batch) = changes.next_batch()? {
+            let key = &batch.columns()[..staged.table.key.len()];
+            let bounds = staged.table.key.iter().zip(key).map(|(id, values)| Ok((*id, bounds_of(values)?)));
+            let (keys, bounds) =
+                (Keys::of(&KeyColumns::new(key)?, batch.num_rows()), bounds.collect::<Result<Vec<_>>>()?);
             let order = keys.order();
             let groups = Vec::from_iter(keys.groups(&order));
-            let found = draft.find(&keys, &Vec::from_iter(groups.iter().map(|group| group[0])), changes)?;
+            let found = draft.find(&keys, &Vec::from_iter(groups.iter().map(|group| group[0])), &bounds)?;
             let stored = self.fetch(draft, tablet, &found, stored_columns(staged))?;
-            let (rows, replaced) = fold(&self.table, staged, &batch, &groups, &stored)?;
+            let (rows, replaced) = fold((&self.table, &self.computed), staged, &batch, &groups, &stored)?;
             draft.delete(replaced.into_iter().filter_map(|group| found[group]).collect())?;
             draft.add(Picked::all(vec![rows]).write(&self.table.definition, tablet, &self.files)?.0);
         }

@@ -10,7 +10,7 @@ use hydrofoil_storage::Column;
 use super::staging::{Cleared, Kind, Piece, Staged};
 use super::{WriteOptions, altered_meanwhile};
 use crate::ddl::keeps_keys_apart;
-use crate::{Table, Tables};
+use crate::{Fitting, Loss, Table, Tables};
 
 impl Tables {
     pub(super) async fn restage(&self, staged: &Staged, table: &Table) -> Result<Staged> {
@@ -25,6 +25,7 @@ impl Tables {
         let mut columns = Vec::new();
         for (position, column) in table.columns().iter().enumerate() {
             let source = former(column).and_then(|old| staged.columns.binary_search(&old).ok());
+            let source = source.filter(|_| !column.is_generated());
             if source.is_some() || !staged.is_partial() || position < table.definition.key.len() {
                 columns.push((position, source));
             }
@@ -87,7 +88,7 @@ fn converted(
             None => table.omitted(position, rows, staged.now)?,
             Some(None) => new_null_array(&table.columns()[position].column_type.to_arrow(), rows),
             Some(Some(values)) => {
-                let mut fitted = table.fit(position, values)?;
+                let mut fitted = table.fit(position, values, Fitting { zone: None, loss: Loss::None })?;
                 fitted.misfits.retain(|misfit| is_key || !is_delete(misfit.row));
                 fitted.all()?
             }

@@ -17,10 +17,12 @@ use super::{Overwrite, Write, WriteOptions, all_rows, altered_meanwhile, current
 use crate::ddl::keeps_keys_apart;
 use crate::{Table, Tables};
 
+/// The table as of one snapshot, and as it is to be.
 struct Rewrite<'a> {
     tables: &'a Tables,
-    old: &'a Table,
-    new: &'a Table,
+    snapshot: Arc<Snapshot>,
+    old: Table,
+    new: Table,
     convert: &'a (dyn Fn(LogicalPlan) -> Result<LogicalPlan> + Sync),
 }
 
@@ -32,56 +34,62 @@ struct Difference {
 }
 
 impl Tables {
-    /// `convert` makes the fitted columns of `next` from a scan of the table, row by row. Rows whose keys have become
-    /// equal merge. `next` is committed with the rows and with the records of `extra`.
+    /// `redefine` is called again as partitions come and go. `convert` makes the fitted columns of its result from a
+    /// scan of the table, row by row, and rows whose keys have become equal merge. The new definition is committed
+    /// with the rows and with the records of `extra`.
     pub async fn rewrite(
         self: &Arc<Self>,
         table: &Table,
-        next: NativeTable,
+        redefine: &(dyn Fn(&Table) -> Result<NativeTable> + Sync),
         convert: &(dyn Fn(LogicalPlan) -> Result<LogicalPlan> + Sync),
         extra: impl FnMut(&mut Transaction) -> Result<()> + Send,
     ) -> Result<()> {
         let locks = self.locks(table.id());
         let _no_merges = locks.may_merge.read().await;
-        let new = Table { name: table.name.clone(), definition: Arc::new(next) };
-        let rewrite = Rewrite { tables: self, old: table, new: &new, convert };
+        let newest = || {
+            let snapshot = self.storage.metadata().snapshot();
+            let old = current(&snapshot, table.id(), &table.name)?;
+            if !differs_only_in_partitions(&table.definition, &old.definition) {
+                return Err(altered_meanwhile(&table.name));
+            }
+            let new = Table { name: old.name.clone(), definition: Arc::new(redefine(&old)?) };
+            Ok(Rewrite { tables: self, snapshot, old, new, convert })
+        };
         let mut write = self.begin(&table.name.database, None).await?;
 
-        let mut copied = rewrite.snapshot()?;
-        rewrite.copy_all(&mut write, &copied).await?;
-        let later = rewrite.snapshot()?;
-        if rewrite.catch_up(&mut write, &copied, &later).await? {
+        let mut copied = newest()?;
+        copied.copy_all(&mut write).await?;
+        let later = newest()?;
+        if later.catch_up(&mut write, &copied.snapshot).await? {
             copied = later;
         }
         write.lock(table).await?;
-        let last = rewrite.snapshot()?;
-        if !rewrite.catch_up(&mut write, &copied, &last).await? {
-            rewrite.copy_all(&mut write, &last).await?;
+        let last = newest()?;
+        if !last.catch_up(&mut write, &copied.snapshot).await? {
+            last.copy_all(&mut write).await?;
         }
-        write.commit_as(Some(&new), extra).await
+        for staged in &mut write.staged {
+            Arc::make_mut(staged).pieces.retain(|piece| last.new.definition.partitioning.admits(&piece.partition));
+        }
+        write.commit_as(Some(&last.new), extra).await
     }
 }
 
-impl Rewrite<'_> {
-    /// The newest, in which only the table's rows have changed.
-    fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        let (snapshot, old) = (self.tables.storage.metadata().snapshot(), &*self.old.definition);
-        let now = NativeTable {
-            version: old.version,
-            ..Arc::unwrap_or_clone(current(&snapshot, old.id, &self.old.name)?.definition)
-        };
-        if now == *old { Ok(snapshot) } else { Err(altered_meanwhile(&self.old.name)) }
-    }
+fn differs_only_in_partitions(earlier: &NativeTable, now: &NativeTable) -> bool {
+    let NativeTable { version, last_partition_id, .. } = *earlier;
+    *earlier == NativeTable { version, last_partition_id, partitioning: earlier.partitioning.clone(), ..now.clone() }
+}
 
-    async fn copy_all(&self, write: &mut Write, snapshot: &Snapshot) -> Result<()> {
+impl Rewrite<'_> {
+    async fn copy_all(&self, write: &mut Write) -> Result<()> {
         write.staged.clear();
-        let partitions = self.old.definition.partitions(snapshot)?.into_iter();
+        let partitions = self.old.definition.partitions(&self.snapshot)?.into_iter();
         let partitions = Vec::from_iter(partitions.map(|(_, partition)| Arc::unwrap_or_clone(partition)));
         self.copy(write, &partitions, Overwrite::All).await
     }
 
     async fn copy(&self, write: &mut Write, partitions: &[Partition], overwrite: Overwrite) -> Result<()> {
-        let (Table { name, definition }, Tables { storage, engine, .. }) = (self.old, self.tables);
+        let (Table { name, definition }, Tables { storage, engine, .. }) = (&self.old, self.tables);
         let scan = LogicalPlanBuilder::scan(name.to_reference(), ScanSource::table(definition.schema()), None)?;
         let pins = [(name.clone(), storage.part(definition, name, partitions)?)].into();
         let rows = engine.plan(&(self.convert)(scan.build()?)?, &pins, &[]).await?.execute()?;
@@ -96,8 +104,8 @@ impl Rewrite<'_> {
     }
 
     /// False if rows have gone whose copies cannot be found by their keys. It has then done nothing.
-    async fn catch_up(&self, write: &mut Write, copied: &Snapshot, now: &Snapshot) -> Result<bool> {
-        let Difference { added, shrunk } = self.difference(copied, now)?;
+    async fn catch_up(&self, write: &mut Write, copied: &Snapshot) -> Result<bool> {
+        let Difference { added, shrunk } = self.difference(copied)?;
         let (old, new) = (&self.old.definition, &self.new.definition);
         let key = Vec::from_iter(0..old.key.len());
         let is_same = |&column: &usize| old.columns[column].column_type == new.columns[column].column_type;
@@ -109,7 +117,7 @@ impl Rewrite<'_> {
                 stream::iter(shrunk).then(|(partition, before, after)| self.deletes(partition, before, after));
             let deletes = deletes.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed();
             let options = WriteOptions { columns: Some(key), ..WriteOptions::default() };
-            write.staged.push(Arc::new(self.tables.stage(self.new, deletes, &options, usize::MAX).await?.0));
+            write.staged.push(Arc::new(self.tables.stage(&self.new, deletes, &options, usize::MAX).await?.0));
         }
         if !added.is_empty() {
             self.copy(write, &added, Overwrite::No).await?;
@@ -117,13 +125,14 @@ impl Rewrite<'_> {
         Ok(true)
     }
 
-    fn difference(&self, before: &Snapshot, after: &Snapshot) -> Result<Difference> {
+    fn difference(&self, before: &Snapshot) -> Result<Difference> {
         let (before, mut difference) = (self.old.definition.partitions(before)?, Difference::default());
         let mut unseen = HashMap::new();
-        for (_, partition) in &before {
+        // The copies of a declared partition that has been dropped are left out of the commit.
+        for (_, partition) in before.iter().filter(|(_, own)| self.old.definition.partitioning.admits(&own.values)) {
             unseen.extend(partition.segments.iter().map(|segment| (&segment.path, (&partition.values, segment))));
         }
-        for (_, partition) in self.old.definition.partitions(after)? {
+        for (_, partition) in self.old.definition.partitions(&self.snapshot)? {
             let mut segments = Vec::new();
             for segment in &partition.segments {
                 match unseen.remove(&segment.path) {
@@ -147,7 +156,7 @@ impl Rewrite<'_> {
         before: Segment,
         after: Option<Segment>,
     ) -> Result<Vec<RecordBatch>> {
-        let Table { name, definition } = self.old;
+        let Table { name, definition } = &self.old;
         let split = self.tables.split_of(definition, name, &partition, &before).await?;
         let files = self.tables.storage.new_files();
         let lost = tokio::task::spawn_blocking(move || {

@@ -11,10 +11,14 @@ use futures::{StreamExt, TryStreamExt, future};
 use hydrofoil_catalog::Datum;
 use hydrofoil_conf::{Error, Result, TableName};
 use hydrofoil_engine::{Picked, Placement, Tablet};
-use hydrofoil_storage::{Column, ColumnRole, ColumnType, KeyColumns, Keys, Model, NativeTable, NewFiles, Segment};
+use hydrofoil_storage::{
+    Column, ColumnRole, ColumnType, KeyColumns, Keys, Model, NativeTable, NewFiles, Segment, SegmentWriter,
+};
 use serde::{Deserialize, Serialize};
 
+use super::computed::Computed;
 use super::fold::condensed;
+use super::in_order::CHANGES_GROUP_ROWS;
 use super::{Overwrite, WriteOptions};
 use crate::{Table, Tables};
 
@@ -62,7 +66,8 @@ pub(super) enum Kind {
     Rows,
     /// Keys to delete.
     Deletes,
-    /// Rows that cannot be applied without the stored ones, in their order, with a last column that marks deletes.
+    /// Rows that cannot be applied without the stored ones, by key and then in their order, with a last column that
+    /// marks deletes.
     Changes,
 }
 
@@ -89,11 +94,11 @@ impl Tables {
         };
         staged.check(&given)?;
 
-        let (layout, mut count) = (staged.layout(Kind::Changes), 0);
+        let (layout, computed, mut count) = (staged.layout(Kind::Changes), Computed::new(self, table)?, 0);
         let batches = batches.try_filter(|batch| future::ready(batch.num_rows() > 0)).map(|batch| {
             let batch = batch?;
             count += batch.num_rows() as u64;
-            placed(table, &given, &staged.columns, &batch)
+            placed(table, &computed, &given, &staged.columns, &batch)
         });
         let first_bucket = (Utc::now().timestamp_micros() % i64::from(u16::MAX)) as u32;
         let hash_key = layout.positions(&table.definition.distribution.hash_key);
@@ -127,7 +132,13 @@ impl Tables {
 }
 
 /// The batch's columns, which are the `given` ones, in the order of `wanted`; then deletes; then partition values.
-fn placed(table: &Table, given: &[usize], wanted: &[usize], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+fn placed(
+    table: &Table,
+    computed: &Computed,
+    given: &[usize],
+    wanted: &[usize],
+    batch: &RecordBatch,
+) -> Result<Vec<ArrayRef>> {
     let deletes = match batch.columns().get(given.len()..) {
         Some([]) => BooleanBuffer::new_unset(batch.num_rows()),
         Some([marks]) if marks.as_boolean_opt().is_some() => {
@@ -143,20 +154,25 @@ fn placed(table: &Table, given: &[usize], wanted: &[usize], batch: &RecordBatch)
         )));
     }
     let column = |position: &usize| given.iter().position(|own| own == position).map(|at| Arc::clone(batch.column(at)));
+    let mut columns = Vec::from_iter(wanted.iter().filter_map(column));
+    computed.fill(wanted, &mut columns, |row| deletes.value(row))?;
+    let column = |position: &usize| wanted.binary_search(position).ok().map(|at| Arc::clone(&columns[at]));
     let placed = table.place_by(&Vec::from_iter(table.partition_columns().iter().filter_map(column)))?;
     if let Some(misfit) = placed.misfits.into_iter().next() {
         return Err(Error::invalid(misfit.reason));
     }
     let deletes: ArrayRef = Arc::new(BooleanArray::new(deletes, None));
-    Ok(wanted.iter().filter_map(column).chain([deletes]).chain(placed.values).collect())
+    Ok(columns.into_iter().chain([deletes]).chain(placed.values).collect())
 }
 
 impl Staged {
     /// Whether its pieces can be applied to the table as it is now.
     pub fn suits(&self, table: &NativeTable) -> bool {
         let own = &self.table;
-        (&own.columns, &own.key, &own.sort_key, &own.distribution)
-            == (&table.columns, &table.key, &table.sort_key, &table.distribution)
+        let is_unsorted = |piece: &Piece| piece.kind == Kind::Changes && piece.segment.sort_key.is_empty();
+        !self.pieces.iter().any(is_unsorted)
+            && (&own.columns, &own.key, &own.sort_key, &own.distribution)
+                == (&table.columns, &table.key, &table.sort_key, &table.distribution)
     }
 
     /// `None` if the table will have none of them.
@@ -184,6 +200,8 @@ impl Staged {
                     Column::new(DELETE_COLUMN_ID, "\u{1f}delete".into(), ColumnType::Boolean, ColumnRole::Visible);
                 layout.columns =
                     self.columns.iter().map(|&column| table.columns[column].clone()).chain([marks]).collect();
+                // The stored rows' order if it is one of keys, so that neighbours are read together.
+                layout.sort_key.clone_from(if table.model == Model::Primary { &table.key } else { &table.sort_key });
             }
         }
         Arc::new(layout)
@@ -231,20 +249,24 @@ impl Staged {
                 let (keys, deletes) =
                     (Keys::of(&KeyColumns::new(&key)?, rows.count()), rows.column(self.columns.len())?);
                 let (order, deletes) = (keys.order(), deletes.as_boolean());
-                let mut is_last = vec![false; rows.count()];
-                keys.groups(&order).for_each(|group| is_last[group[group.len() - 1] as usize] = true);
+                let mut lasts = Vec::from_iter(keys.groups(&order).map(|group| group[group.len() - 1]));
+                // The segment's sort is quickest on rows that are in its order, or in that of their source.
+                if !(keys.are_integers() && self.table.sort_key == self.table.key) {
+                    let mut is_last = vec![false; rows.count()];
+                    lasts.drain(..).for_each(|row| is_last[row as usize] = true);
+                    lasts.extend((0..rows.count() as u32).filter(|&row| is_last[row as usize]));
+                }
                 let last = |is_delete| {
-                    rows.only(
-                        (0..rows.count() as u32)
-                            .filter(|&row| is_last[row as usize] && deletes.value(row as usize) == is_delete),
-                    )
+                    rows.only(lasts.iter().copied().filter(|&row| deletes.value(row as usize) == is_delete))
                 };
                 vec![(Kind::Rows, last(false)), (Kind::Deletes, last(true))]
             }
         };
         let mut pieces = Vec::new();
         for (kind, rows) in parts {
-            let (segments, _) = rows.write(&self.layout(kind), tablet, files)?;
+            let writer = SegmentWriter::new(self.layout(kind), Arc::clone(files));
+            let writer = if kind == Kind::Changes { writer.with_group_rows(CHANGES_GROUP_ROWS) } else { writer };
+            let (segments, _) = rows.write_with(writer, tablet)?;
             pieces.extend(segments.into_iter().map(|segment| Piece {
                 partition: tablet.partition.clone(),
                 kind,

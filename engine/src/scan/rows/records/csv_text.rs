@@ -14,6 +14,8 @@ const NULL: &[u8] = b"\\N";
 pub struct CsvParser {
     pub dialect: CsvDialect,
     pub header_rows_left: usize,
+    /// How many fields a row should have; unless it is given, as many as the first. With one, spaces are a value.
+    pub width: Option<usize>,
 }
 
 #[derive(Default)]
@@ -47,12 +49,14 @@ const IS_UNESCAPED: u32 = 1 << 31;
 
 impl CsvParser {
     pub fn new(dialect: &CsvDialect) -> Self {
-        Self { dialect: dialect.clone(), header_rows_left: dialect.header_rows }
+        Self { dialect: dialect.clone(), header_rows_left: dialect.header_rows, width: None }
     }
 
     /// Adds the window's whole rows. Gives the length of their text, and the line that follows it.
     pub fn parse(&mut self, window: &Window, rows: &mut CsvRows) -> Result<(usize, usize)> {
-        let (text, base) = (window.text, rows.text.len());
+        let (text, base, first_row) = (window.text, rows.text.len(), rows.rows.len());
+        // Rows of spaces that came while the width was unknown.
+        let mut doubtful = 0;
         rows.fields.reserve(text.len() / 6);
         let stops = Stops::new(text.as_bytes(), &self.dialect);
         let mut reader = Reader { dialect: &self.dialect, text, base, stops, rows, breaks: 0, is_flawed: false };
@@ -69,15 +73,22 @@ impl CsvParser {
             };
             let (fields, written) = (first_field..reader.rows.fields.len(), base + at..base + end);
             let is_blank = fields.len() == 1 && text[at..end].trim_ascii().is_empty();
-            let row = (!is_blank).then_some(CsvRow { line, is_flawed: reader.is_flawed, fields, written });
+            let row = CsvRow { line, is_flawed: reader.is_flawed, fields, written };
             if self.header_rows_left > 0 {
                 self.header_rows_left -= 1;
-                reader.rows.header = row.or(reader.rows.header.take());
-            } else {
-                reader.rows.rows.extend(row);
+                reader.rows.header = (!is_blank).then_some(row).or(reader.rows.header.take());
+            } else if !is_blank {
+                self.width.get_or_insert(row.width());
+                reader.rows.rows.push(row);
+            } else if at < end && !self.dialect.trims_spaces && self.width.is_none_or(|width| width == 1) {
+                doubtful += usize::from(self.width.is_none());
+                reader.rows.rows.push(row);
             }
             let inner_breaks = if matches!(self.dialect.row_end, RowEnd::Text(_)) { 0 } else { reader.breaks };
             (at, line) = (next, line + 1 + inner_breaks);
+        }
+        if self.width != Some(1) {
+            rows.rows.drain(first_row..first_row + doubtful);
         }
         rows.text.push_str(&text[..at]);
         Ok((at, line))
