@@ -33,6 +33,11 @@ fn sql_meanings() {
 }
 
 #[test]
+fn answers_of_trino_and_mysql() {
+    run_folder("dialects", Harness::new);
+}
+
+#[test]
 fn statements() {
     run_folder("statements", Harness::with_tpch);
 }

@@ -17,6 +17,17 @@ pub struct Variables {
     server_time_zone: TimeZone,
 }
 
+/// The key in a result column's metadata whose value is its type in Trino's dialect.
+pub const TRINO_TYPE: &str = "hydrofoil.trino_type";
+
+/// Views store it, so the serialized form must not change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dialect {
+    StarRocks,
+    Trino,
+}
+
 /// A value as `SELECT @@name` returns it.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Setting {
@@ -44,7 +55,7 @@ enum Kind {
 const NO_LIMIT: &str = "9223372036854775807";
 const ISOLATION_LEVELS: &[&str] = &["READ-UNCOMMITTED", "READ-COMMITTED", "REPEATABLE-READ", "SERIALIZABLE"];
 
-/// The first three change how statements are read. The others hold already, or concern writes.
+/// The first three change how statements are read, and hold in Trino's dialect. The others hold already, or concern writes.
 const SQL_MODES: &[&str] = &[
     "ANSI_QUOTES",
     "NO_BACKSLASH_ESCAPES",
@@ -112,7 +123,7 @@ const DEFINITIONS: &[(&str, Kind, &str)] = &[
     ("session_track_system_variables", Kind::Text, ""),
     ("socket", Kind::ReadOnlyText, ""),
     ("sql_auto_is_null", Kind::Flag, "false"),
-    ("sql_dialect", Kind::Choice(&["starrocks"]), "starrocks"),
+    ("sql_dialect", Kind::Choice(&["starrocks", "trino"]), "starrocks"),
     ("sql_mode", Kind::Set(SQL_MODES), "ONLY_FULL_GROUP_BY"),
     ("sql_notes", Kind::Flag, "true"),
     ("sql_quote_show_create", Kind::Flag, "true"),
@@ -220,6 +231,11 @@ impl Variables {
 
     pub fn has_sql_mode(&self, mode: &str) -> bool {
         self.text("sql_mode").split(',').any(|set| set == mode)
+            || self.dialect() == Dialect::Trino && SQL_MODES[..3].contains(&mode)
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        if self.changed.contains_key("sql_dialect") { Dialect::Trino } else { Dialect::StarRocks }
     }
 
     /// `None` leaves the bound to each catalog.

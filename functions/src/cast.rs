@@ -15,7 +15,7 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::*;
 
 use crate::parse::{self, Digits};
-use crate::scalar::calendar::{MICROS_PER_DAY, from_micros, to_micros};
+use crate::scalar::calendar::{MICROS_PER_DAY, from_micros, to_micros, wall_clock};
 use crate::text::write_value;
 use crate::types::{DATETIME, TIME, is_lossless, overflow, power_of_ten, type_name};
 
@@ -120,6 +120,11 @@ pub fn cast_array(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (Utf8View, BinaryView) => checked(array, to),
         (Utf8View, _) => from_text(array.as_string_view(), to),
         (_, Utf8View) => Ok(to_text(array)),
+        (Timestamp(TimeUnit::Microsecond, Some(zone)), Date32 | Timestamp(_, None)) => {
+            let (instants, zone) = (array.as_primitive::<TimestampMicrosecondType>(), zone.parse()?);
+            let local: TimestampMicrosecondArray = instants.unary(|at| wall_clock(at, zone).unwrap_or(at));
+            cast_array(&(Arc::new(local) as ArrayRef), to)
+        }
         (List(_), List(item)) => {
             let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
             Ok(Arc::new(ListArray::try_new(item.clone(), offsets, cast_array(&values, item.data_type())?, nulls)?))

@@ -61,7 +61,7 @@ pub fn special_result(expr: &Expr) -> Option<&'static str> {
             "to_bitmap" | "bitmap_hash" | "bitmap_from_string" => Some("bitmap"),
             "bitmap_and" | "bitmap_or" | "bitmap_xor" | "bitmap_andnot" => Some("bitmap"),
             "hll_hash" => Some("hll"),
-            "parse_json" => Some("json"),
+            "parse_json" | "json_at" => Some("json"),
             _ => None,
         },
         _ => None,

@@ -8,7 +8,7 @@ use arrow::datatypes::*;
 use arrow::util::display::array_value_to_string;
 use chrono::{Datelike, NaiveDate};
 
-use crate::scalar::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
+use crate::scalar::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, wall_clock};
 
 /// Appends the text of one value. Strings and bytes are written as they are, and NULL as `NULL`.
 pub fn write_value(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
@@ -34,8 +34,9 @@ pub fn write_value(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
         DataType::Time64(TimeUnit::Microsecond) => {
             write_time(array.as_primitive::<Time64MicrosecondType>().value(row), out);
         }
-        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+        DataType::Timestamp(TimeUnit::Microsecond, zone) => {
             let micros = array.as_primitive::<TimestampMicrosecondType>().value(row);
+            let micros = zone.as_ref().and_then(|zone| wall_clock(micros, zone.parse().ok()?)).unwrap_or(micros);
             write_date(micros.div_euclid(MICROS_PER_DAY) as i32, out);
             out.push(b' ');
             write_time(micros.rem_euclid(MICROS_PER_DAY), out);
@@ -136,7 +137,7 @@ fn write_float(value: impl Into<f64> + Display + LowerExp + Copy, out: &mut Vec<
     out.extend(format!("{digits}e{sign}{exponent:0>2}").bytes());
 }
 
-fn write_date(days: i32, out: &mut Vec<u8>) {
+pub(crate) fn write_date(days: i32, out: &mut Vec<u8>) {
     let Some(date) = NaiveDate::from_epoch_days(days) else {
         return write_integer(days, out);
     };
@@ -150,7 +151,7 @@ fn write_date(days: i32, out: &mut Vec<u8>) {
     }
 }
 
-fn write_time(micros: i64, out: &mut Vec<u8>) {
+pub(crate) fn write_time(micros: i64, out: &mut Vec<u8>) {
     if micros < 0 {
         out.push(b'-');
     }

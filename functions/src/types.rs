@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::error::DataFusionError;
 
 pub const DATETIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
@@ -114,12 +115,28 @@ pub fn power_of_ten(exponent: u8) -> i128 {
     POWERS_OF_TEN[usize::from(exponent)]
 }
 
-pub(crate) fn overflow(operation: &str, data_type: &DataType) -> datafusion::error::DataFusionError {
+pub(crate) fn overflow(operation: &str, data_type: &DataType) -> DataFusionError {
     let advice = match data_type {
         DataType::Date32 | DataType::Timestamp(..) => "years run from 0000 to 9999",
         DataType::Float32 | DataType::Float64 => "scale the values down",
         DataType::Decimal128(..) => "use a DECIMAL with more whole digits, or DOUBLE",
         _ => "cast to a wider type, such as DECIMAL(38, 0)",
     };
-    datafusion::common::exec_datafusion_err!("{operation} overflows {}; {advice}", type_name(data_type))
+    let message = format!("{operation} overflows {}; {advice}", type_name(data_type));
+    if data_type.is_temporal() { past_limit(message) } else { DataFusionError::Execution(message) }
+}
+
+/// For a value that another engine could compute. `TRY` does not turn this error into NULL.
+pub(crate) fn past_limit(message: String) -> DataFusionError {
+    DataFusionError::Plan(message)
+}
+
+pub fn map_type(key: DataType, value: DataType) -> DataType {
+    let pair = vec![Field::new("key", key, false), Field::new("value", value, true)];
+    DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
+}
+
+/// The type of a field directly inside a nested type.
+pub fn child_type(parent: &DataType, index: usize) -> DataType {
+    children(parent).get(index).map_or(DataType::Null, |child| child.data_type().clone())
 }

@@ -280,7 +280,8 @@ fn survey(
             facts.insert(fact);
         }
         if let Relation::View(query) = relation {
-            let StoredQuery { text, sql_mode, time_zone, scope, column_names, .. } = query.as_ref();
+            let StoredQuery { text, dialect, sql_mode, time_zone, scope, column_names } = query.as_ref();
+            let sql_mode = if *dialect == hydrofoil_conf::Dialect::Trino { "trino" } else { sql_mode };
             let database = scope.database.as_deref().unwrap_or_default();
             facts.insert(format!(
                 "{name}: {sql_mode} {time_zone} {}.{database} ({}) {text}",

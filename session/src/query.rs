@@ -7,7 +7,7 @@ use std::time::Duration;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName, Variables};
+use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TRINO_TYPE, TableName, Variables};
 use hydrofoil_engine::Plan;
 use hydrofoil_mv::{Resolved, Selection, Verdict, Views, Watch};
 use hydrofoil_rewrite::Refusal;
@@ -206,8 +206,11 @@ impl PlannedQuery {
 
 /// From the plan as bound, so that they are the same whether or not a view answers.
 fn result_columns(bound: &Bound) -> SchemaRef {
-    let column =
-        |(name, field): (&String, &Arc<Field>)| Field::new(name, field.data_type().clone(), field.is_nullable());
+    let mut trino_types = bound.trino_types.iter().map(|name| (TRINO_TYPE.to_owned(), name.clone()));
+    let column = |(name, field): (&String, &Arc<Field>)| {
+        Field::new(name, field.data_type().clone(), field.is_nullable())
+            .with_metadata(trino_types.next().into_iter().collect())
+    };
     Arc::new(Schema::new(bound.column_names.iter().zip(bound.plan.schema().fields()).map(column).collect::<Vec<_>>()))
 }
 

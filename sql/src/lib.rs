@@ -1,14 +1,16 @@
-//! The StarRocks dialect: text to statements, and queries to logical plans.
+//! The dialects of StarRocks and Trino: text to statements, and queries to logical plans.
 //!
-//! `bind` builds the structure of a plan, and asks `starrocks` what each literal, operator and function means.
+//! `bind` builds the structure of a plan, and asks `starrocks` or `trino` what each literal, operator and function means.
 //! The crate does no I/O and runs nothing: its caller supplies every table, already pinned.
 
 mod bind;
+mod call;
 mod files;
 mod foreign;
 mod lexed;
 mod limits;
 mod load;
+mod nested;
 pub mod outline;
 mod parser;
 mod past;
@@ -20,6 +22,7 @@ pub mod statement;
 mod table_statement;
 #[cfg(test)]
 mod tests;
+mod trino;
 mod typed;
 
 pub use bind::{Bound, Context, InsertedValue, Parameter, Relation, Relations, bind, bind_expression, bind_values};
@@ -27,8 +30,13 @@ pub use files::FilesCall;
 pub use foreign::foreign_tables;
 pub use lexed::{Lexed, Literal, lex, split_statements};
 pub use load::*;
-pub use query::{Dialect, Query, Scope, StoredQuery};
+pub use query::{Query, Scope, StoredQuery};
 pub use rollup::{RollupClause, RollupStatement};
 pub use starrocks::parse_value;
 pub use statement::*;
 pub use table_statement::*;
+
+/// The type that a query in Trino's dialect reports for a table's column.
+pub fn trino_type_name(data_type: &arrow::datatypes::DataType) -> String {
+    trino::Type::of(data_type).to_string()
+}

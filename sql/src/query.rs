@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::{self, Visit, Visitor};
 use datafusion::sql::sqlparser::tokenizer::Span;
-use hydrofoil_conf::{Error, ErrorKind, Result, TableName, TimeZone, Variables};
+use hydrofoil_conf::{Dialect, Error, ErrorKind, Result, TableName, TimeZone, Variables};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{refused_in_view, without_properties};
@@ -43,6 +43,10 @@ impl Query {
     /// As written.
     pub fn text(&self) -> &str {
         &self.0.text
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.lexed().mode().dialect
     }
 
     /// The settings of its `/*+ SET_VAR(name = value) */` hints.
@@ -210,12 +214,6 @@ fn no_database(advice: &str) -> Error {
     Error::new(ErrorKind::NoDatabase, format!("no database is selected; {advice}"))
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Dialect {
-    StarRocks,
-}
-
 /// A view's definition, with all that its meaning depends on. It is stored, so the serialized form must not change.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StoredQuery {
@@ -232,7 +230,7 @@ impl StoredQuery {
     pub fn new(query: &Query, scope: &Scope, variables: &Variables, column_names: Vec<String>) -> Self {
         Self {
             text: query.text().to_owned(),
-            dialect: Dialect::StarRocks,
+            dialect: query.dialect(),
             sql_mode: variables.text("sql_mode").to_owned(),
             time_zone: variables.time_zone().clone(),
             scope: Scope { temporary: Vec::new(), ..scope.clone() },
@@ -244,6 +242,7 @@ impl StoredQuery {
     pub fn variables(&self) -> Result<Variables> {
         let mut variables = Variables::new(self.time_zone.clone());
         variables.set("sql_mode", Some(&self.sql_mode))?;
+        variables.set("sql_dialect", (self.dialect == Dialect::Trino).then_some("trino"))?;
         Ok(variables)
     }
 

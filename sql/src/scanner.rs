@@ -2,19 +2,24 @@
 //!
 //! It is the only reader of quotes and comments, so a statement's shape and its parse cannot disagree.
 
-use hydrofoil_conf::{Error, ErrorKind, Variables};
+use hydrofoil_conf::{Dialect, Error, ErrorKind, Variables};
 
-/// The parts of `sql_mode` that change how text is read.
+/// The dialect, and the parts of `sql_mode` that change how text is read.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Mode {
+    pub dialect: Dialect,
     ansi_quotes: bool,
     backslash_escapes: bool,
     pub pipes_as_concat: bool,
 }
 
 impl Mode {
+    pub const TRINO: Self =
+        Self { dialect: Dialect::Trino, ansi_quotes: true, backslash_escapes: false, pipes_as_concat: true };
+
     pub fn of(variables: &Variables) -> Self {
         Self {
+            dialect: variables.dialect(),
             ansi_quotes: variables.has_sql_mode("ANSI_QUOTES"),
             backslash_escapes: !variables.has_sql_mode("NO_BACKSLASH_ESCAPES"),
             pipes_as_concat: variables.has_sql_mode("PIPES_AS_CONCAT"),
@@ -177,6 +182,7 @@ impl Iterator for Scanner<'_> {
             let start = self.position;
             let kind = match &self.bytes[start..] {
                 [] => return None,
+                [b'#', ..] if self.mode.dialect == Dialect::Trino => self.take(1, Kind::Symbol),
                 [b'-', b'-', ..] | [b'#', ..] => {
                     self.skip_while(|byte| !matches!(byte, b'\n' | b'\r'));
                     continue;

@@ -12,18 +12,42 @@ use datafusion::logical_expr::{
 };
 use hydrofoil_conf::Result;
 use hydrofoil_functions::types::{DATETIME, without_instants};
-use hydrofoil_functions::{cast, cast_value};
+use hydrofoil_functions::{cast, cast_value, scalar};
 
-#[derive(Debug, Clone, PartialEq)]
+use crate::trino::Type;
+
+#[derive(Debug, Clone)]
 pub struct Typed {
     pub expr: Expr,
     pub data_type: DataType,
+    /// Its type in Trino's dialect, which Arrow's may not tell. `None` is that of a table's column.
+    pub declared: Option<Type>,
 }
 
 impl Typed {
+    pub fn new(expr: Expr, data_type: DataType) -> Self {
+        Self { expr, data_type, declared: None }
+    }
+
+    pub fn sql_type(&self) -> Type {
+        self.declared.clone().unwrap_or_else(|| Type::of(&self.data_type))
+    }
+
+    pub fn declared_as(self, declared: Type) -> Self {
+        Self { declared: Some(declared), ..self }
+    }
+
+    /// The same values in that type's Arrow type. A number that does not fit is an error.
+    pub fn held_as(self, declared: &Type) -> Result<Self> {
+        let to = declared.arrow();
+        let is_relabelled = self.data_type.is_nested() && self.data_type != to;
+        let held = if is_relabelled { Self::call(scalar::relabel(&to), vec![self])? } else { self.cast(&to) };
+        Ok(held.declared_as(declared.clone()))
+    }
+
     pub fn literal(value: impl Into<ScalarValue>) -> Self {
         let value = value.into();
-        Self { data_type: value.data_type(), expr: Expr::Literal(value, None) }
+        Self { data_type: value.data_type(), expr: Expr::Literal(value, None), declared: None }
     }
 
     pub fn text(text: impl Into<String>) -> Self {
@@ -31,7 +55,7 @@ impl Typed {
     }
 
     pub fn boolean(expr: Expr) -> Self {
-        Self { expr, data_type: DataType::Boolean }
+        Self::new(expr, DataType::Boolean)
     }
 
     pub fn value(&self) -> Option<&ScalarValue> {
@@ -51,7 +75,7 @@ impl Typed {
         let needs_zone = to.is_temporal() && self.constant_text().is_some_and(hydrofoil_functions::parse::is_instant);
         match self.value().filter(|_| !needs_zone).map(|value| cast_value(value, to)) {
             Some(Ok(value)) => Self::literal(value),
-            _ => Self { expr: cast(self.expr, &self.data_type, to), data_type: to.clone() },
+            _ => Self::new(cast(self.expr, &self.data_type, to), to.clone()),
         }
     }
 
@@ -81,7 +105,13 @@ impl Typed {
             }
         }
         let call = ScalarFunction::new_udf(function, args.into_iter().map(|arg| arg.expr).collect());
-        Ok(Self { expr: Expr::ScalarFunction(call), data_type }.normalized())
+        Ok(Self::new(Expr::ScalarFunction(call), data_type).normalized())
+    }
+}
+
+impl PartialEq for Typed {
+    fn eq(&self, other: &Self) -> bool {
+        self.expr == other.expr && self.data_type == other.data_type
     }
 }
 

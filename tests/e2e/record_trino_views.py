@@ -27,14 +27,15 @@ ANSWERED = {
     "rollup": "SELECT n, grouping(n) AS level, count(*) AS k FROM t GROUP BY ROLLUP (n)",
     "empty_rollup": "SELECT n, count(*) AS k FROM t WHERE id < 0 GROUP BY ROLLUP (n)",
     "qualified": f"SELECT x.id FROM hive.{DATABASE}.t x, t y LEFT JOIN t z USING (id) WHERE x.id = y.n - 5",
+    **{name: text for name, (text, _) in SHARED_REFUSED.items() if name not in ("odd_text", "computed_subscript")},
+    "doubles": select("d / (id - 1); CAST(d AS bigint); CAST(d AS varchar)"),
+    "unnested": "SELECT id, tag FROM t CROSS JOIN UNNEST(tags) AS u (tag)",
+    "lambda": select("array_join(transform(tags, x -> upper(x)), ',')"),
 }
 REFUSED = {
-    **SHARED_REFUSED,
-    "infinity": (select("d / (id - 1)"), "divides a double by zero"),
-    "double_to_integer": (select("CAST(d AS bigint)"), "a cast of double to bigint"),
-    "double_to_text": (select("CAST(d AS varchar)"), "a cast of double to varchar"),
-    "unnested": ("SELECT id, tag FROM t CROSS JOIN UNNEST(tags) AS u (tag)", "unnest"),
-    "lambda": (select("transform(tags, x -> x)"), "the operator ->"),
+    "odd_text": (select("CAST(s AS integer)"), "cannot cast"),
+    "computed_subscript": (select("tags[id]"), "past the end"),
+    "unknown_function": (select("soundex(s)"), "unknown function `soundex`"),
     "other_catalog": ("SELECT node_id FROM system.runtime.nodes", "catalog `system`"),
 }
 

@@ -283,7 +283,7 @@ impl Query {
                 let values = keys.iter_mut().chain(calls).map(|value| &mut value.0);
                 values.chain(sets.as_mut().map(|sets| &mut sets.id)).collect()
             }
-            Op::Join(Join { kind: Kind::Mark(mark), .. }) => vec![mark],
+            Op::Join(Join { kind: Kind::Mark(id), .. }) | Op::Unnest((id, _)) => vec![id],
             Op::Scan(_) | Op::Filter(_) | Op::Join(_) | Op::Sort(_) | Op::Limit { .. } => Vec::new(),
         };
         for id in own {

@@ -113,6 +113,7 @@ impl Estimator<'_> {
                 input.then(3.0 * computed.count() as f64, input.rows)
             }
             Op::Aggregate(aggregate) => self.aggregate(aggregate, input),
+            Op::Unnest(_) => input.then(30.0, 5.0 * input.rows),
             Op::Sort(_) => input.then(40.0, input.rows),
             Op::Window(_) => self.closed(node, input.then(100.0, input.rows)),
             Op::Limit { fetch, .. } => {

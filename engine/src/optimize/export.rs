@@ -159,6 +159,19 @@ impl Exporter<'_> {
             Op::Values { columns, rows } => self.values(columns, rows),
             Op::Read { part, columns } => self.read(*part, columns),
             Op::Compute(values) => self.project(self.node(&node.inputs[0], &below, fetch)?, needed, values),
+            Op::Unnest((item, array)) => {
+                // Under an alias, the array gets a column of its own.
+                let item = &(*item, array.clone().alias("items"));
+                let kept = needed.iter().copied().chain([item.0]).collect();
+                let rows =
+                    self.project(self.node(&node.inputs[0], &below, None)?, &kept, std::slice::from_ref(item))?;
+                let options = datafusion::common::UnnestOptions::new().with_preserve_nulls(false);
+                rows.wrapped(|input| {
+                    logical::LogicalPlanBuilder::from(input)
+                        .unnest_column_with_options(self.name(item.0), options)?
+                        .build()
+                })
+            }
             Op::Join(join) => self.join(join, &node.inputs, needed),
             Op::Aggregate(aggregate) => self.aggregate(aggregate, input()?),
             Op::Union { columns, sources } => self.union(columns, sources, &node.inputs, fetch),

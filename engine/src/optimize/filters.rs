@@ -50,6 +50,9 @@ impl Pusher<'_> {
                 self.inline(tests, &aggregate.keys, |id| value_of(&aggregate.keys, id).is_some())?
             }
             Op::Window(calls) => tests.into_iter().partition(|test| keeps_partitions(test, calls)),
+            Op::Unnest((item, _)) => {
+                tests.into_iter().partition(|test| !ids_of(test).contains(item) && !test.is_volatile())
+            }
             Op::Sort(_) => (tests, Vec::new()),
             _ => (Vec::new(), tests),
         };

@@ -120,6 +120,11 @@ impl Importer {
                 ids.extend(calls.iter().map(|call| call.0));
                 rows.under(Op::Window(calls))
             }
+            LogicalPlan::Unnest(unnest) => {
+                let [(at, _)] = unnest.list_type_columns[..] else { return internal_err!("UNNEST has several arrays") };
+                let item = self.query.columns.add(Arc::clone(unnest.schema.field(at)));
+                rows.under(Op::Unnest((item, column(std::mem::replace(&mut ids[at], item)))))
+            }
             LogicalPlan::Sort(sort) => {
                 let keys = sort.expr.iter().map(|key| Ok(key.with_expr(self.simplified(&key.expr, &mut rows)?)));
                 let keys = keys.collect::<Result<_>>()?;

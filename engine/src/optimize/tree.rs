@@ -49,6 +49,8 @@ pub enum Op {
     Join(Join),
     Aggregate(Aggregate),
     Window(Vec<Value>),
+    /// Repeats each row for each item of an array. The column is the item.
+    Unnest(Value),
     Sort(Vec<SortExpr>),
     Limit {
         skip: usize,
@@ -265,7 +267,7 @@ impl Op {
             Self::Aggregate(Aggregate { keys, sets, calls }) => {
                 keys.iter().chain(calls).map(|value| value.0).chain(sets.as_ref().map(|sets| sets.id)).collect()
             }
-            Self::Join(Join { kind: Kind::Mark(mark), .. }) => vec![*mark],
+            Self::Join(Join { kind: Kind::Mark(id), .. }) | Self::Unnest((id, _)) => vec![*id],
             Self::Filter(_) | Self::Join(_) | Self::Sort(_) | Self::Limit { .. } => Vec::new(),
         }
     }
@@ -276,6 +278,7 @@ impl Op {
             Self::Filter(tests) | Self::Join(Join { tests, .. }) => tests.iter().collect(),
             Self::Compute(values) | Self::Window(values) => values.iter().map(|value| &value.1).collect(),
             Self::Aggregate(Aggregate { keys, calls, .. }) => keys.iter().chain(calls).map(|value| &value.1).collect(),
+            Self::Unnest((_, array)) => vec![array],
             Self::Sort(keys) => keys.iter().map(|key| &key.expr).collect(),
             Self::Values { .. } | Self::Read { .. } | Self::Limit { .. } | Self::Union { .. } => Vec::new(),
         }
@@ -290,6 +293,7 @@ impl Op {
             Self::Aggregate(Aggregate { keys, calls, .. }) => {
                 keys.iter_mut().chain(calls).map(|value| &mut value.1).collect()
             }
+            Self::Unnest((_, array)) => vec![array],
             Self::Sort(keys) => keys.iter_mut().map(|key| &mut key.expr).collect(),
             Self::Values { .. } | Self::Read { .. } | Self::Limit { .. } | Self::Union { .. } => Vec::new(),
         };

@@ -181,7 +181,7 @@ fn product(a: i128, b: i128) -> Option<i128> {
     }
 }
 
-fn rounded_quotient(dividend: i128, factor: i256, divisor: i128) -> Option<i128> {
+pub(super) fn rounded_quotient(dividend: i128, factor: i256, divisor: i128) -> Option<i128> {
     // Half the divisor, added away from zero, makes the truncating division round.
     let half = (divisor / 2).abs() * dividend.signum();
     match factor.to_i128().and_then(|factor| product(dividend, factor)) {

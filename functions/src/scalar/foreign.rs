@@ -2,38 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::DataType::{Float64, Int64, Utf8View};
-use arrow::datatypes::{Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow::datatypes::DataType::{Float64, Utf8View};
+use arrow::datatypes::{Float64Type, TimestampMicrosecondType};
 use chrono::NaiveDate;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::exec_err;
 
-use super::kernel::Arguments;
 use crate::types::{DATETIME, overflow};
-
-// One character for one, as Unicode's simple mappings have it: ß stays, and a final Σ is σ.
-function!(lower_each_character, |_| Utf8View, |args| {
-    let texts = args.text(0)?;
-    args.map_texts(|row, out| {
-        out.extend(texts.at(row).chars().flat_map(|character| character.to_lowercase().take(1)));
-        Ok(true)
-    })
-});
-
-function!(upper_each_character, |_| Utf8View, |args| {
-    let upper = |character: char| match u32::from(character) {
-        // Greek letters with an iota below, whose full mapping has two characters.
-        code @ (0x1F80..=0x1F87 | 0x1F90..=0x1F97 | 0x1FA0..=0x1FA7) => char::from_u32(code + 8),
-        code @ (0x1FB3 | 0x1FC3 | 0x1FF3) => char::from_u32(code + 9),
-        _ if character.to_uppercase().len() > 1 => Some(character),
-        _ => character.to_uppercase().next(),
-    };
-    let texts = args.text(0)?;
-    args.map_texts(|row, out| {
-        out.extend(texts.at(row).chars().filter_map(upper));
-        Ok(true)
-    })
-});
 
 function!(strict_divide, |_| Float64, |args| {
     let (dividends, divisors) = (args.doubles(0)?, args.doubles(1)?);
@@ -43,17 +17,6 @@ function!(strict_divide, |_| Float64, |args| {
         (a, b) => Ok(Some(a / b + 0.0)),
     })
 });
-
-function!(strict_quotient, |_| Int64, |args| divide_integers(args, i64::checked_div));
-function!(strict_remainder, |_| Int64, |args| divide_integers(args, |a, b| Some(a.wrapping_rem(b))));
-
-fn divide_integers(args: &Arguments, divide: fn(i64, i64) -> Option<i64>) -> Result<ArrayRef> {
-    let (dividends, divisors) = (args.integers(0)?, args.integers(1)?);
-    args.map::<Int64Type>(|row| match divisors.at(row) {
-        0 => exec_err!("a view divides an integer by zero; use nullif(divisor, 0) in the view"),
-        divisor => divide(dividends.at(row), divisor).map(Some).ok_or_else(|| overflow("division", &Int64)),
-    })
-}
 
 // (timestamp, column): the timestamp, if every precision that Trino or Presto may read it in gives the same value.
 function!(whole_milliseconds, |_| DATETIME, |args| {

@@ -15,39 +15,73 @@ use crate::types::DATETIME;
 /// Defines `pub fn NAME() -> Arc<ScalarUDF>` from a rule for the result type and a kernel.
 macro_rules! function {
     ($name:ident, $returns:expr, $kernel:expr) => {
+        function!($name, strict_in = usize::MAX, $returns, $kernel);
+    };
+    ($name:ident, strict_in = $count:expr, $returns:expr, $kernel:expr) => {
         pub fn $name() -> std::sync::Arc<datafusion::logical_expr::ScalarUDF> {
             static FUNCTION: std::sync::LazyLock<std::sync::Arc<datafusion::logical_expr::ScalarUDF>> =
                 std::sync::LazyLock::new(|| {
-                    std::sync::Arc::new(
-                        $crate::scalar::kernel::Kernel::new(stringify!($name), $returns, $kernel).into(),
-                    )
+                    let kernel = $crate::scalar::kernel::Kernel::new(stringify!($name), $returns, $kernel);
+                    std::sync::Arc::new(kernel.strict_in($count).into())
                 });
             FUNCTION.clone()
         }
     };
 }
 
+/// Defines `pub fn NAME(to: &DataType) -> Arc<ScalarUDF>`, whose result has that type.
+macro_rules! function_to {
+    ($name:ident, $kernel:expr) => {
+        pub fn $name(to: &arrow::datatypes::DataType) -> std::sync::Arc<datafusion::logical_expr::ScalarUDF> {
+            std::sync::Arc::new($crate::scalar::kernel::Kernel::giving(stringify!($name), to, $kernel).into())
+        }
+    };
+}
+
 #[derive(Debug)]
 pub struct Kernel {
-    name: &'static str,
-    returns: fn(&[DataType]) -> DataType,
-    run: fn(&Arguments) -> Result<ArrayRef>,
+    name: String,
+    returns: Returns,
+    run: Run,
+    strict_count: usize,
     signature: Signature,
 }
 
+type Run = fn(&Arguments) -> Result<ArrayRef>;
+
+#[derive(Debug)]
+enum Returns {
+    Rule(fn(&[DataType]) -> DataType),
+    Given(DataType),
+}
+
 impl Kernel {
-    pub fn new(
-        name: &'static str,
-        returns: fn(&[DataType]) -> DataType,
-        run: fn(&Arguments) -> Result<ArrayRef>,
-    ) -> Self {
-        Self { name, returns, run, signature: Signature::variadic_any(Volatility::Immutable) }
+    pub fn new(name: &str, returns: fn(&[DataType]) -> DataType, run: Run) -> Self {
+        let signature = Signature::variadic_any(Volatility::Immutable);
+        Self { name: name.to_owned(), returns: Returns::Rule(returns), run, strict_count: usize::MAX, signature }
+    }
+
+    pub fn giving(name: &str, to: &DataType, run: Run) -> Self {
+        let name = format!("{name}_to_{}", crate::type_name(to));
+        Self { returns: Returns::Given(to.clone()), ..Self::new(&name, |_| DataType::Null, run) }
+    }
+
+    /// Only a NULL among the first `count` arguments makes the result NULL.
+    pub fn strict_in(self, count: usize) -> Self {
+        Self { strict_count: count, ..self }
+    }
+
+    pub fn volatile(self) -> Self {
+        Self { signature: Signature::variadic_any(Volatility::Volatile), ..self }
     }
 }
 
 impl PartialEq for Kernel {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
+        match (&self.returns, &other.returns) {
+            (Returns::Given(own), Returns::Given(others)) if own != others => false,
+            _ => self.name == other.name,
+        }
     }
 }
 
@@ -61,7 +95,7 @@ impl Hash for Kernel {
 
 impl ScalarUDFImpl for Kernel {
     fn name(&self) -> &str {
-        self.name
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
@@ -69,31 +103,48 @@ impl ScalarUDFImpl for Kernel {
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        Ok((self.returns)(types))
+        Ok(match &self.returns {
+            Returns::Rule(rule) => rule(types),
+            Returns::Given(to) => to.clone(),
+        })
     }
 
     fn is_strict(&self) -> bool {
-        true
+        self.strict_count == usize::MAX
     }
 
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        invoke(call, self.run)
+    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        if self.signature.volatility == Volatility::Volatile {
+            call.args[0] = call.args[0].to_array(call.number_rows)?.into();
+        }
+        invoke_strict_in(call, self.strict_count, self.run)
     }
 }
 
 pub fn invoke(call: ScalarFunctionArgs, run: impl Fn(&Arguments) -> Result<ArrayRef>) -> Result<ColumnarValue> {
+    invoke_strict_in(call, usize::MAX, run)
+}
+
+pub fn invoke_strict_in(
+    call: ScalarFunctionArgs,
+    strict_count: usize,
+    run: impl Fn(&Arguments) -> Result<ArrayRef>,
+) -> Result<ColumnarValue> {
     let result_type = call.return_field.data_type().clone();
     let mut args = Arguments { arrays: Vec::with_capacity(call.args.len()), rows: 1, nulls: None, result_type };
     let mut is_constant = true;
     for value in call.args {
+        let is_strict = args.arrays.len() < strict_count;
         args.arrays.push(match value {
-            ColumnarValue::Scalar(value) if value.is_null() => {
+            ColumnarValue::Scalar(value) if is_strict && value.is_null() => {
                 return ScalarValue::try_new_null(&args.result_type).map(ColumnarValue::Scalar);
             }
             ColumnarValue::Scalar(value) => value.to_array()?,
             ColumnarValue::Array(array) => {
                 (is_constant, args.rows) = (false, array.len());
-                args.nulls = NullBuffer::union(args.nulls.as_ref(), array.logical_nulls().as_ref());
+                if is_strict {
+                    args.nulls = NullBuffer::union(args.nulls.as_ref(), array.logical_nulls().as_ref());
+                }
                 array
             }
         });
@@ -136,7 +187,61 @@ impl<'a> Values<&'a StringViewArray> {
     }
 }
 
+impl<'a> Values<&'a BinaryViewArray> {
+    pub fn at(&self, row: usize) -> &'a [u8] {
+        self.source.value(row & self.row_mask)
+    }
+}
+
 impl Arguments {
+    pub fn bytes(&self, index: usize) -> Result<Values<&BinaryViewArray>> {
+        let source = self.arrays[index].as_binary_view_opt();
+        let source = source.ok_or_else(|| internal_datafusion_err!("argument {index} of a function is not bytes"))?;
+        Ok(Values { source, row_mask: self.row_mask(index) })
+    }
+
+    /// With a value for each row, even if it is a constant.
+    pub fn column(&self, index: usize) -> Result<ArrayRef> {
+        match &self.arrays[index] {
+            array if array.len() == self.rows => Ok(Arc::clone(array)),
+            constant => Ok(arrow::compute::take(constant, &UInt32Array::from(vec![0; self.rows]), None)?),
+        }
+    }
+
+    /// For a computation that cannot fail, and so may run on the garbage under NULLs.
+    pub fn map_all<T: ArrowPrimitiveType>(&self, compute: impl FnMut(usize) -> T::Native) -> Result<ArrayRef> {
+        Ok(Arc::new(PrimitiveArray::<T>::new((0..self.rows).map(compute).collect(), self.nulls.clone())))
+    }
+
+    pub fn map_optional_booleans(&self, mut compute: impl FnMut(usize) -> Result<Option<bool>>) -> Result<ArrayRef> {
+        let values = (0..self.rows).map(|row| if self.is_valid(row) { compute(row) } else { Ok(None) });
+        Ok(Arc::new(values.collect::<Result<BooleanArray>>()?))
+    }
+
+    /// `write` fills an empty buffer, or returns false for NULL.
+    pub fn map_bytes(&self, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<bool>) -> Result<ArrayRef> {
+        let (mut values, mut bytes) = (BinaryViewBuilder::with_capacity(self.rows), Vec::new());
+        for row in 0..self.rows {
+            bytes.clear();
+            let is_written = self.is_valid(row) && write(row, &mut bytes)?;
+            values.append_option(is_written.then_some(&bytes));
+        }
+        Ok(Arc::new(values.finish()))
+    }
+
+    /// `write` adds a row's items, or none and returns false for NULL.
+    pub fn map_text_lists(
+        &self,
+        mut write: impl FnMut(usize, &mut StringViewBuilder) -> Result<bool>,
+    ) -> Result<ArrayRef> {
+        let mut lists = ListBuilder::with_capacity(StringViewBuilder::new(), self.rows);
+        for row in 0..self.rows {
+            let is_written = self.is_valid(row) && write(row, lists.values())?;
+            lists.append(is_written);
+        }
+        Ok(Arc::new(lists.finish()))
+    }
+
     pub fn row_mask(&self, index: usize) -> usize {
         if self.arrays[index].len() == 1 { 0 } else { usize::MAX }
     }

@@ -1,11 +1,10 @@
 //! Makes and reads BITMAP and HLL values. [`crate::sets`] has their layouts.
 
 use std::fmt::Write;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder};
-use arrow::datatypes::DataType::{BinaryView, Boolean, Decimal128, Int64, Utf8View};
-use arrow::datatypes::{Decimal128Type, Int64Type};
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::DataType::{BinaryView, Boolean, Decimal128, Int32, Int64, Utf8View};
+use arrow::datatypes::{Decimal128Type, Int32Type, Int64Type};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use roaring::RoaringTreemap;
 use xxhash_rust::xxh3::xxh3_64;
@@ -25,25 +24,32 @@ function!(to_bitmap, |_| BinaryView, |args| {
     };
     if let Ok(texts) = args.text(0) {
         let value = |row| texts.at(row).trim_ascii().parse().map_err(|_| refuse(&texts.at(row)));
-        return map_bytes(args, |row, bytes| value(row).map(|value| write_single(value, bytes)).map(|()| true));
+        return args.map_bytes(|row, bytes| value(row).map(|value| write_single(value, bytes)).map(|()| true));
     }
     let numbers = args.integers(0)?;
     let value = |row| u64::try_from(numbers.at(row)).map_err(|_| refuse(&numbers.at(row)));
-    map_bytes(args, |row, bytes| value(row).map(|value| write_single(value, bytes)).map(|()| true))
+    args.map_bytes(|row, bytes| value(row).map(|value| write_single(value, bytes)).map(|()| true))
 });
 
 function!(bitmap_hash, |_| BinaryView, |args| {
     let texts = args.text(0)?;
-    map_bytes(args, |row, bytes| {
-        write_single(murmur3(texts.at(row).as_bytes()).into(), bytes);
+    args.map_bytes(|row, bytes| {
+        write_single(murmur3(texts.at(row).as_bytes(), MURMUR_SEED).into(), bytes);
         Ok(true)
     })
+});
+
+// (text, ...): each hash is the seed of the next.
+function!(murmur_hash, |_| Int32, |args| {
+    let parts = (0..args.arrays.len()).map(|index| args.text(index)).collect::<Result<Vec<_>>>()?;
+    let hash = |row| parts.iter().fold(MURMUR_SEED, |seed, part| murmur3(part.at(row).as_bytes(), seed));
+    args.map_all::<Int32Type>(|row| hash(row) as i32)
 });
 
 // NULL unless the text is numbers between commas.
 function!(bitmap_from_string, |_| BinaryView, |args| {
     let texts = args.text(0)?;
-    map_bytes(args, |row, bytes| {
+    args.map_bytes(|row, bytes| {
         let values = texts.at(row).split_terminator(',').map(|value| value.trim_ascii().parse::<u64>().ok());
         Ok(values.collect::<Option<RoaringTreemap>>().map(|bitmap| write_bitmap(&bitmap, bytes)).is_some())
     })
@@ -87,7 +93,7 @@ function!(bitmap_contains, |_| Boolean, |args| {
 
 function!(hll_hash, |_| BinaryView, |args| {
     let texts = args.text(0)?;
-    map_bytes(args, |row, bytes| {
+    args.map_bytes(|row, bytes| {
         bytes.extend(xxh3_64(texts.at(row).as_bytes()).to_le_bytes());
         Ok(true)
     })
@@ -114,32 +120,21 @@ fn extreme(args: &Arguments, pick: fn(&RoaringTreemap) -> Option<u64>) -> Result
 }
 
 fn combine(args: &Arguments, combine: fn(RoaringTreemap, RoaringTreemap) -> RoaringTreemap) -> Result<ArrayRef> {
-    map_bytes(args, |row, bytes| {
+    args.map_bytes(|row, bytes| {
         write_bitmap(&combine(bitmap(args, 0, row)?, bitmap(args, 1, row)?), bytes);
         Ok(true)
     })
 }
 
-/// `write` fills an empty buffer, or returns false for NULL.
-fn map_bytes(args: &Arguments, write: impl Fn(usize, &mut Vec<u8>) -> Result<bool>) -> Result<ArrayRef> {
-    let (mut values, mut bytes) = (BinaryViewBuilder::with_capacity(args.rows), Vec::new());
-    for row in 0..args.rows {
-        bytes.clear();
-        let is_written = args.is_valid(row) && write(row, &mut bytes)?;
-        values.append_option(is_written.then_some(&bytes));
-    }
-    Ok(Arc::new(values.finish()))
-}
-
 /// MurmurHash3, of 32 bits.
-fn murmur3(bytes: &[u8]) -> u32 {
+fn murmur3(bytes: &[u8], seed: u32) -> u32 {
     let scramble = |word: u32| word.wrapping_mul(0xcc9e_2d51).rotate_left(15).wrapping_mul(0x1b87_3593);
     let (words, tail) = bytes.as_chunks();
     let step = |hash: u32, word: &[u8; 4]| {
         (hash ^ scramble(u32::from_le_bytes(*word))).rotate_left(13).wrapping_mul(5).wrapping_add(0xe654_6b64)
     };
     let tail = tail.iter().rev().fold(0, |word, byte| word << 8 | u32::from(*byte));
-    let mut hash = words.iter().fold(MURMUR_SEED, step) ^ scramble(tail) ^ bytes.len() as u32;
+    let mut hash = words.iter().fold(seed, step) ^ scramble(tail) ^ bytes.len() as u32;
     hash = (hash ^ hash >> 16).wrapping_mul(0x85eb_ca6b);
     hash = (hash ^ hash >> 13).wrapping_mul(0xc2b2_ae35);
     hash ^ hash >> 16

@@ -6,17 +6,19 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, ListBuilder, StringViewBuilder};
 use arrow::datatypes::DataType::{self, Int32, Utf8View};
 use arrow::datatypes::Int32Type;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::Result;
 
 use super::kernel::Arguments;
 use crate::cast::cast_array;
+use crate::types::past_limit;
 
 /// No function makes a string longer than this out of shorter ones.
 const MAX_STRING_BYTES: usize = 1 << 20;
 
 pub(super) fn check_length(function: &str, bytes: usize) -> Result<bool> {
     if bytes > MAX_STRING_BYTES {
-        return exec_err!("the result of {function} is longer than the limit of 1 MiB; use shorter arguments");
+        let message = format!("the result of {function} is longer than the limit of 1 MiB; use shorter arguments");
+        return Err(past_limit(message));
     }
     Ok(true)
 }
@@ -140,7 +142,9 @@ function!(hex, |_| Utf8View, |args| {
     args.map_texts(|row, out| {
         let bytes = bytes.as_binary_view().value(row);
         check_length("hex", bytes.len() * 2)?;
-        Ok(bytes.iter().all(|byte| write!(out, "{byte:02X}").is_ok()))
+        let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+        out.extend(digits.map(|digit| char::from(b"0123456789ABCDEF"[usize::from(digit)])));
+        Ok(true)
     })
 });
 

@@ -18,7 +18,13 @@ function!(distinct_estimate, |_| Int64, |args| read::<Int64Type>(args, |bytes| S
 // (value counts or histogram, a constant from 0 to 1)
 function!(quantile, |_| Float64, |args| {
     let fraction = args.doubles(1)?.at(0);
-    read::<Float64Type>(args, |bytes| summary::quantile(bytes, fraction))
+    read::<Float64Type>(args, |bytes| summary::quantile(bytes, |count| fraction * (count - 1.0)))
+});
+
+// The same, without interpolation: the first value that has more than that share at or below it.
+function!(quantile_above, |_| Float64, |args| {
+    let fraction = args.doubles(1)?.at(0);
+    read::<Float64Type>(args, |bytes| summary::quantile(bytes, |count| (fraction * count).floor()))
 });
 
 fn deviation(args: &Arguments, is_sample: bool) -> Result<ArrayRef> {

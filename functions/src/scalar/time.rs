@@ -7,7 +7,7 @@ use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, Date32Array, StringViewBuilder, make_array};
 use arrow::datatypes::DataType::{self, Date32, Int32, Int64};
 use arrow::datatypes::{Date32Type, Int32Type, Int64Type, TimestampMicrosecondType};
-use chrono::{Datelike, NaiveDate, Timelike};
+use chrono::{Datelike, NaiveDate};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 use super::calendar::*;
@@ -23,10 +23,10 @@ function!(day, |_| Int32, |args| date_part(args, |date| date.day() as i32));
 function!(day_of_year, |_| Int32, |args| date_part(args, |date| date.ordinal() as i32));
 function!(day_from_sunday, |_| Int32, |args| date_part(args, |date| date.weekday().number_from_sunday() as i32));
 function!(day_from_monday, |_| Int32, |args| date_part(args, |date| date.weekday().number_from_monday() as i32));
-function!(hour, |_| Int32, |args| time_part(args, |time| time.hour()));
-function!(minute, |_| Int32, |args| time_part(args, |time| time.minute()));
-function!(second, |_| Int32, |args| time_part(args, |time| time.second()));
-function!(microsecond, |_| Int32, |args| time_part(args, |time| time.nanosecond() / 1000));
+function!(hour, |_| Int32, |args| time_part(args, 3600 * MICROS_PER_SECOND, 24));
+function!(minute, |_| Int32, |args| time_part(args, 60 * MICROS_PER_SECOND, 60));
+function!(second, |_| Int32, |args| time_part(args, MICROS_PER_SECOND, 60));
+function!(microsecond, |_| Int32, |args| time_part(args, 1, MICROS_PER_SECOND));
 
 // (moment, MySQL's mode)
 function!(week, |_| Int32, |args| week_part(args, |mode, date| Some(mode.year_and_week(date)?.1)));
@@ -67,6 +67,19 @@ function!(time_slice, |_| DATETIME, |args| {
 function!(units_between, |_| Int64, |args| {
     let (unit, starts, ends) = (unit(args, 0)?, args.moments(1)?, args.moments(2)?);
     args.map::<Int64Type>(|row| Ok(unit.between(starts.at(row), ends.at(row))))
+});
+
+// (start, end): whole months, where the last day of a month counts as any later one that it lacks.
+function!(clamped_months_between, |_| Int64, |args| {
+    let (starts, ends) = (args.moments(0)?, args.moments(1)?);
+    let months = |early, late| {
+        let months = Unit::Months(1).between(early, late)?;
+        Some(months + i64::from(Unit::Months(months + 1).after(early)? <= late))
+    };
+    args.map::<Int64Type>(|row| match (starts.at(row), ends.at(row)) {
+        (start, end) if start <= end => Ok(months(start, end)),
+        (start, end) => Ok(months(end, start).map(|months| -months)),
+    })
 });
 
 // (moment, unit): the last day of its month, quarter or year.
@@ -112,9 +125,14 @@ function!(local_text, |_| DataType::Utf8View, |args| {
 // (moment, zone, zone): NULL for an unknown zone.
 function!(convert_zone, |_| DATETIME, |args| {
     let (moments, sources, targets) = (args.moments(0)?, args.text(1)?, args.text(2)?);
-    args.map::<TimestampMicrosecondType>(|row| match (sources.at(row).parse(), targets.at(row).parse()) {
-        (Ok(source), Ok(target)) => in_range(instant(moments.at(row), source).and_then(|at| wall_clock(at, target))),
-        _ => Ok(None),
+    let (mut names, mut zones) = (("", ""), None);
+    args.map::<TimestampMicrosecondType>(|row| {
+        if names != (sources.at(row), targets.at(row)) {
+            names = (sources.at(row), targets.at(row));
+            zones = names.0.parse::<Tz>().ok().zip(names.1.parse::<Tz>().ok());
+        }
+        let Some((source, target)) = zones else { return Ok(None) };
+        in_range(instant(moments.at(row), source).and_then(|at| wall_clock(at, target)))
     })
 });
 
@@ -133,16 +151,16 @@ function!(from_unix_seconds, |_| DATETIME, |args| {
     })
 });
 
-fn unit(args: &Arguments, index: usize) -> Result<Unit> {
+pub(super) fn unit(args: &Arguments, index: usize) -> Result<Unit> {
     let name = args.text(index)?.at(0);
     Unit::named(name).ok_or_else(|| exec_datafusion_err!("'{name}' is not a unit of time; use {}", Unit::NAMES))
 }
 
-fn zone(args: &Arguments, index: usize) -> Result<Tz> {
+pub(super) fn zone(args: &Arguments, index: usize) -> Result<Tz> {
     Ok(args.text(index)?.at(0).parse()?)
 }
 
-fn in_range(moment: Option<i64>) -> Result<Option<i64>> {
+pub(super) fn in_range(moment: Option<i64>) -> Result<Option<i64>> {
     moment.filter(|moment| MOMENTS.contains(moment)).map(Some).ok_or_else(|| overflow("date arithmetic", &DATETIME))
 }
 
@@ -163,9 +181,10 @@ fn each_day<T: ArrowPrimitiveType>(dates: &Date32Array, value: impl Fn(i32) -> O
     Arc::new(dates.unary_opt::<_, T>(value))
 }
 
-fn time_part(args: &Arguments, part: impl Fn(chrono::NaiveTime) -> u32) -> Result<ArrayRef> {
+#[inline(always)]
+fn time_part(args: &Arguments, unit: i64, count: i64) -> Result<ArrayRef> {
     let moments = args.moments(0)?;
-    args.map::<Int32Type>(|row| Ok(from_micros(moments.at(row)).map(|at| part(at.time()) as i32)))
+    args.map_all::<Int32Type>(|row| (moments.at(row).rem_euclid(unit * count) / unit) as i32)
 }
 
 fn week_part(args: &Arguments, part: impl Fn(WeekMode, NaiveDate) -> Option<i32>) -> Result<ArrayRef> {

@@ -11,7 +11,7 @@ use super::string::check_length;
 use crate::parse::{full_year, take_micros, take_number};
 use crate::types::DATETIME;
 
-const MONTHS: [&str; 12] = [
+pub(super) const MONTHS: [&str; 12] = [
     "January",
     "February",
     "March",
@@ -25,7 +25,7 @@ const MONTHS: [&str; 12] = [
     "November",
     "December",
 ];
-const DAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
+pub(super) const DAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 
 // (moment, pattern)
 function!(format_time, |_| Utf8View, |args| {
@@ -63,7 +63,7 @@ pub fn finest_unit(pattern: &str) -> Unit {
 }
 
 /// Each character, and whether a `%` stands before it.
-fn pieces(pattern: &str) -> impl Iterator<Item = (bool, char)> {
+pub(super) fn pieces(pattern: &str) -> impl Iterator<Item = (bool, char)> {
     let mut characters = pattern.chars();
     std::iter::from_fn(move || match characters.next()? {
         '%' => Some(characters.next().map_or((false, '%'), |letter| (letter != '%', letter))),
@@ -85,29 +85,29 @@ fn write(at: NaiveDateTime, pattern: &str, out: &mut String) -> Option<()> {
     for (is_field, letter) in pieces(pattern) {
         match letter {
             _ if !is_field => out.write_char(letter),
-            'Y' => write!(out, "{:04}", at.year()),
+            'Y' => write_padded(at.year(), 4, out),
             'y' => write!(out, "{:02}", at.year() % 100),
             'M' => out.write_str(month),
             'b' => out.write_str(&month[..3]),
-            'm' => write!(out, "{:02}", at.month()),
+            'm' => write_padded(at.month(), 2, out),
             'c' => write!(out, "{}", at.month()),
             'D' => write!(out, "{}{}", at.day(), ordinal_suffix(at.day())),
-            'd' => write!(out, "{:02}", at.day()),
+            'd' => write_padded(at.day(), 2, out),
             'e' => write!(out, "{}", at.day()),
-            'j' => write!(out, "{:03}", at.ordinal()),
+            'j' => write_padded(at.ordinal(), 3, out),
             'W' => out.write_str(day),
             'a' => out.write_str(&day[..3]),
             'w' => write!(out, "{}", at.weekday().num_days_from_sunday()),
             'U' | 'u' | 'V' | 'v' => write!(out, "{:02}", week_mode(letter).year_and_week(at.date())?.1),
             'X' | 'x' => write!(out, "{:04}", week_mode(letter).year_and_week(at.date())?.0),
-            'H' => write!(out, "{:02}", at.hour()),
+            'H' => write_padded(at.hour(), 2, out),
             'k' => write!(out, "{}", at.hour()),
-            'h' | 'I' => write!(out, "{:02}", at.hour12().1),
+            'h' | 'I' => write_padded(at.hour12().1, 2, out),
             'l' => write!(out, "{}", at.hour12().1),
             'p' => out.write_str(if at.hour12().0 { "PM" } else { "AM" }),
-            'i' => write!(out, "{:02}", at.minute()),
-            'S' | 's' => write!(out, "{:02}", at.second()),
-            'f' => write!(out, "{:06}", at.nanosecond() / 1000),
+            'i' => write_padded(at.minute(), 2, out),
+            'S' | 's' => write_padded(at.second(), 2, out),
+            'f' => write_padded(at.nanosecond() / 1000, 6, out),
             'T' => Ok(write(at, "%H:%i:%s", out)?),
             'r' => Ok(write(at, "%I:%i:%s %p", out)?),
             other => out.write_char(other),
@@ -115,6 +115,13 @@ fn write(at: NaiveDateTime, pattern: &str, out: &mut String) -> Option<()> {
         .ok()?;
     }
     Some(())
+}
+
+pub(super) fn write_padded(number: impl itoa::Integer, width: usize, out: &mut String) -> std::fmt::Result {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number);
+    out.extend(std::iter::repeat_n('0', width.saturating_sub(digits.len())));
+    out.write_str(digits)
 }
 
 fn ordinal_suffix(day: u32) -> &'static str {
@@ -197,7 +204,7 @@ impl Parts {
 }
 
 /// Takes one of `names` off the front, in any case, and gives its index.
-fn take_name(text: &mut &str, names: &[&str], is_short: bool) -> Option<u32> {
+pub(super) fn take_name(text: &mut &str, names: &[&str], is_short: bool) -> Option<u32> {
     names.iter().zip(0..).find_map(|(name, index)| {
         let name = if is_short { &name[..3] } else { name };
         let (_, rest) = text.split_at_checked(name.len()).filter(|(start, _)| start.eq_ignore_ascii_case(name))?;

@@ -43,7 +43,8 @@ impl History {
     pub fn shape(&self, query: &Query, settings: &StoredQuery) -> Arc<Shape> {
         let text = query.with_literals(|_, _| "?".to_owned());
         let words = Vec::from_iter(text.split_whitespace());
-        let key = format!("{:?}", (&settings.scope, &settings.sql_mode, settings.time_zone.name(), words));
+        let key =
+            format!("{:?}", (&settings.scope, settings.dialect, &settings.sql_mode, settings.time_zone.name(), words));
         let key = xxhash_rust::xxh3::xxh3_128(key.as_bytes());
         let mut shapes = self.0.lock();
         if shapes.len() == MAX_SHAPES && !shapes.contains_key(&key) {

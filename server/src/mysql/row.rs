@@ -102,7 +102,13 @@ fn binary_writer(array: &dyn Array) -> Result<ValueWriter<'_>> {
             let array = array.as_primitive::<Date32Type>();
             Box::new(|row, out| write_date_time(array.value_as_datetime(row), out))
         }
-        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+        DataType::Timestamp(TimeUnit::Microsecond, Some(zone)) => {
+            let (array, zone) = (array.as_primitive::<TimestampMicrosecondType>(), zone.parse()?);
+            Box::new(move |row, out| {
+                write_date_time(array.value_as_datetime_with_tz(row, zone).map(|at| at.naive_local()), out)
+            })
+        }
+        DataType::Timestamp(TimeUnit::Microsecond, None) => {
             let array = array.as_primitive::<TimestampMicrosecondType>();
             Box::new(|row, out| write_date_time(array.value_as_datetime(row), out))
         }

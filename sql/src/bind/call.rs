@@ -11,30 +11,43 @@ use super::grouping::grouping_call;
 use super::names::{Clause, Site};
 use super::subquery::Use;
 use super::{Binder, contains, refuse_present, unsupported};
+use crate::call::{Call, Lambda};
 use crate::query::name_parts;
 use crate::starrocks::aggregates::{self, Clauses};
-use crate::starrocks::coercion::condition;
 use crate::starrocks::{functions, operators, types};
+use crate::trino;
 use crate::typed::Typed;
 
 impl Binder<'_> {
     pub(super) fn function(&self, call: &ast::Function, site: &Site) -> Result<Typed> {
         let name = name_parts(&call.name).join(".").to_lowercase();
         let (args, list) = arguments(&name, call)?;
-        if aggregates::names().any(|known| known == name) {
+        if self.aggregate_names().any(|known| known == name) {
             return self.aggregate(&name, &args, list, call, site);
         }
         let has_clauses = list.is_some_and(|list| list.duplicate_treatment.is_some() || !list.clauses.is_empty());
-        let is_known = functions::names().chain(["grouping", "grouping_id"]).any(|known| known == name);
+        let is_known = self.function_names().chain(["grouping", "grouping_id"]).any(|known| known == name);
         if !is_known {
-            return Err(unknown_function(&name));
+            return Err(self.unknown_function(&name));
         }
         if has_clauses || call.over.is_some() || call.filter.is_some() || call.null_treatment.is_some() {
             return Err(Error::invalid(format!(
                 "{name} is not an aggregate or a window function, so it takes only arguments"
             )));
         }
+        refuse_present(&[("WITHIN GROUP", !call.within_group.is_empty())])?;
         match name.as_str() {
+            "grouping" if self.trino().is_some() && args.len() < 32 => {
+                let is_item = |name: &str| site.items.iter().any(|item| operators::same_name(&item.name, name));
+                let names_item =
+                    args.iter().any(|arg| matches!(arg, Written::Identifier(name) if is_item(&name.value)));
+                if site.clause == Clause::OrderBy && names_item {
+                    return Err(Error::invalid(
+                        "grouping in ORDER BY cannot name a selected column; qualify it with its table",
+                    ));
+                }
+                Ok(grouping_call(self.operands(args, site)?)?.cast(&DataType::Int32))
+            }
             "grouping" | "grouping_id" => grouping_call(self.operands(args, site)?),
             _ => self.call_with(&name, args, site),
         }
@@ -46,14 +59,18 @@ impl Binder<'_> {
         args: impl IntoIterator<Item = &'w Written>,
         site: &Site,
     ) -> Result<Typed> {
-        let mut bound = Vec::new();
+        let (mut bound, mut lambdas) = (Vec::new(), Vec::<Lambda>::new());
         for (position, arg) in args.into_iter().enumerate() {
             match (name, position, arg) {
+                (_, _, Written::Lambda(lambda)) => lambdas.push(Box::new(|values| self.lambda(lambda, values, site))),
                 ("timestampadd" | "timestampdiff", 0, Written::Identifier(word))
+                | ("normalize", 1, Written::Identifier(word))
                 | ("time_slice", 2, Written::Identifier(word)) => {
                     bound.push(Typed::text(&word.value));
                 }
-                ("date_add" | "date_sub" | "adddate" | "subdate" | "time_slice", 1, Written::Interval(interval)) => {
+                ("date_add" | "date_sub" | "adddate" | "subdate" | "time_slice", 1, Written::Interval(interval))
+                    if self.trino().is_none() =>
+                {
                     let (Some(unit), None) = (&interval.leading_field, &interval.last_field) else {
                         return Err(unsupported("an INTERVAL of several units"));
                     };
@@ -65,13 +82,42 @@ impl Binder<'_> {
                 _ => bound.push(self.operand(arg, site)?),
             }
         }
-        self.scalar_function(name, bound)
+        self.build(name, bound, lambdas)
+    }
+
+    fn lambda(&self, lambda: &ast::LambdaFunction, values: Vec<Typed>, site: &Site) -> Result<Typed> {
+        if lambda.params.len() != values.len() {
+            return Err(Error::invalid(format!("this lambda must have {} parameters", values.len())));
+        }
+        let own = lambda.params.iter().map(|parameter| parameter.name.value.clone()).zip(values);
+        let parameters: Vec<_> = own.chain(site.parameters.iter().cloned()).collect();
+        let body = self.operand(&lambda.body, &Site { parameters: &parameters, lifts: false, ..*site })?;
+        Ok(Typed { expr: self.in_own_zone(body.expr)?, ..body })
     }
 
     pub(super) fn scalar_function(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
-        let result = functions::call(name, args, self.context, &self.shared.is_repeatable)
-            .ok_or_else(|| unknown_function(name))??;
+        self.build(name, args, Vec::new())
+    }
+
+    fn build(&self, name: &str, args: Vec<Typed>, lambdas: Vec<Lambda>) -> Result<Typed> {
+        let call = Call { name, args, lambdas, context: self.context, is_repeatable: &self.shared.is_repeatable };
+        let built = if self.trino().is_some() { trino::functions::build(call) } else { functions::build(call) };
+        let result = built.ok_or_else(|| self.unknown_function(name))??;
         self.shared.count_copy(&result.expr).map(|()| result)
+    }
+
+    fn function_names(&self) -> Box<dyn Iterator<Item = &'static str>> {
+        if self.trino().is_some() { Box::new(trino::functions::names()) } else { Box::new(functions::names()) }
+    }
+
+    fn aggregate_names(&self) -> Box<dyn Iterator<Item = &'static str>> {
+        if self.trino().is_some() { Box::new(trino::aggregates::names()) } else { Box::new(aggregates::names()) }
+    }
+
+    fn unknown_function(&self, name: &str) -> Error {
+        let nearest = did_you_mean(name, self.function_names().chain(self.aggregate_names()));
+        let advice = if nearest.is_empty() { "; docs/functions.md lists the functions" } else { &nearest };
+        Error::new(ErrorKind::UnknownFunction, format!("unknown function `{name}`{advice}"))
     }
 
     fn aggregate(
@@ -86,13 +132,15 @@ impl Binder<'_> {
         let clause = if call.over.is_some() { site.clause } else { Clause::AggregateArgument };
         let inner = Site { clause, lifts: false, ..*site };
         let args = args.iter().map(|arg| self.expr(arg, &inner)).collect::<Result<Vec<_>>>()?;
-        self.foreign.map_or(Ok(()), |rules| rules.check_aggregate(name, &args))?;
+        self.hive_rules().map_or(Ok(()), |rules| rules.check_aggregate(name, &args))?;
         let reads = |test: fn(&Expr) -> bool| args.iter().any(|arg| contains(&arg.expr, test));
         let belongs_outside = call.over.is_none()
             && reads(|part| matches!(part, Expr::OuterReferenceColumn(..)))
             && !reads(|part| matches!(part, Expr::Column(_)));
         refuse_present(&[
             ("an aggregate of only an outer query's columns", belongs_outside),
+            ("an aggregate or a window function inside a lambda", !site.parameters.is_empty()),
+            ("WITHIN GROUP", !call.within_group.is_empty() && name != "listagg"),
             ("a window function inside another", reads(|part| matches!(part, Expr::WindowFunction(_)))),
         ])?;
         let mut clauses = Clauses {
@@ -100,10 +148,11 @@ impl Binder<'_> {
             filter: call
                 .filter
                 .as_ref()
-                .map(|filter| condition(self.expr(filter, &inner)?).map(Box::new))
+                .map(|filter| self.condition(self.expr(filter, &inner)?).map(Box::new))
                 .transpose()?,
             null_treatment: call.null_treatment.and_then(null_treatment),
             over: call.over.as_ref().map(|over| self.window(over, &inner)).transpose()?,
+            order_by: self.sort_keys(&call.within_group, &args, &inner)?,
             ..Clauses::default()
         };
         for written in list.iter().flat_map(|list| &list.clauses) {
@@ -117,6 +166,10 @@ impl Binder<'_> {
                 }
                 other => return Err(unsupported(&format!("{other} in {name}"))),
             }
+        }
+        if let Some(rules) = self.trino() {
+            let result = rules.aggregate(name, args, clauses).ok_or_else(|| self.unknown_function(name))??;
+            return self.shared.count_copy(&result.expr).map(|()| result);
         }
         let counts_distinct = name == "count" && clauses.distinct
             || matches!(name, "multi_distinct_count" | "approx_count_distinct" | "ndv");
@@ -132,12 +185,12 @@ impl Binder<'_> {
             _ => None,
         };
         clauses.distinct &= counted_by.is_none();
-        let result =
-            aggregates::call(counted_by.unwrap_or(name), args, clauses).ok_or_else(|| unknown_function(name))??;
+        let result = aggregates::call(counted_by.unwrap_or(name), args, clauses)
+            .ok_or_else(|| self.unknown_function(name))??;
         self.shared.count_copy(&result.expr).map(|()| result)
     }
 
-    fn constant_text(&self, value: &ast::ValueWithSpan, site: &Site) -> Result<String> {
+    pub(super) fn constant_text(&self, value: &ast::ValueWithSpan, site: &Site) -> Result<String> {
         let value = operators::text(self.operand(&Written::Value(value.clone()), site)?);
         Ok(value.constant_text().unwrap_or_default().to_owned())
     }
@@ -245,10 +298,7 @@ pub(super) fn arguments<'w>(
     name: &str,
     call: &'w ast::Function,
 ) -> Result<(Vec<&'w Written>, Option<&'w ast::FunctionArgumentList>)> {
-    refuse_present(&[
-        ("WITHIN GROUP", !call.within_group.is_empty()),
-        ("a call with two argument lists", call.parameters != ast::FunctionArguments::None),
-    ])?;
+    refuse_present(&[("a call with two argument lists", call.parameters != ast::FunctionArguments::None)])?;
     let list = match &call.args {
         ast::FunctionArguments::None => return Ok((Vec::new(), None)),
         ast::FunctionArguments::Subquery(_) => return Err(unsupported(&format!("{name} of a query"))),
@@ -279,15 +329,10 @@ fn null_treatment(written: ast::NullTreatment) -> Option<NullTreatment> {
     (written == ast::NullTreatment::IgnoreNulls).then_some(NullTreatment::IgnoreNulls)
 }
 
-fn unknown_function(name: &str) -> Error {
-    let nearest = did_you_mean(name, functions::names().chain(aggregates::names()));
-    let advice = if nearest.is_empty() { "; docs/sql.md lists the functions" } else { &nearest };
-    Error::new(ErrorKind::UnknownFunction, format!("unknown function `{name}`{advice}"))
-}
-
 fn unsupported_form(written: &Written) -> Error {
     match written {
         Written::Interval(_) => Error::invalid("an INTERVAL can only be added to a date or subtracted from one"),
+        Written::Lambda(_) => Error::invalid("a lambda can only be an argument of a function that takes one"),
         Written::Tuple(_) => unsupported("a row of values outside an IN list"),
         Written::Collate { .. } => Error::unsupported("COLLATE is not supported; strings compare by their bytes"),
         other => unsupported(&format!("the expression `{}`", other.to_string().chars().take(80).collect::<String>())),

@@ -8,11 +8,13 @@ use hydrofoil_conf::{Error, Result, Setting};
 use hydrofoil_functions::types::DATETIME;
 
 use super::names::Site;
+use super::parameter::compared_as;
 use super::subquery::Use;
 use super::{Binder, Level, Parameter, contains, unsupported};
 use crate::parser::tokens::byte_range;
-use crate::starrocks::literal::{self, Prefix, exactly_as};
-use crate::starrocks::{coercion, functions, operators, types};
+use crate::starrocks::literal::{self, Prefix};
+use crate::starrocks::{functions, operators, types};
+use crate::trino::Type;
 use crate::typed::{Typed, balanced};
 use crate::{Literal, VariableScope, limits, parser};
 
@@ -45,9 +47,11 @@ impl Binder<'_> {
     pub(super) fn operand(&self, written: &Written, site: &Site) -> Result<Typed> {
         let _level = Level::enter(&self.shared.expression_depth, &limits::NESTING)?;
         self.shared.count_terms(1)?;
-        if let Some(rules) = self.foreign
-            && let Some(value) = self.foreign_operand(rules, written, site)?
-        {
+        if let Some(value) = match (self.trino(), self.foreign) {
+            (Some(rules), _) => self.trino_operand(rules, written, site)?,
+            (_, Some(rules)) => self.foreign_operand(rules, written, site)?,
+            _ => None,
+        } {
             return Ok(value);
         }
         match without_brackets(written) {
@@ -94,7 +98,7 @@ impl Binder<'_> {
             Written::UnaryOp { op, expr } => operators::unary(*op, self.operand(expr, site)?),
             Written::Cast { kind: ast::CastKind::Cast, expr, data_type, array: false, format: None }
             | Written::Convert { expr, data_type: Some(data_type), charset: None, .. } => {
-                types::cast(self.operand(expr, site)?, &types::data_type(data_type)?)
+                types::written_cast(self.operand(expr, site)?, data_type)
             }
             Written::Array(array) => functions::array(self.operands(&array.elem, site)?),
             Written::Map(map) => crate::starrocks::composite::map(
@@ -165,12 +169,13 @@ impl Binder<'_> {
             other => (self.operand(other, site)?, chain),
         };
         rest.iter().try_fold(start, |parent, step| match (step, dotted_name(step)) {
-            (_, Some(name)) => operators::field(parent, &name),
+            (_, Some(name)) => self.field(parent, &name),
             (ast::AccessExpr::Subscript(ast::Subscript::Index { index }), _) => {
                 let index = self.operand(index, site)?;
-                match self.foreign {
-                    Some(rules) => rules.subscript(parent, index),
-                    None => operators::subscript(parent, index),
+                match (self.trino(), self.foreign) {
+                    (Some(rules), _) => rules.subscript(parent, index),
+                    (_, Some(rules)) => rules.subscript(parent, index),
+                    _ => operators::subscript(parent, index),
                 }
             }
             _ => Err(unsupported(&format!("the accessor {step}"))),
@@ -211,11 +216,7 @@ impl Binder<'_> {
             quantified @ (Written::AnyOp { .. } | Written::AllOp { .. }) => {
                 return self.quantified(quantified, site, usage);
             }
-            other => {
-                let value = self.operand(other, site)?;
-                self.check_alike([&value.data_type, &DataType::Boolean])?;
-                return coercion::condition(value);
-            }
+            other => return self.condition(self.operand(other, site)?),
         };
         let _level = Level::enter(&self.shared.expression_depth, &limits::NESTING)?;
         let (operator, usage) = match (chained, usage) {
@@ -248,8 +249,9 @@ impl Binder<'_> {
     /// Binds one side of a comparison: as a parameter, if it is a literal that is exactly a value of `lift_type`.
     fn compared(&self, written: &Written, lift_type: Option<&DataType>, site: &Site) -> Result<Typed> {
         let lifted = lift_type.zip(self.written_literal(written)).and_then(|(data_type, (literal_index, prefix))| {
-            let value = exactly_as(&literal::value(&self.query.lexed().literals()[literal_index], prefix)?, data_type)?;
-            self.lifter.lift(Parameter { literal_index, prefix, value })
+            let (literal, dialect) = (&self.query.lexed().literals()[literal_index], self.query.dialect());
+            let value = compared_as(literal, prefix, data_type, dialect)?;
+            self.lifter.lift(Parameter { literal_index, prefix, dialect, value })
         });
         lifted.map_or_else(|| self.operand(written, site), Ok)
     }
@@ -266,15 +268,19 @@ impl Binder<'_> {
     }
 
     pub(super) fn in_list(&self, value: &Written, list: &[Written], negated: bool, site: &Site) -> Result<Expr> {
-        if let Written::Tuple(values) = without_brackets(value) {
+        if let (Written::Tuple(values), None) = (without_brackets(value), self.trino()) {
             let any = self.row_in_list(&self.operands(values, site)?, list, site)?;
             return Ok(if negated { Expr::Not(Box::new(any)) } else { any });
         }
         let value = self.operand(value, site)?;
         let lift_type = lift_type(&value, site);
         let items = list.iter().map(|item| self.compared(item, lift_type, site)).collect::<Result<_>>()?;
-        let (value, items) = self.comparable(value, items)?;
-        let test = operators::in_list(value, items, negated)?;
+        let test = match self.trino() {
+            Some(rules) => rules.in_list(value, items, negated)?,
+            None => {
+                self.comparable(value, items).and_then(|(value, items)| operators::in_list(value, items, negated))?
+            }
+        };
         self.shared.count_copy(&test).map(|()| test)
     }
 
@@ -309,6 +315,9 @@ impl Binder<'_> {
             bound.push((test?, self.operand(&branch.result, site)?));
         }
         let otherwise = otherwise.map(|otherwise| self.operand(otherwise, site)).transpose()?;
+        if let Some(rules) = self.trino() {
+            return rules.case(bound, otherwise);
+        }
         self.check_alike(bound.iter().map(|(_, result)| result).chain(&otherwise).map(|result| &result.data_type))?;
         operators::case(bound, otherwise)
     }
@@ -322,5 +331,7 @@ fn lift_type<'a>(other: &'a Typed, site: &Site) -> Option<&'a DataType> {
             Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::AggregateFunction(_) | Expr::ScalarSubquery(_)
         )
     };
-    (site.lifts && contains(&other.expr, varies)).then_some(&other.data_type)
+    let is_plain = matches!(other.declared, None | Some(Type::Varchar(_) | Type::Date | Type::Timestamp(_)))
+        || other.sql_type().is_number();
+    (site.lifts && is_plain && contains(&other.expr, varies)).then_some(&other.data_type)
 }

@@ -11,9 +11,8 @@ use super::call::arguments;
 use super::expr::without_brackets;
 use super::names::{Block, Site};
 use super::parameter::Lifter;
-use super::select::project;
 use super::subquery::Use;
-use super::{Binder, Context, Relation, Rows, outputs};
+use super::{Binder, Context, Relation, Rows};
 use crate::foreign::{self, Rules};
 use crate::query::name_parts;
 use crate::starrocks::operators::{self, comparison_operator, same_name};
@@ -33,7 +32,8 @@ impl Binder<'_> {
             foreign: Some(rules),
         };
         let rows = binder.query(query.syntax(), Block { ctes: None, outer: None, lifts: false })?;
-        let values: Vec<_> = outputs(&rows.plan).collect();
+        let rows = self.read_from(&binder, rows)?;
+        let values = rows.columns();
         // Hive writes each `*` out.
         let is_by_name = view.engine != ViewEngine::Hive && selects_wildcard(&query.syntax().body);
         let is_in_order = values.len() == view.columns.len()
@@ -50,11 +50,16 @@ impl Binder<'_> {
                     )));
                 }
             };
-            Ok(rules.declared(values[position].clone(), column)?.expr)
+            rules.declared(values[position].clone(), column)
         };
         let columns = view.columns.iter().enumerate().map(declared).collect::<Result<Vec<_>>>()?;
         let names: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
-        Ok(Rows { plan: project(rows.plan, names.iter().map(String::as_str).zip(columns))?, names })
+        rows.projected(names, columns)
+    }
+
+    /// Set inside a view of Hive or Spark. Trino's have their own front end.
+    pub(super) fn hive_rules(&self) -> Option<Rules<'_>> {
+        self.foreign.filter(|rules| !rules.is(ViewEngine::Trino))
     }
 
     /// The rows of a table or view, as the view that is being bound may read them.
@@ -67,10 +72,8 @@ impl Binder<'_> {
         if has_known_precision {
             return Ok(rows);
         }
-        let Rows { plan, names } = rows;
-        let read = |(name, column): (&String, Typed)| Ok(rules.in_any_precision(self.query, name, column)?.expr);
-        let columns = names.iter().zip(outputs(&plan)).map(read).collect::<Result<Vec<_>>>()?;
-        Ok(Rows { plan: project(plan, names.iter().map(String::as_str).zip(columns))?, names })
+        let names = rows.names.clone();
+        rows.map(|position, column| rules.in_any_precision(self.query, &names[position], column))
     }
 
     /// `None` for the forms that are bound as in StarRocks. Those check their operands' types through the methods below.
@@ -144,7 +147,12 @@ impl Binder<'_> {
                 }
                 let has_clauses =
                     list.is_some_and(|list| list.duplicate_treatment.is_some() || !list.clauses.is_empty());
-                if has_clauses || call.over.is_some() || call.filter.is_some() || call.null_treatment.is_some() {
+                if has_clauses
+                    || call.over.is_some()
+                    || call.filter.is_some()
+                    || call.null_treatment.is_some()
+                    || !call.within_group.is_empty()
+                {
                     return rules.refuse(format_args!("the function {name}"));
                 }
                 (name, args)
@@ -164,20 +172,23 @@ impl Binder<'_> {
     }
 
     pub(super) fn compare(&self, left: Typed, operator: Operator, right: Typed) -> Result<Expr> {
+        if let Some(rules) = self.trino() {
+            return rules.compare(left, operator, right);
+        }
         let (left, mut right) = self.comparable(left, vec![right])?;
         operators::compare(left, operator, right.remove(0))
     }
 
     /// A value, and those that it is compared with.
     pub(super) fn comparable(&self, value: Typed, others: Vec<Typed>) -> Result<(Typed, Vec<Typed>)> {
-        let Some(rules) = self.foreign else { return Ok((value, others)) };
+        let Some(rules) = self.hive_rules() else { return Ok((value, others)) };
         let mut others = rules.comparable([value].into_iter().chain(others).collect())?;
         Ok((others.remove(0), others))
     }
 
     /// Called wherever values take a common type.
     pub(super) fn check_alike<'t>(&self, types: impl IntoIterator<Item = &'t DataType>) -> Result<()> {
-        self.foreign.map_or(Ok(()), |rules| rules.alike(types).map(drop))
+        self.hive_rules().map_or(Ok(()), |rules| rules.alike(types).map(drop))
     }
 }
 

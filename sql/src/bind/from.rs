@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{DFSchema, JoinConstraint, JoinType, NullEquality, TableReference};
 use datafusion::logical_expr::{
     EmptyRelation, Expr, Join, LogicalPlan, LogicalPlanBuilder, Operator, SubqueryAlias, TableSource,
@@ -12,12 +12,14 @@ use datafusion::sql::sqlparser::ast::{self, JoinOperator, TableFactor};
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
 use hydrofoil_functions::origin::special_type;
 use hydrofoil_functions::rules::marked_dependent;
+use hydrofoil_functions::sets::TYPE_KEY;
 use hydrofoil_functions::types::without_instants;
 
 use super::names::{Block, Clause, Columns, NamedColumn, Site};
 use super::parameter::Lifter;
 use super::select::project;
 use super::subquery::is_correlated;
+use super::unnest::Unnesting;
 use super::{Binder, Context, Relation, Rows, check_height, outputs, refuse_present, unsupported};
 use crate::StoredQuery;
 use crate::files::{FilesCall, refused_in_view};
@@ -25,9 +27,10 @@ use crate::past;
 use crate::query::{is_dual, name_parts};
 use crate::starrocks::operators::coalesce;
 use crate::starrocks::time::wall_clock;
+use crate::trino::Type;
 use crate::typed::{Typed, balanced, normal_type};
 
-type Source = (LogicalPlan, Columns);
+pub(super) type Source = (LogicalPlan, Columns);
 
 pub fn one_row() -> LogicalPlan {
     LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: Arc::new(DFSchema::empty()) })
@@ -37,6 +40,9 @@ impl Binder<'_> {
     pub(super) fn from(&self, tables: &[ast::TableWithJoins], block: Block) -> Result<Source> {
         let Some((first, rest)) = tables.split_first() else { return Ok((one_row(), Columns::default())) };
         rest.iter().try_fold(self.joined(first, None, block)?, |left, right| {
+            if let Some(call) = Unnesting::of(&right.relation) {
+                return self.with_joins(self.unnest(left, &call, false, block)?, &right.joins, block, block);
+            }
             let right = self.joined(right, Some(&left.1), block)?;
             self.join(left, right, JoinType::Inner, &ast::JoinConstraint::None, block)
         })
@@ -46,8 +52,15 @@ impl Binder<'_> {
     fn joined(&self, table: &ast::TableWithJoins, before: Option<&Columns>, block: Block) -> Result<Source> {
         let site = before.map(|columns| Site::new(block, columns, Clause::On));
         let lateral = Block { outer: site.as_ref().or(block.outer), ..block };
-        table.joins.iter().try_fold(self.factor(&table.relation, block, lateral)?, |left, join| {
+        self.with_joins(self.factor(&table.relation, block, lateral)?, &table.joins, block, lateral)
+    }
+
+    fn with_joins(&self, first: Source, joins: &[ast::Join], block: Block, lateral: Block) -> Result<Source> {
+        joins.iter().try_fold(first, |left, join| {
             let (join_type, constraint) = join_type(&join.join_operator)?;
+            if let Some(call) = Unnesting::of(&join.relation) {
+                return self.join_unnest(left, &call, (join_type, constraint), lateral);
+            }
             let site = Site::new(lateral, &left.1, Clause::On);
             // A right row that is kept without a match has no left row to depend on.
             let sees_left =
@@ -60,6 +73,9 @@ impl Binder<'_> {
 
     /// `lateral` is what a LATERAL subquery here would see.
     fn factor(&self, factor: &TableFactor, block: Block, lateral: Block) -> Result<Source> {
+        if let Some(call) = Unnesting::of(factor) {
+            return self.unnest((one_row(), Columns::default()), &call, false, block);
+        }
         match factor {
             TableFactor::Table {
                 name, alias, args, version, partitions, sample, with_hints, with_ordinality, ..
@@ -87,9 +103,9 @@ impl Binder<'_> {
                 self.source(self.query(subquery, block)?, &[], alias.as_ref())
             }
             TableFactor::Derived { subquery, alias, sample: None, .. } => {
-                let Rows { plan, names } = self.query(subquery, lateral)?;
-                let plan = if is_correlated(&plan) { marked_dependent(plan)? } else { plan };
-                self.source(Rows { plan, names }, &[], alias.as_ref())
+                let rows = self.query(subquery, lateral)?;
+                let plan = if is_correlated(&rows.plan) { marked_dependent(rows.plan)? } else { rows.plan };
+                self.source(Rows { plan, ..rows }, &[], alias.as_ref())
             }
             TableFactor::NestedJoin { table_with_joins, alias: None } => self.joined(table_with_joins, None, block),
             TableFactor::NestedJoin { .. } => Err(unsupported("an alias for a join")),
@@ -162,21 +178,29 @@ impl Binder<'_> {
         }
     }
 
-    /// Reads a table, with instants on the session's wall clock.
+    /// Reads a table, with instants on the session's wall clock, or for Trino on UTC's.
     fn scan(&self, table: &TableName, source: Arc<dyn TableSource>) -> Result<Rows> {
-        self.foreign.map_or(Ok(()), |rules| rules.check_columns(self.query, &source.schema()))?;
+        if self.foreign.is_some() || self.trino().is_some() {
+            crate::foreign::refuse_padded_columns(self.query, &source.schema())?;
+        }
         let mut plan = LogicalPlanBuilder::scan(table.to_reference(), source, None)?.build()?;
         let names: Vec<_> = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
         self.shared.count_terms(names.len())?;
+        let is_json = |field: &FieldRef| field.metadata().get(TYPE_KEY).is_some_and(|name| name == "json");
+        let mut declared = plan.schema().fields().iter().map(|field| is_json(field).then_some(Type::Json)).collect();
+        let mut zone = self.context.variables.time_zone().name();
+        if self.trino().is_some() {
+            (declared, zone) = (outputs(&plan).map(|column| Some(column.sql_type())).collect(), "UTC");
+        }
         if outputs(&plan).any(|column| normal_type(&column.data_type) != column.data_type) {
             let convert = |column: Typed| match without_instants(&column.data_type) == column.data_type {
                 true => Ok(column.normalized().expr),
-                false => wall_clock(column, self.context.variables.time_zone().name()).map(|column| column.expr),
+                false => wall_clock(column, zone).map(|column| column.expr),
             };
             let columns = outputs(&plan).map(convert).collect::<Result<Vec<_>>>()?;
             plan = project(plan, names.iter().map(String::as_str).zip(columns))?;
         }
-        Ok(Rows { plan, names })
+        Ok(Rows { plan, names, declared })
     }
 
     fn view(&self, name: &TableName, view: &StoredQuery) -> Result<Rows> {
@@ -185,7 +209,7 @@ impl Binder<'_> {
         let lifter = Lifter::new(&kept_constant);
         let binder = Binder { shared: self.shared, context: &context, query: &query, lifter: &lifter, foreign: None };
         let rows = binder.query(query.syntax(), Block { ctes: None, outer: None, lifts: false })?;
-        renamed(rows, view.column_names.clone(), &name.table)
+        renamed(self.read_from(&binder, rows)?, view.column_names.clone(), &name.table)
     }
 
     fn inline(&self, name: &TableName, bind: impl FnOnce() -> Result<Rows>) -> Result<Rows> {
@@ -217,8 +241,9 @@ impl Binder<'_> {
                 self.shared.sets.borrow_mut().insert(column.into(), set.to_owned());
             }
         }
-        let columns = Columns::new(name, rows.names.into_iter().zip(outputs(&plan)));
-        Ok((plan, columns))
+        let rows = Rows { plan, ..rows };
+        let columns = Columns::new(name, rows.names.iter().cloned().zip(rows.columns()));
+        Ok((rows.plan, columns))
     }
 
     pub(super) fn qualify(&self, plan: LogicalPlan, wanted: &str) -> Result<LogicalPlan> {
@@ -248,8 +273,12 @@ impl Binder<'_> {
             let (first, second) = (take_using(&mut left, &name)?, take_using(&mut right, &name)?);
             self.check_alike([&first.data_type, &second.data_type])?;
             tests.push(self.compare(self.shared.copy(&first)?, Operator::Eq, second.clone())?);
+            let (first, second) = match self.trino() {
+                Some(rules) => rules.unify(vec![first, second]).map(|mut both| (both.remove(0), both.remove(0)))?,
+                None => (first, second),
+            };
             let value = match join_type {
-                JoinType::Full => coalesce(vec![first, second])?,
+                JoinType::Full => Typed { declared: first.declared.clone(), ..coalesce(vec![first, second])? },
                 JoinType::Right | JoinType::RightSemi | JoinType::RightAnti => second,
                 _ => first,
             };
@@ -288,7 +317,7 @@ fn aliased(plan: LogicalPlan, qualifier: String) -> Result<LogicalPlan> {
     Ok(LogicalPlan::SubqueryAlias(SubqueryAlias::try_new(Arc::new(plan), TableReference::bare(qualifier))?))
 }
 
-fn alias_columns(alias: &ast::TableAlias) -> Vec<String> {
+pub(super) fn alias_columns(alias: &ast::TableAlias) -> Vec<String> {
     alias.columns.iter().map(|column| column.name.value.clone()).collect()
 }
 
@@ -301,11 +330,11 @@ fn renamed(rows: Rows, names: Vec<String>, table: &str) -> Result<Rows> {
         let counts = format!("{} columns, but {} names", rows.names.len(), names.len());
         return Err(Error::invalid(format!("`{table}` has {counts}; give one name for each column")));
     }
-    let columns: Vec<_> = outputs(&rows.plan).map(|column| column.expr).collect();
-    Ok(Rows { plan: project(rows.plan, names.iter().map(String::as_str).zip(columns))?, names })
+    let columns = rows.columns();
+    rows.projected(names, columns)
 }
 
-fn check_table_names(left: &Columns, right: &Columns) -> Result<()> {
+pub(super) fn check_table_names(left: &Columns, right: &Columns) -> Result<()> {
     let tables: HashSet<_> = right.0.iter().map(|column| &column.table).filter(|table| !table.is_empty()).collect();
     match left.0.iter().find(|column| tables.contains(&column.table)) {
         Some(repeated) => {

@@ -93,7 +93,7 @@ pub fn grouping_call(keys: Vec<Typed>) -> Result<Typed> {
     if !(1..=limits::GROUPING_SET_KEYS.most).contains(&keys.len()) {
         return Err(Error::invalid(format!("grouping takes 1 to {} arguments", limits::GROUPING_SET_KEYS.most)));
     }
-    Ok(Typed { expr: grouping_udaf().call(keys.into_iter().map(|key| key.expr).collect()), data_type: DataType::Int64 })
+    Ok(Typed::new(grouping_udaf().call(keys.into_iter().map(|key| key.expr).collect()), DataType::Int64))
 }
 
 fn grouping_arguments(expr: &Expr) -> Option<&[Expr]> {

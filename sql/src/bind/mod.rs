@@ -12,6 +12,8 @@ mod parameter;
 mod query;
 mod select;
 mod subquery;
+mod trino;
+mod unnest;
 mod values;
 mod window;
 
@@ -35,6 +37,7 @@ pub use self::parameter::Parameter;
 pub use self::values::{InsertedValue, bind_values};
 use crate::foreign::Rules;
 use crate::limits::{self, Limit};
+use crate::trino::Type;
 use crate::typed::Typed;
 use crate::{Query, Scope, StoredQuery, lex, parser};
 
@@ -77,6 +80,8 @@ pub struct Bound {
     pub plan: LogicalPlan,
     /// As the user sees them, so perhaps with duplicates.
     pub column_names: Vec<String>,
+    /// Each column's type, for a query in Trino's dialect.
+    pub trino_types: Vec<String>,
     /// `parameters[k]` is the placeholder `$k+1`.
     pub parameters: Vec<Parameter>,
     /// False if the plan holds the time, a random value or something of the session's.
@@ -90,10 +95,11 @@ pub fn bind(query: &Query, context: &Context, relations: &dyn Relations) -> Resu
         let lifter = Lifter::new(&kept_constant);
         let binder = Binder { shared: &statement, context, query, lifter: &lifter, foreign: None };
         let rows = binder.query(query.syntax(), Block { ctes: None, outer: None, lifts: context.lift_literals })?;
+        let (rows, trino_types) = binder.result(rows)?;
         match lifter.finish() {
             Ok(parameters) => {
                 let is_repeatable = statement.is_repeatable.get();
-                return Ok(Bound { plan: rows.plan, column_names: rows.names, parameters, is_repeatable });
+                return Ok(Bound { plan: rows.plan, column_names: rows.names, trino_types, parameters, is_repeatable });
             }
             Err(used_both_ways) => kept_constant.extend(used_both_ways),
         }
@@ -118,7 +124,7 @@ pub fn bind_expression(text: &str, schema: &Schema, context: &Context) -> Result
         &[],
         schema.fields().iter().map(|field| {
             let expr = Expr::Column(Column::new_unqualified(field.name()));
-            (field.name().clone(), Typed { expr, data_type: field.data_type().clone() }.normalized())
+            (field.name().clone(), Typed::new(expr, field.data_type().clone()).normalized())
         }),
     );
     let kept_constant = HashSet::new();
@@ -242,13 +248,42 @@ impl Namer {
 struct Rows {
     plan: LogicalPlan,
     names: Vec<String>,
+    /// As in [`Typed`]. It may stop short of the last column.
+    declared: Vec<Option<Type>>,
+}
+
+impl Rows {
+    fn new(plan: LogicalPlan, names: Vec<String>) -> Self {
+        Self { plan, names, declared: Vec::new() }
+    }
+
+    fn columns(&self) -> Vec<Typed> {
+        let declared = self.declared.iter().cloned().chain(std::iter::repeat(None));
+        outputs(&self.plan).zip(declared).map(|(column, declared)| Typed { declared, ..column }).collect()
+    }
+
+    /// With these values over its columns in place of them.
+    fn projected(self, names: Vec<String>, values: Vec<Typed>) -> Result<Self> {
+        let (values, declared): (Vec<_>, _) = values.into_iter().map(|value| (value.expr, value.declared)).unzip();
+        Ok(Self { plan: select::project(self.plan, names.iter().map(String::as_str).zip(values))?, names, declared })
+    }
+
+    /// `change` takes each column's position too.
+    fn map(self, change: impl Fn(usize, Typed) -> Result<Typed>) -> Result<Self> {
+        let columns = self.columns();
+        let changed = columns.iter().cloned().enumerate().map(|(position, column)| change(position, column));
+        let changed = changed.collect::<Result<Vec<_>>>()?;
+        if changed == columns {
+            return Ok(Self { declared: changed.into_iter().map(|column| column.declared).collect(), ..self });
+        }
+        let names = self.names.clone();
+        self.projected(names, changed)
+    }
 }
 
 /// Each column of a plan, as an expression over it.
 fn outputs(plan: &LogicalPlan) -> impl Iterator<Item = Typed> {
-    plan.schema()
-        .iter()
-        .map(|column| Typed { data_type: column.1.data_type().clone(), expr: Expr::Column(column.into()) })
+    plan.schema().iter().map(|column| Typed::new(Expr::Column(column.into()), column.1.data_type().clone()))
 }
 
 fn check_height(plan: &LogicalPlan) -> Result<()> {

@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast;
 use hydrofoil_conf::{Error, ErrorKind, Result, did_you_mean};
 
 use super::{Binder, contains};
-use crate::starrocks::operators::{field, same_name};
+use crate::starrocks::operators::same_name;
 use crate::typed::Typed;
 
 /// What a query inherits from those around it.
@@ -95,13 +95,15 @@ pub struct Site<'a> {
     pub items: &'a [Item],
     pub grouping_keys: &'a [Typed],
     pub windows: &'a [ast::NamedWindowDefinition],
+    /// Those of the lambdas around it, the innermost first.
+    pub parameters: &'a [(String, Typed)],
     /// Whether literals here may become parameters.
     pub lifts: bool,
 }
 
 impl<'a> Site<'a> {
     pub fn new(block: Block<'a>, columns: &'a Columns, clause: Clause) -> Self {
-        Self { block, columns, clause, items: &[], grouping_keys: &[], windows: &[], lifts: false }
+        Self { block, columns, clause, items: &[], grouping_keys: &[], windows: &[], parameters: &[], lifts: false }
     }
 }
 
@@ -176,12 +178,16 @@ impl Binder<'_> {
             Some(found) => found,
             None => outer_column(parts, site)?,
         };
-        fields.iter().try_fold(value, |parent, name| field(parent, name))
+        fields.iter().try_fold(value, |parent, name| self.field(parent, name))
     }
 
     fn local_column<'p>(&self, parts: &'p [String], site: &Site) -> Result<Option<(Typed, &'p [String])>> {
+        if let Some((_, value)) = site.parameters.iter().find(|(name, _)| same_name(name, &parts[0])) {
+            return Ok(Some((value.clone(), &parts[1..])));
+        }
         let source = site.columns.resolve(parts);
         let prefers_item = match (&source, site.clause) {
+            (_, clause) if self.trino().is_some() => clause == Clause::OrderBy,
             (Ok(None), _) | (_, Clause::OrderBy) | (Err(_), Clause::Having | Clause::GroupBy) => true,
             (Ok(Some((column, _))), Clause::Having) => !site.grouping_keys.contains(column),
             _ => false,
@@ -223,7 +229,7 @@ pub fn seen_from_subquery(value: Typed, columns: &Columns) -> Result<Typed> {
             (other, _) => Transformed::no(other),
         })
     })?;
-    Ok(Typed { expr: expr.data, data_type: value.data_type })
+    Ok(Typed { expr: expr.data, ..value })
 }
 
 fn unknown_column(parts: &[String], site: &Site) -> Error {

@@ -4,10 +4,11 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::Placeholder;
+use hydrofoil_conf::Dialect;
 
 use crate::Literal;
 use crate::starrocks::literal::{self, Prefix, exactly_as};
@@ -18,6 +19,7 @@ use crate::typed::Typed;
 pub struct Parameter {
     pub(super) literal_index: usize,
     pub(super) prefix: Prefix,
+    pub(super) dialect: Dialect,
     pub(super) value: ScalarValue,
 }
 
@@ -34,7 +36,14 @@ impl Parameter {
 
     /// Its value for another literal, if binding that one would give the same plan.
     pub fn convert(&self, literal: &Literal) -> Option<ScalarValue> {
-        exactly_as(&literal::value(literal, self.prefix)?, &self.value.data_type())
+        compared_as(literal, self.prefix, &self.value.data_type(), self.dialect)
+    }
+}
+
+pub(super) fn compared_as(literal: &Literal, prefix: Prefix, to: &DataType, dialect: Dialect) -> Option<ScalarValue> {
+    match dialect {
+        Dialect::StarRocks => exactly_as(&literal::value(literal, prefix)?, to),
+        Dialect::Trino => crate::trino::literal::compared_as(literal, prefix, to),
     }
 }
 
@@ -73,7 +82,7 @@ impl<'a> Lifter<'a> {
         let data_type = parameter.value.data_type();
         let field = Arc::new(Field::new("", data_type.clone(), false));
         let expr = Expr::Placeholder(Placeholder::new_with_field(format!("${}", position + 1), Some(field)));
-        (parameters[position] == parameter).then_some(Typed { expr, data_type })
+        (parameters[position] == parameter).then_some(Typed::new(expr, data_type))
     }
 
     /// Fails with the literals that one use of a CTE lifted and another did not. Binding again keeps them constant.

@@ -46,6 +46,14 @@ impl Binder<'_> {
                 (offset.as_ref().map(|offset| &offset.value), limit.as_ref())
             }
         };
+        let one = ast::Expr::value(ast::Value::Boolean(true));
+        let fetch = match &query.fetch {
+            None => fetch,
+            Some(first) if first.percent || first.with_ties || fetch.is_some() => {
+                return Err(unsupported("FETCH with PERCENT, WITH TIES or LIMIT"));
+            }
+            Some(first) => first.quantity.as_ref().or(Some(&one)),
+        };
         let count = |written: Option<&ast::Expr>| written.map_or(Ok(None), |written| self.row_count(written, block));
         Ok(Ending { order_by, skip: count(skip)?, fetch: count(fetch)? })
     }
@@ -64,10 +72,10 @@ impl Binder<'_> {
 
     fn end_set(&self, rows: Rows, ending: &Ending, block: Block) -> Result<Rows> {
         if ending.order_by.is_empty() {
-            return Ok(Rows { plan: limit(rows.plan, ending), names: rows.names });
+            return Ok(Rows { plan: limit(rows.plan, ending), ..rows });
         }
         let items: Vec<_> =
-            rows.names.into_iter().zip(outputs(&rows.plan)).map(|(name, value)| Item { name, value }).collect();
+            rows.names.iter().cloned().zip(rows.columns()).map(|(name, value)| Item { name, value }).collect();
         let (columns, values) = (Columns::default(), items.iter().map(|item| item.value.clone()).collect::<Vec<_>>());
         let keys = self.sort_keys(
             ending.order_by,
@@ -99,12 +107,14 @@ impl Binder<'_> {
             steps.push((*op, *set_quantifier == SetQuantifier::All, right));
             first = left;
         }
-        let Rows { plan, names } = self.set(first, block)?;
+        steps.reverse();
+        let sides = [first].into_iter().chain(steps.iter().map(|step| step.2.as_ref()));
+        let mut sides = self.unify_sides(sides.map(|side| self.set(side, block)).collect::<Result<_>>()?)?;
+        let Rows { plan, names, declared } = sides.remove(0);
         let mut schemas = vec![Arc::clone(plan.schema())];
         // The first `distinct_count` of the inputs lose their duplicates together.
         let (mut inputs, mut distinct_count) = (vec![plan], 0);
-        for (operator, keeps_duplicates, right) in steps.into_iter().rev() {
-            let right = self.set(right, block)?;
+        for ((operator, keeps_duplicates, _), right) in steps.into_iter().zip(sides) {
             if right.names.len() != names.len() {
                 let counts = format!("{} and {} columns", names.len(), right.names.len());
                 return Err(Error::invalid(format!(
@@ -125,7 +135,7 @@ impl Binder<'_> {
         for index in 0..names.len() {
             self.check_alike(schemas.iter().map(|schema| schema.field(index).data_type()))?;
         }
-        Ok(Rows { plan: union(inputs, distinct_count, &names)?, names })
+        Ok(Rows { plan: union(inputs, distinct_count, &names)?, names, declared })
     }
 
     fn match_rows(
@@ -148,19 +158,25 @@ impl Binder<'_> {
         let columns = Columns::default();
         let site = Site::new(block, &columns, Clause::Standalone);
         let rows = values.rows.iter().map(|row| row.content.iter().map(|value| self.expr(value, &site)).collect());
-        let rows: Vec<Vec<Typed>> = rows.collect::<Result<_>>()?;
+        let mut rows: Vec<Vec<Typed>> = rows.collect::<Result<_>>()?;
         let width = rows.first().map_or(0, Vec::len);
         if width == 0 || rows.iter().any(|row| row.len() != width) {
             return Err(Error::invalid("every row of VALUES needs the same number of values, and at least one"));
         }
         limits::COLUMNS.check(width)?;
-        let names: Vec<_> = (0..width).map(|index| format!("column_{index}")).collect();
+        let prefix = if self.trino().is_some() { "_col" } else { "column_" };
+        let names: Vec<_> = (0..width).map(|index| format!("{prefix}{index}")).collect();
+        let declared = self.unify_values(&mut rows)?;
         if rows.iter().flatten().any(|value| value.value().is_none()) {
             let select = |row: Vec<Typed>| {
                 self.shared.count_query()?;
                 project(one_row(), names.iter().map(String::as_str).zip(row.into_iter().map(|value| value.expr)))
             };
-            return Ok(Rows { plan: union(rows.into_iter().map(select).collect::<Result<_>>()?, 0, &names)?, names });
+            return Ok(Rows {
+                plan: union(rows.into_iter().map(select).collect::<Result<_>>()?, 0, &names)?,
+                names,
+                declared,
+            });
         }
         let types = (0..width).map(|index| common_type_of(rows.iter().map(|row| &row[index].data_type)));
         let types = types.collect::<Result<Vec<_>>>()?;
@@ -170,6 +186,7 @@ impl Binder<'_> {
         Ok(Rows {
             plan: LogicalPlan::Values(Values { schema, values: rows.into_iter().map(convert).collect() }),
             names,
+            declared,
         })
     }
 }
@@ -183,7 +200,6 @@ pub(super) fn check_clauses(query: &ast::Query) -> Result<()> {
     }
     refuse_present(&[
         ("WITH RECURSIVE", query.with.as_ref().is_some_and(|with| with.recursive)),
-        ("FETCH (use LIMIT)", query.fetch.is_some()),
         ("FOR UPDATE or FOR SHARE", !query.locks.is_empty()),
         ("FOR XML, JSON or BROWSE", query.for_clause.is_some()),
         ("FROM after a CTE", query.with.iter().flat_map(|with| &with.cte_tables).any(|cte| cte.from.is_some())),

@@ -69,10 +69,11 @@ impl Binder<'_> {
         for (position, item) in select.projection.iter().enumerate() {
             match item {
                 SelectItem::ExprWithAlias { expr, alias } => {
-                    items.push(Item { name: alias.value.clone(), value: self.expr(expr, site)? })
+                    items.push(Item { name: self.as_written(alias), value: self.expr(expr, site)? })
                 }
                 SelectItem::UnnamedExpr(expr) => {
                     let name = match without_brackets(expr) {
+                        other if self.trino().is_some() => &self.trino_column_name(other, items.len()),
                         Written::Identifier(name) => &name.value,
                         Written::CompoundIdentifier(names) => &names[names.len() - 1].value,
                         _ => texts
@@ -136,7 +137,7 @@ impl Binder<'_> {
     /// An expression, or a whole number that stands for one of `values`.
     pub(super) fn expr_or_position(&self, written: &Written, values: &[Typed], site: &Site) -> Result<Typed> {
         // Hive has settings for it, and Spark sees a position inside brackets too.
-        if let (Some(rules), Written::Value(number)) = (self.foreign, without_brackets(written))
+        if let (Some(rules), Written::Value(number)) = (self.hive_rules(), without_brackets(written))
             && matches!(number.value, ast::Value::Number(..))
             && (rules.is(ViewEngine::Hive) || matches!(written, Written::Nested(_)))
         {
@@ -172,7 +173,8 @@ impl Binder<'_> {
 
     pub(super) fn sort_key(&self, expr: Expr, options: &ast::OrderByOptions) -> Result<SortKey> {
         let is_ascending = options.asc.unwrap_or(true);
-        let default = || self.foreign.map_or(Ok(nulls_first(is_ascending)), |rules| rules.nulls_first(is_ascending));
+        let own = self.trino().is_none() && nulls_first(is_ascending);
+        let default = || self.hive_rules().map_or(Ok(own), |rules| rules.nulls_first(is_ascending));
         Ok(expr.sort(is_ascending, options.nulls_first.map_or_else(default, Ok)?))
     }
 }
@@ -186,6 +188,7 @@ impl Ending<'_> {
         keys: Vec<SortKey>,
         is_distinct: bool,
     ) -> Result<Rows> {
+        let declared = items.iter().map(|item| item.value.declared.clone()).collect();
         let (names, mut values): (Vec<_>, Vec<_>) = items.into_iter().map(|item| (item.name, item.value.expr)).unzip();
         let mut positions = Vec::new();
         for key in keys.into_iter().filter(|key| !matches!(key.expr, Expr::Literal(..))) {
@@ -215,7 +218,7 @@ impl Ending<'_> {
         if has_hidden_keys {
             plan = project(plan, names.iter().map(String::as_str).zip(columns))?;
         }
-        Ok(Rows { plan, names })
+        Ok(Rows { plan, names, declared })
     }
 }
 

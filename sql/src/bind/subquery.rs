@@ -21,7 +21,7 @@ use hydrofoil_functions::scalar::{at_most_one_row, or_null};
 use super::expr::without_brackets;
 use super::names::{Block, Clause, Site, seen_from_subquery};
 use super::select::project;
-use super::{Binder, Level, contains, outputs, subquery_of, unsupported};
+use super::{Binder, Level, Rows, contains, outputs, refuse_present, subquery_of, unsupported};
 use crate::limits;
 use crate::starrocks::aggregates::count_rows;
 use crate::starrocks::coercion::comparison_type;
@@ -39,13 +39,18 @@ pub enum Use {
 }
 
 impl Binder<'_> {
-    fn subquery(&self, query: &ast::Query, site: &Site) -> Result<LogicalPlan> {
+    fn subquery(&self, query: &ast::Query, site: &Site) -> Result<Rows> {
+        refuse_present(&[("a subquery inside a lambda", !site.parameters.is_empty())])?;
         let _level = Level::enter(&self.shared.subquery_depth, &limits::SUBQUERY_NESTING)?;
-        Ok(self.query(query, Block { ctes: site.block.ctes, outer: Some(site), lifts: site.lifts })?.plan)
+        self.query(query, Block { ctes: site.block.ctes, outer: Some(site), lifts: site.lifts })
     }
 
     pub(super) fn scalar_subquery(&self, query: &ast::Query, site: &Site) -> Result<Typed> {
-        let plan = without_having(self.subquery(query, site)?)?;
+        let Rows { plan, mut declared, .. } = self.subquery(query, site)?;
+        Ok(Typed { declared: declared.pop().flatten(), ..self.only_value(without_having(plan)?, site)? })
+    }
+
+    fn only_value(&self, plan: LogicalPlan, site: &Site) -> Result<Typed> {
         let value = only_column(&plan)?;
         if is_one_group(&plan) {
             return scalar(plan, site);
@@ -63,7 +68,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn exists(&self, query: &ast::Query, negated: bool, site: &Site) -> Result<Expr> {
-        has_rows(without_output(self.subquery(query, site)?)?, negated, site)
+        has_rows(without_output(self.subquery(query, site)?.plan)?, negated, site)
     }
 
     pub(super) fn in_subquery(
@@ -78,8 +83,12 @@ impl Binder<'_> {
             let values = self.operands(values, site)?;
             return self.any_row(&values, Operator::Eq, query, negated, site, usage);
         }
-        let (value, plan) = (self.operand(value, site)?, self.subquery(query, site)?);
-        let item = only_column(&plan)?;
+        let (mut value, Rows { plan, mut declared, .. }) = (self.operand(value, site)?, self.subquery(query, site)?);
+        let mut item = Typed { declared: declared.pop().flatten(), ..only_column(&plan)? };
+        if let Some(rules) = self.trino() {
+            let mut both = rules.comparable(vec![value, item])?;
+            (value, item) = (both.remove(0), both.remove(0));
+        }
         self.check_alike([&value.data_type, &item.data_type])?;
         let common = comparison_type(&value.data_type, &item.data_type)?;
         let value = value.cast(&common);
@@ -131,7 +140,8 @@ impl Binder<'_> {
         site: &Site,
         usage: Use,
     ) -> Result<Expr> {
-        let plan = self.subquery(query, site)?;
+        let rows = self.subquery(query, site)?;
+        let (items, plan) = (rows.columns(), rows.plan);
         let (count, wanted) = (plan.schema().fields().len(), values.len());
         if count != wanted {
             return Err(Error::invalid(format!("this subquery returns {count} columns; it must return {wanted}")));
@@ -144,7 +154,7 @@ impl Binder<'_> {
         }
         let compare =
             |(value, item)| self.compare(seen_from_subquery(Typed::clone(value), site.columns)?, operator, item);
-        let holds = balanced(values.iter().zip(outputs(&plan)).map(compare).collect::<Result<_>>()?, Operator::And);
+        let holds = balanced(values.iter().zip(items).map(compare).collect::<Result<_>>()?, Operator::And);
         let holds = self.in_own_zone(holds)?;
         if usage != Use::Value {
             let matches = if negated { holds.is_not_false() } else { holds };
@@ -279,7 +289,7 @@ fn has_rows(plan: LogicalPlan, negated: bool, site: &Site) -> Result<Expr> {
 
 fn scalar(plan: LogicalPlan, site: &Site) -> Result<Typed> {
     let data_type = only_column(&plan)?.data_type;
-    Ok(Typed { expr: Expr::ScalarSubquery(checked(plan, site, true)?), data_type })
+    Ok(Typed::new(Expr::ScalarSubquery(checked(plan, site, true)?), data_type))
 }
 
 fn checked(plan: LogicalPlan, site: &Site, is_scalar: bool) -> Result<Subquery> {

@@ -25,18 +25,19 @@ pub fn bind_values(
 ) -> Result<Option<Vec<Vec<InsertedValue>>>> {
     let syntax = query.syntax();
     let ast::SetExpr::Values(values) = syntax.body.as_ref() else { return Ok(None) };
-    if syntax.with.is_some() || syntax.order_by.is_some() || syntax.limit_clause.is_some() {
+    if syntax.with.is_some() || syntax.order_by.is_some() || syntax.limit_clause.is_some() || syntax.fetch.is_some() {
         return Ok(None);
     }
     super::query::check_clauses(syntax)?;
     let (shared, kept_constant, columns) = (Shared::new(relations), HashSet::new(), Columns::default());
     let binder = Binder { shared: &shared, context, query, lifter: &Lifter::new(&kept_constant), foreign: None };
     let site = Site::new(Block { ctes: None, outer: None, lifts: false }, &columns, Clause::Standalone);
+    let stored = |value| binder.trino().into_iter().try_fold(value, |value, rules| rules.exported(value));
     let value = |written: &ast::Expr| match written {
         ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("DEFAULT") => {
             Ok(Some(InsertedValue::Default))
         }
-        _ => binder.expr(written, &site).map(|value| match binder.written_literal(written) {
+        _ => binder.expr(written, &site).and_then(stored).map(|value| match binder.written_literal(written) {
             Some(_) => Some(InsertedValue::Literal(value.expr)),
             None if contains(&value.expr, |part| subquery_of(part).is_some()) => None,
             None => Some(InsertedValue::Computed(value.expr)),

@@ -1,7 +1,8 @@
 //! The views of Hive, Spark and Trino.
 //!
-//! Their text goes through the StarRocks parser and binder, under rules that admit only the forms that mean the same
-//! in both dialects or can be translated exactly. Each rule is an allow-list: a form that no rule names is refused.
+//! Trino's are bound by its own front end. The text of the others goes through the StarRocks parser and binder, under
+//! rules that admit only the forms that mean the same in both dialects or can be translated exactly. Each rule is an
+//! allow-list: a form that no rule names is refused.
 //!
 //! Invariant: each value is the one that the engine gives, or an error. What is an error there is one here.
 
@@ -30,8 +31,11 @@ pub fn foreign_tables(view: &ForeignView) -> Result<Vec<TableName>> {
 
 /// The names in the result are in lower case, and have no catalog.
 pub fn parse(view: &ForeignView) -> Result<Query> {
-    let text = text::respelled(&view.text, view.engine)?;
-    let parsed = lex(&text, &settings(text::SQL_MODE)?).and_then(|lexed| lexed.parse()).map_err(|error| {
+    let lexed = match view.engine {
+        ViewEngine::Trino => lex(&view.text, &settings("sql_dialect", "trino")?),
+        engine => lex(&text::respelled(&view.text, engine)?, &settings("sql_mode", text::SQL_MODE)?),
+    };
+    let parsed = lexed.and_then(|lexed| lexed.parse()).map_err(|error| {
         let (engine, cause) = (view.engine, error.message);
         Error::unsupported(format!("this {engine:?} SQL is not supported ({cause}); {ADVICE}"))
     });
@@ -63,20 +67,11 @@ impl Rules<'_> {
 
     /// Where NULL sorts if a key does not say.
     pub fn nulls_first(&self, is_ascending: bool) -> Result<bool> {
-        match self.view.engine {
-            ViewEngine::Spark => Ok(is_ascending),
-            ViewEngine::Trino => Ok(false),
-            // Hive 4 reversed it.
-            ViewEngine::Hive => self.refuse("ORDER BY without NULLS FIRST or NULLS LAST"),
-        }
-    }
-
-    /// Of a table that `query`, the view's own, reads.
-    pub fn check_columns(&self, query: &Query, table: &Schema) -> Result<()> {
-        let mut padded = table.fields().iter().filter(|field| field.metadata().contains_key(PADDED_COLUMN));
-        match padded.find(|field| syntax::may_read(query, field.name())) {
-            Some(field) => self.refuse(format_args!("the CHAR column `{}`", field.name())),
-            None => Ok(()),
+        // Hive 4 reversed it.
+        if self.is(ViewEngine::Hive) {
+            self.refuse("ORDER BY without NULLS FIRST or NULLS LAST")
+        } else {
+            Ok(is_ascending)
         }
     }
 
@@ -87,7 +82,10 @@ impl Rules<'_> {
                 || children(data_type).iter().any(|child| has_timestamps(child.data_type()))
         }
         match &column.data_type {
-            DataType::Timestamp(..) => Typed::call(scalar::whole_milliseconds(), vec![column, Typed::text(name)]),
+            DataType::Timestamp(..) => {
+                let declared = column.sql_type().with_digits(3);
+                Ok(Typed::call(scalar::whole_milliseconds(), vec![column, Typed::text(name)])?.declared_as(declared))
+            }
             nested if has_timestamps(nested) && syntax::may_read(query, name) => {
                 self.refuse(format_args!("a timestamp inside the column `{name}`"))
             }
@@ -110,6 +108,18 @@ impl Rules<'_> {
     }
 }
 
+/// Each engine pads and compares CHAR(n) in its own way.
+pub fn refuse_padded_columns(query: &Query, table: &Schema) -> Result<()> {
+    let mut padded = table.fields().iter().filter(|field| field.metadata().contains_key(PADDED_COLUMN));
+    match padded.find(|field| syntax::may_read(query, field.name())) {
+        Some(field) => Err(Error::unsupported(format!(
+            "the CHAR column `{}` is supported only in StarRocks' dialect; read it through a view that is made in that",
+            field.name()
+        ))),
+        None => Ok(()),
+    }
+}
+
 const ADVICE: &str = "keep to what docs/metastore-views.md lists, or define the view again with CREATE VIEW";
 
 fn refusal(engine: ViewEngine, construct: impl Display) -> Error {
@@ -117,8 +127,8 @@ fn refusal(engine: ViewEngine, construct: impl Display) -> Error {
     Error::unsupported(format!("{construct:.120} is not supported in a {engine:?} view; {ADVICE}"))
 }
 
-fn settings(sql_mode: &str) -> Result<Variables> {
+fn settings(name: &str, value: &str) -> Result<Variables> {
     let mut variables = Variables::new(TimeZone::default());
-    variables.set("sql_mode", Some(sql_mode))?;
+    variables.set(name, Some(value))?;
     Ok(variables)
 }

@@ -4,7 +4,7 @@ use arrow::datatypes::DataType::*;
 use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 use hydrofoil_conf::Result;
-use hydrofoil_conf::ViewEngine::{Hive, Trino};
+use hydrofoil_conf::ViewEngine::Hive;
 use hydrofoil_functions::scalar;
 use hydrofoil_functions::type_name;
 use hydrofoil_functions::types::children;
@@ -33,8 +33,6 @@ impl Rules<'_> {
             StringConcat if types.iter().all(|operand| matches!(operand, Utf8View | Null)) => {
                 return operators::binary(left, operator, right);
             }
-            Divide if self.is(Trino) && are_integers => Typed::call(scalar::strict_quotient(), vec![left, right])?,
-            // Trino's would give Infinity or NaN.
             Divide if is_strict && (are_integers || are_doubles) => {
                 return Typed::call(scalar::strict_divide(), vec![left.cast(&Float64), right.cast(&Float64)]);
             }
@@ -69,12 +67,10 @@ impl Rules<'_> {
         let (Utf8View, Some(pattern)) = (&value.data_type, pattern.constant_text()) else {
             return self.refuse("LIKE of anything but text and a constant");
         };
-        // Trino has no escape. The others agree with us only on an escaped wildcard.
-        let pattern = match pattern.split('\\').skip(1).all(|escaped| escaped.starts_with(['%', '_'])) {
-            _ if self.is(Trino) => pattern.replace('\\', "\\\\"),
-            true => pattern.to_owned(),
-            false => return self.refuse(format_args!("the backslash in LIKE '{pattern}'")),
-        };
+        // They agree with us only on an escaped wildcard.
+        if !pattern.split('\\').skip(1).all(|escaped| escaped.starts_with(['%', '_'])) {
+            return self.refuse(format_args!("the backslash in LIKE '{pattern}'"));
+        }
         Ok(operators::like(value, Typed::text(pattern), negated, false))
     }
 
@@ -94,20 +90,16 @@ impl Rules<'_> {
 
     /// Hive and Spark count from 0.
     pub fn subscript(&self, collection: Typed, index: Typed) -> Result<Typed> {
-        let first = i64::from(self.is(Trino));
         match (&collection.data_type, constant_integer(&index)) {
-            (List(_), Some(position)) if position >= first => {
+            (List(_), Some(position @ 0..)) => {
                 let item = if self.view.is_strict { scalar::strict_array_item() } else { scalar::array_item() };
-                Typed::call(item, vec![collection, Typed::literal((position - first).saturating_add(1))])
+                Typed::call(item, vec![collection, Typed::literal(position.saturating_add(1))])
             }
             (Map(entries, _), _) => {
-                let key_type = self.alike([children(entries.data_type())[0].data_type(), &index.data_type])?;
-                match self.is(Trino) {
-                    true => Typed::call(scalar::strict_map_value(), vec![collection, index.cast(&key_type)]),
-                    false => operators::subscript(collection, index),
-                }
+                self.alike([children(entries.data_type())[0].data_type(), &index.data_type])?;
+                operators::subscript(collection, index)
             }
-            _ => self.refuse(format_args!("an array subscript other than a constant of {first} or more")),
+            _ => self.refuse("an array subscript other than a constant of 0 or more"),
         }
     }
 }

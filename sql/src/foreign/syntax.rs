@@ -99,7 +99,7 @@ impl VisitorMut for Checker<'_> {
                     self.refuse_present(&[("INTERSECT after UNION or EXCEPT", is_hive && binds_tighter)])?;
                     bodies.extend([left.as_ref(), right.as_ref()]);
                 }
-                _ => self.refuse_present(&[("VALUES or TABLE", true)])?,
+                _ => self.refuse_present(&[("VALUES or TABLE", self.view.engine != ViewEngine::Trino)])?,
             }
         }
         ControlFlow::Continue(())
@@ -131,6 +131,11 @@ impl VisitorMut for Checker<'_> {
         match factor {
             TableFactor::Table { name, args: None, version: None, .. } => self.table(name),
             TableFactor::Derived { .. } | TableFactor::NestedJoin { .. } => ControlFlow::Continue(()),
+            TableFactor::Table { name, .. }
+                if self.view.engine == ViewEngine::Trino && name_parts(name) == ["unnest"] =>
+            {
+                ControlFlow::Continue(())
+            }
             other => self.refuse_present(&[(&format!("FROM {other}"), true)]),
         }
     }

@@ -15,8 +15,7 @@ const SYMBOLS: [&str; 19] =
 /// Names come out in lower case, since these engines ignore the case even of quoted ones.
 pub fn respelled(sql: &str, engine: ViewEngine) -> Result<String> {
     limits::BYTES.check(sql.len())?;
-    let is_trino = engine == ViewEngine::Trino;
-    let mode = Mode::of(&settings(if is_trino { "ANSI_QUOTES,NO_BACKSLASH_ESCAPES" } else { "" })?);
+    let mode = Mode::of(&settings("sql_mode", "")?);
     let (mut out, mut copied) = (String::with_capacity(sql.len()), 0);
     let mut lexemes = Scanner::new(sql, mode).peekable();
     while let Some(lexeme) = lexemes.next() {
@@ -26,15 +25,6 @@ pub fn respelled(sql: &str, engine: ViewEngine) -> Result<String> {
         let touches_next = next.is_some_and(|next| next.start == lexeme.end);
         let with_next = &sql[lexeme.start..next.unwrap_or(lexeme).end];
         match (lexeme.kind, next.map(|next| (next.kind, next.text(sql)))) {
-            // How Trino writes 1.10 back.
-            (Kind::Word, Some((Kind::Text, digits))) if text.eq_ignore_ascii_case("decimal") => {
-                let digits = mode.unquote_text(digits);
-                if !digits.contains('.') || digits.parse::<f64>().is_err() || digits.contains(['e', 'E']) {
-                    return Err(refusal(engine, format_args!("the literal {with_next}")));
-                }
-                out += &format!("({digits})");
-                copied = lexemes.next().map_or(copied, |digits| digits.end);
-            }
             // The parser knows trim(BOTH FROM text) only without FROM.
             (Kind::Word, Some((Kind::Word, word)))
                 if word.eq_ignore_ascii_case("from") && is_side_of_trim(text, &out) =>
@@ -56,7 +46,7 @@ pub fn respelled(sql: &str, engine: ViewEngine) -> Result<String> {
             }
             (Kind::Word | Kind::Number, _) => out += &text.to_lowercase(),
             (Kind::QuotedName, _) => out += &quote_identifier(&unquote_name(text).to_lowercase()),
-            (Kind::Text, _) if is_trino || has_only_shared_escapes(text) => {
+            (Kind::Text, _) if has_only_shared_escapes(text) => {
                 out += &format!("'{}'", mode.unquote_text(text).replace('\'', "''"));
             }
             (Kind::Hint, _) => out += gap(text, engine)?,

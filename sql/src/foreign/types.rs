@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType::{self, *};
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast;
-use hydrofoil_conf::ViewEngine::{Hive, Spark, Trino};
+use hydrofoil_conf::ViewEngine::{Hive, Spark};
 use hydrofoil_conf::{Error, Result, ViewColumn};
 use hydrofoil_functions::scalar;
 use hydrofoil_functions::type_name;
@@ -61,7 +61,7 @@ impl Rules<'_> {
         const SHAPE: &str = "0000-00-00 00:00:00.000000";
         let fits = |(byte, wanted): (u8, u8)| if wanted == b'0' { byte.is_ascii_digit() } else { byte == wanted };
         let is_whole = match text.len() {
-            10 => *to == Date32 || self.is(Spark) || self.is(Trino),
+            10 => *to == Date32 || self.is(Spark),
             19 | 21..=26 => *to != Date32,
             _ => false,
         };
@@ -80,9 +80,7 @@ impl Rules<'_> {
             Written::Varchar(None) | Written::String(None) | Written::Boolean | Written::Date => true,
             Written::TinyInt(None) | Written::SmallInt(None) | Written::Int(None) | Written::Integer(None) => true,
             Written::BigInt(None) | Written::Double(ExactNumberInfo::None) => true,
-            Written::Decimal(digits) => *digits != ExactNumberInfo::None || !self.is(Trino),
-            // Trino's has milliseconds only.
-            Written::Timestamp(None, TimezoneInfo::None) => !self.is(Trino) || matches!(value.data_type, Date32 | Null),
+            Written::Decimal(_) | Written::Timestamp(None, TimezoneInfo::None) => true,
             _ => false,
         };
         if is_shared {
@@ -106,11 +104,7 @@ impl Rules<'_> {
             (_, Utf8View, _) if from.is_integer() => value,
             (_, Float64, _) if from.is_numeric() => value,
             (_, Decimal128(..), _) if is_exact(&from) => value,
-            (Decimal128(..), ..) if to.is_integer() && self.is(Trino) => {
-                Typed::call(scalar::round(), vec![value, Typed::literal(0_i64)])?
-            }
-            (Boolean | Decimal128(..), ..) if to.is_integer() => value,
-            (Float64, ..) if to.is_integer() && !self.is(Trino) => value,
+            (Boolean | Decimal128(..) | Float64, ..) if to.is_integer() => value,
             _ if from.is_integer() && to.is_integer() => value,
             _ => return self.refuse(construct),
         };
@@ -138,9 +132,8 @@ impl Rules<'_> {
         if !column.is_in_milliseconds {
             return Ok(value);
         }
-        let later =
-            Typed::call(scalar::add_interval(), vec![value, Typed::literal(500_i64), Typed::text("microsecond")])?;
-        Typed::call(scalar::date_trunc(), vec![Typed::text("millisecond"), later])
+        let declared = value.sql_type().with_digits(3);
+        Ok(crate::trino::casts::rounded(value, 3)?.declared_as(declared))
     }
 
     /// A whole number is at least an INT there, which decides where arithmetic on it overflows.

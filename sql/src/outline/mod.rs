@@ -9,7 +9,7 @@ mod lifting;
 mod selects;
 mod writing;
 
-use hydrofoil_conf::{Result, Variables};
+use hydrofoil_conf::{Dialect, Error, Result, Variables};
 
 pub use self::writing::write_literal;
 use crate::{Query, Relations, Scope};
@@ -76,6 +76,11 @@ pub fn outline(
     written_for: &Variables,
     relations: &dyn Relations,
 ) -> Result<Outline> {
+    if query.dialect() == Dialect::Trino || written_for.dialect() == Dialect::Trino {
+        return Err(Error::unsupported(
+            "views are recommended only in StarRocks' dialect; SET sql_dialect = 'starrocks'",
+        ));
+    }
     selects::Outliner::new(relations, read_with.time_zone(), written_for).run(query, scope)
 }
 

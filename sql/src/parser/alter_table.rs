@@ -168,7 +168,7 @@ impl Parser<'_> {
         let which = if clause == "DROP PARTITION" {
             DroppedPartitions::Named(vec![self.identifier_or_string()?])
         } else if self.eat("WHERE") {
-            DroppedPartitions::Where(self.expression_text()?)
+            DroppedPartitions::Where(self.starrocks_expression_text()?)
         } else if self.sees("START") {
             DroppedPartitions::Series(self.partition_series()?)
         } else {

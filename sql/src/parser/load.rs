@@ -127,7 +127,7 @@ impl Parser<'_> {
             Some("COLUMNS TERMINATED BY") => ("column_separator", self.string()?),
             Some("ROWS TERMINATED BY") => ("row_delimiter", self.string()?),
             Some("COLUMNS") => ("columns", spelt_out(&self.list(Self::load_column)?)),
-            Some("WHERE") => ("where", self.expression_text()?),
+            Some("WHERE") => ("where", self.starrocks_expression_text()?),
             Some("TEMPORARY") => ("temporary_partitions", self.some_partition_names()?.join(",")),
             Some(_) if *self.peek() == Token::LParen => ("partitions", self.list(Self::identifier)?.join(",")),
             Some(_) => ("partitions", self.identifier()?),
@@ -137,7 +137,10 @@ impl Parser<'_> {
 
     fn load_column(&mut self) -> Result<LoadColumn> {
         let name = self.identifier()?;
-        Ok(LoadColumn { name, expression: self.eat_token(Token::Eq).then(|| self.expression_text()).transpose()? })
+        Ok(LoadColumn {
+            name,
+            expression: self.eat_token(Token::Eq).then(|| self.starrocks_expression_text()).transpose()?,
+        })
     }
 
     fn routine_settings(&mut self) -> Result<RoutineSettings> {

@@ -10,6 +10,7 @@ mod session;
 mod show;
 mod statement;
 pub mod tokens;
+mod trino_tokens;
 mod view;
 
 use std::ops::Range;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::{self as sqlparser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-use hydrofoil_conf::{Error, Properties, Result};
+use hydrofoil_conf::{Dialect, Error, Properties, Result};
 
 use self::grammar::Grammar;
 pub use self::load::load_columns;
@@ -39,7 +40,7 @@ pub fn expression(lexed: &Lexed) -> Result<Query> {
 
 fn parse_all<T>(lexed: &Lexed, read: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     let tokens = Arc::new(tokenize(lexed)?);
-    let grammar = Grammar::new(tokens.list.len());
+    let grammar = Grammar::new(tokens.list.len(), lexed.mode().dialect);
     let inner = inner_parser(&grammar, tokens.list.clone());
     let mut parser = Parser { lexed, tokens, grammar: &grammar, inner };
     let parsed = read(&mut parser)?;
@@ -255,6 +256,14 @@ impl Parser<'_> {
         self.refuse_placeholders()?;
         let (_, bytes) = self.delegate(|parser| parser.parse_expr())?;
         Ok(self.lexed.sql()[bytes].to_owned())
+    }
+
+    /// For one that is bound later, without the session's dialect.
+    fn starrocks_expression_text(&mut self) -> Result<String> {
+        match self.lexed.mode().dialect {
+            Dialect::StarRocks => self.expression_text(),
+            Dialect::Trino => Err(Error::unsupported("an expression here needs SET sql_dialect = 'starrocks' first")),
+        }
     }
 
     /// For what is kept as text, where an argument would be lost.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Word};
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_conf::{Dialect, Error, Result};
 
 use crate::scanner::{Kind, Lexeme, Mode, Scanner, syntax_error, unquote_name};
 use crate::{Lexed, limits};
@@ -47,12 +47,19 @@ pub fn tokenize(lexed: &Lexed) -> Result<Tokens> {
         respell_as_of(&mut tokens.list);
         respell_temporary_partitions(&mut tokens.list);
     }
+    if lexed.mode().dialect == Dialect::Trino {
+        tokens.list = super::trino_tokens::respelled(tokens.list);
+    }
     crate::files::blank_properties(&mut tokens.list);
     check_depth(&tokens.list)?;
     Ok(tokens)
 }
 
 fn token(kind: Kind, text: &str, mode: Mode, follows_period: bool) -> Token {
+    // A name in backquotes keeps its case, so that every table can be named.
+    let is_folded = mode.dialect == Dialect::Trino && matches!(kind, Kind::Word | Kind::QuotedName);
+    let folded = (is_folded && !text.starts_with('`')).then(|| text.to_lowercase());
+    let text = folded.as_deref().unwrap_or(text);
     match kind {
         Kind::Word => match Token::make_keyword(text) {
             Token::Word(word) if follows_period || PLAIN_WORDS.contains(&word.keyword) => {
@@ -112,12 +119,14 @@ pub fn keyword(token: &TokenWithSpan) -> Keyword {
 
 /// Replaces a phrase that has just been completed.
 fn merge_phrase(list: &mut Vec<TokenWithSpan>) {
-    use Keyword::{DISTINCT, FROM, IS, JOIN, NOT};
+    use Keyword::{BINARY, DISTINCT, FROM, IS, JOIN, LIKE, NOT};
     let ends_with =
         |phrase: &[Keyword]| list.iter().rev().take(phrase.len()).map(keyword).eq(phrase.iter().rev().copied());
     let (length, replacement) = match list.as_slice() {
         _ if ends_with(&[IS, NOT, DISTINCT, FROM]) => (4, Some(Token::Spaceship)),
         _ if ends_with(&[IS, DISTINCT, FROM]) => (3, Some(Token::CustomBinaryOperator(IS_DISTINCT_FROM.into()))),
+        // Strings compare by their bytes anyway.
+        _ if ends_with(&[LIKE, BINARY]) => (1, None),
         [.., join, open, hint, close]
             if (keyword(join), &open.token, &close.token) == (JOIN, &Token::LBracket, &Token::RBracket)
                 && JOIN_HINTS.contains(&hint.token.to_string().to_lowercase().as_str()) =>
@@ -206,6 +215,9 @@ fn read_hint(lexed: &Lexed, hint: Lexeme) -> Result<Vec<(String, String)>> {
             else {
                 return Err(malformed());
             };
+            if name.eq_ignore_ascii_case("sql_dialect") {
+                return Err(Error::unsupported("a hint cannot change sql_dialect; run SET sql_dialect first"));
+            }
             settings.push((name, value));
             separator = words.next();
         }

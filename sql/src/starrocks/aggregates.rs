@@ -19,6 +19,7 @@ use hydrofoil_functions::aggregate::{Step, Summary, count, max, min, sum};
 use hydrofoil_functions::scalar::{self, Arithmetic};
 use hydrofoil_functions::sets::{bitmap_union, hll_union};
 
+use super::arrays;
 use super::coercion::{common_type, condition};
 use super::functions::Kind::*;
 use super::functions::{Signature, takes};
@@ -79,6 +80,14 @@ const FUNCTIONS: &[(&str, Signature, Meaning)] = &[
         takes(&[Double, Double, Double]).optional(1),
         Built(|args, clauses| percentile(Summary::Histogram, args, clauses)),
     ),
+    ("percentile_disc", takes(&[Any, Double]), Built(discrete_percentile)),
+    (
+        "median",
+        takes(&[Double]),
+        Built(|args, clauses| percentile(Summary::ValueCounts, [args, vec![Typed::literal(0.5)]].concat(), clauses)),
+    ),
+    ("retention", takes(&[Array]), Built(retention)),
+    ("window_funnel", takes(&[Integer, Any, Integer, Array]), Built(funnel)),
     ("bitmap_union", takes(&[Set]), Aggregate(bitmap_union)),
     ("bitmap_union_count", takes(&[Set]), Built(bitmap_count)),
     ("bitmap_agg", takes(&[Any]), Built(|args, clauses| aggregate(bitmap_union(), as_bitmap(args)?, clauses))),
@@ -121,10 +130,16 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     FUNCTIONS.iter().flat_map(|(names, ..)| names.split(' '))
 }
 
+#[cfg(test)]
+pub fn signatures() -> impl Iterator<Item = (&'static str, &'static Signature)> {
+    FUNCTIONS.iter().map(|(names, signature, _)| (*names, signature))
+}
+
 /// `None` if there is no such function. `name` is in lower case.
 pub fn call(name: &str, args: Vec<Typed>, clauses: Clauses) -> Option<Result<Typed>> {
     let (_, signature, meaning) = FUNCTIONS.iter().find(|(names, ..)| names.split(' ').any(|known| known == name))?;
-    let args = check_clauses(name, meaning, &clauses).and_then(|()| signature.convert(name, args));
+    let args = check_clauses(name, matches!(meaning, Meaning::Window(_)), &clauses)
+        .and_then(|()| signature.convert(name, args));
     Some(args.and_then(|args| match meaning {
         Aggregate(function) => aggregate(function(), args, clauses),
         Built(build) => build(args, clauses),
@@ -132,13 +147,13 @@ pub fn call(name: &str, args: Vec<Typed>, clauses: Clauses) -> Option<Result<Typ
     }))
 }
 
-fn check_clauses(name: &str, meaning: &Meaning, clauses: &Clauses) -> Result<()> {
+pub fn check_clauses(name: &str, needs_window: bool, clauses: &Clauses) -> Result<()> {
     let is_one_of = |names: &[&str]| names.contains(&name);
     let is_ordered = is_one_of(&["group_concat", "array_agg"]);
     let cannot_slide = is_ordered
         || name.starts_with("multi_")
         || name.starts_with("percentile_")
-        || is_one_of(&["min_by", "max_by"])
+        || is_one_of(&["min_by", "max_by", "median", "window_funnel"])
         || name.starts_with("bitmap_")
         || name.starts_with("hll_");
     let refused = [
@@ -147,7 +162,7 @@ fn check_clauses(name: &str, meaning: &Meaning, clauses: &Clauses) -> Result<()>
         ("OVER", clauses.over.is_some() && cannot_slide),
         ("ORDER BY", !clauses.order_by.is_empty() && !is_ordered),
         ("SEPARATOR", clauses.separator.is_some() && name != "group_concat"),
-        ("FILTER", clauses.filter.is_some() && matches!(meaning, Meaning::Window(_))),
+        ("FILTER", clauses.filter.is_some() && needs_window),
         ("IGNORE NULLS", clauses.null_treatment.is_some() && !is_one_of(&["lag", "lead", "first_value", "last_value"])),
     ];
     match refused.iter().find(|(_, is_refused)| *is_refused) {
@@ -156,7 +171,7 @@ fn check_clauses(name: &str, meaning: &Meaning, clauses: &Clauses) -> Result<()>
     }
 }
 
-fn aggregate(function: Arc<AggregateUDF>, args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
+pub fn aggregate(function: Arc<AggregateUDF>, args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
     let (args, fields) = fit_signature(function.as_ref(), args)?;
     let data_type = function.return_field(&fields)?.data_type().clone();
     let args = args.into_iter().map(|arg| arg.expr).collect();
@@ -168,7 +183,7 @@ fn aggregate(function: Arc<AggregateUDF>, args: Vec<Typed>, clauses: Clauses) ->
             Expr::AggregateFunction(AggregateFunction { func: function, params })
         }
     };
-    Ok(Typed { expr, data_type }.normalized())
+    Ok(Typed::new(expr, data_type).normalized())
 }
 
 impl Window {
@@ -193,7 +208,7 @@ impl Window {
     }
 }
 
-fn window_function(function: Arc<WindowUDF>, mut args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
+pub fn window_function(function: Arc<WindowUDF>, mut args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
     let name = function.name();
     let window = clauses.over.ok_or_else(|| Error::invalid(format!("{name} needs an OVER clause")))?;
     let (count, fewest) = if name == "ntile" { (args.first(), 1) } else { (args.get(1), 0) };
@@ -212,7 +227,7 @@ fn window_function(function: Arc<WindowUDF>, mut args: Vec<Typed>, clauses: Clau
     let (args, fields) = fit_signature(function.as_ref(), args)?;
     let data_type = function.field(WindowUDFFieldArgs::new(&fields, name))?.data_type().clone();
     let args = args.into_iter().map(|arg| arg.expr).collect();
-    Ok(Typed { expr: window.call(function.into(), args, None, clauses.null_treatment), data_type }.normalized())
+    Ok(Typed::new(window.call(function.into(), args, None, clauses.null_treatment), data_type).normalized())
 }
 
 pub fn count_rows() -> Expr {
@@ -276,10 +291,58 @@ fn as_bitmap(args: Vec<Typed>) -> Result<Vec<Typed>> {
 /// A third argument, StarRocks' compression, tunes a sketch that this one does not resemble.
 fn percentile(summary: Summary, mut args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
     let (value, fraction) = (args.remove(0), args.remove(0));
-    if !matches!(fraction.value(), Some(ScalarValue::Float64(Some(0.0..=1.0)))) {
-        return Err(Error::invalid("the second argument of a percentile must be a constant from 0 to 1"));
-    }
+    check_fraction(&fraction)?;
     Typed::call(scalar::quantile(), vec![aggregate(summary.function(Step::Collect), vec![value], clauses)?, fraction])
+}
+
+/// The greater of the two values that `percentile_cont` would lie between.
+fn discrete_percentile(mut args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
+    let (value, fraction) = (args.remove(0), args.remove(0));
+    check_fraction(&fraction)?;
+    let last =
+        arithmetic(Arithmetic::Subtract, count_values(vec![value.clone()], clauses.clone())?, Typed::literal(1_i8))?;
+    let rank = Typed::call(scalar::ieee_ceil(), vec![arithmetic(Arithmetic::Multiply, last, fraction)?])?;
+    let position = arithmetic(Arithmetic::Add, rank.cast(&DataType::Int64), Typed::literal(1_i8))?;
+    let values = aggregate(stock::array_agg::array_agg_udaf(), vec![value], clauses)?;
+    Typed::call(scalar::array_item(), vec![Typed::call(scalar::array_sort_nulls_last(), vec![values])?, position])
+}
+
+fn check_fraction(fraction: &Typed) -> Result<()> {
+    match fraction.value() {
+        Some(ScalarValue::Float64(Some(0.0..=1.0))) => Ok(()),
+        _ => Err(Error::invalid("the second argument of a percentile must be a constant from 0 to 1")),
+    }
+}
+
+/// For each condition, whether it and the first have both held, in any rows.
+fn retention(mut args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
+    let has_held =
+        |test| Ok(count_if(vec![Typed::boolean(test)], clauses.clone())?.expr.gt(Typed::literal(0_i64).expr));
+    let held =
+        arrays::conditions("retention", args.remove(0))?.into_iter().map(has_held).collect::<Result<Vec<_>>>()?;
+    super::functions::array(held.iter().map(|test| Typed::boolean(held[0].clone().and(test.clone()))).collect())
+}
+
+/// (window, time, mode, conditions). The window is in days for a DATE, and in seconds for a DATETIME.
+fn funnel(mut args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
+    let (window, time, mode) = (args.remove(0), args.remove(0), args.remove(0));
+    if window.value().is_none() || mode.value() != Some(&ScalarValue::Int64(Some(0))) {
+        return Err(Error::unsupported("window_funnel is supported only with a constant window and mode 0"));
+    }
+    let since_1970 = |unit, time| {
+        Typed::call(
+            scalar::units_between(),
+            vec![Typed::text(unit), Typed::literal(ScalarValue::Date32(Some(0))), time],
+        )
+    };
+    let time = match time.data_type {
+        DataType::Date32 => since_1970("day", time)?,
+        DataType::Timestamp(..) => since_1970("second", time)?,
+        _ => super::types::cast(time, &DataType::Int64)?,
+    };
+    let events = arrays::events(time, arrays::conditions("window_funnel", args.remove(0))?)?;
+    let events = aggregate(stock::array_agg::array_agg_udaf(), vec![events], clauses)?;
+    Typed::call(scalar::funnel_depth(), vec![Typed::call(scalar::array_flatten(), vec![events])?, window])
 }
 
 /// Rows whose key is NULL do not count.

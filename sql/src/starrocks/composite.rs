@@ -1,4 +1,4 @@
-//! The functions of BITMAP, HLL and JSON values, and those that make maps and structs.
+//! The functions of BITMAP and HLL values, and those that make maps and structs.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use hydrofoil_functions::{scalar, type_name};
 use super::functions::Kind::*;
 use super::functions::Meaning::*;
 use super::functions::{Call, Function, array, takes};
-use super::operators::{coalesce, text};
+use super::operators::text;
 use crate::typed::Typed;
 
 pub const FUNCTIONS: &[Function] = &[
@@ -32,17 +32,6 @@ pub const FUNCTIONS: &[Function] = &[
     ("bitmap_has_any", takes(&[Set, Set]), Same(scalar::bitmap_has_any)),
     ("bitmap_contains", takes(&[Set, Integer]), Same(scalar::bitmap_contains)),
     ("hll_cardinality", takes(&[Set]), Same(scalar::hll_cardinality)),
-    ("parse_json", takes(&[Text]), Same(scalar::parse_json)),
-    ("get_json_string get_json_object", takes(&[Text, Text]), Same(scalar::json_text)),
-    ("get_json_int", takes(&[Text, Text]), Built(json_integer)),
-    ("get_json_double", takes(&[Text, Text]), Built(|call| json_as(call, &DataType::Float64))),
-    ("get_json_bool", takes(&[Text, Text]), Built(|call| json_as(call, &DataType::Boolean))),
-    ("json_exists", takes(&[Text, Text]), Same(scalar::json_exists)),
-    (
-        "json_length",
-        takes(&[Text, Text]).optional(1),
-        Built(|mut call| Typed::call(scalar::json_length(), vec![call.take(), call.take_or(Typed::text("$"))])),
-    ),
     ("map", takes(&[Any]).optional(1).or_more(), Built(|call| map(call.args))),
     ("map_from_arrays", takes(&[Any, Any]), Built(|call| map_from_arrays(call.args))),
     ("row struct", takes(&[Any]).or_more(), Built(numbered_struct)),
@@ -79,16 +68,6 @@ fn or_else(function: Arc<ScalarUDF>, mut call: Call, for_null: Typed) -> Result<
             super::operators::case(vec![(is_null, for_null)], Some(Typed::call(function, vec![argument])?))
         }
     }
-}
-
-fn json_as(call: Call, data_type: &DataType) -> Result<Typed> {
-    Ok(Typed::call(scalar::json_text(), call.args)?.cast(data_type))
-}
-
-/// A fraction is cut off, as in a cast.
-fn json_integer(call: Call) -> Result<Typed> {
-    let value = Typed::call(scalar::json_text(), call.args)?;
-    coalesce(vec![value.clone().cast(&DataType::Int64), value.cast(&DataType::Float64).cast(&DataType::Int64)])
 }
 
 /// Of keys and values in turn.

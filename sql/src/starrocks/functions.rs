@@ -1,6 +1,5 @@
 //! The scalar functions: each name, the arguments that it takes, and what it is built from.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -16,11 +15,11 @@ use hydrofoil_functions::types::{MAX_PRECISION, decimal, decimal_shape};
 use super::coercion::{condition, moment, number, unify};
 use super::operators::{self, arithmetic, bitwise, case, coalesce, compare, widened};
 use super::types::cast;
-use crate::Context;
+pub use crate::call::Call;
 use crate::typed::{Typed, balanced};
 
 /// What an argument is converted to.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub enum Kind {
     Any,
     Text,
@@ -30,6 +29,10 @@ pub enum Kind {
     Moment,
     /// A BITMAP or an HLL.
     Set,
+    /// Anything else becomes those of its text.
+    Bytes,
+    Array,
+    Map,
 }
 
 use Kind::*;
@@ -73,6 +76,13 @@ impl Signature {
             Number => number(arg),
             Moment => moment(arg),
             Set => super::composite::set(arg),
+            Bytes => Ok(bytes_or_text(arg).cast(&DataType::BinaryView)),
+            Array if arg.data_type.is_null() => Ok(arg.cast(&DataType::new_list(DataType::Null, true))),
+            Array if matches!(arg.data_type, DataType::List(_)) => Ok(arg),
+            Map if matches!(arg.data_type, DataType::Map(..)) => Ok(arg),
+            Array | Map => {
+                Err(Error::invalid(format!("cannot use {} as {kind:?}", type_name(&arg.data_type)).to_lowercase()))
+            }
         };
         args.into_iter()
             .zip(kinds)
@@ -82,38 +92,21 @@ impl Signature {
     }
 }
 
-/// A call whose arguments suit its signature.
-pub struct Call<'a> {
-    pub name: &'a str,
-    pub args: Vec<Typed>,
-    context: &'a Context<'a>,
-    is_repeatable: &'a Cell<bool>,
-}
-
-impl Call<'_> {
-    /// Removes the first argument that is left.
-    pub fn take(&mut self) -> Typed {
-        self.args.remove(0)
-    }
-
-    pub fn take_or(&mut self, default: Typed) -> Typed {
-        if self.args.is_empty() { default } else { self.take() }
-    }
-
-    pub fn zone(&self) -> Typed {
-        Typed::text(self.context.variables.time_zone().name())
-    }
-
-    /// For a function whose result may differ between two runs of a statement.
-    pub fn session(&self) -> &Context<'_> {
-        self.is_repeatable.set(false);
-        self.context
+impl std::fmt::Display for Signature {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let kinds = self.kinds.iter().enumerate().map(|(position, kind)| {
+            let is_repeated = self.most == usize::MAX && position + 1 == self.kinds.len();
+            format!("{kind:?}{}{}", if is_repeated { "..." } else { "" }, if position < self.fewest { "" } else { "?" })
+        });
+        f.write_str(&kinds.collect::<Vec<_>>().join(", ").to_lowercase())
     }
 }
 
 pub enum Meaning {
     Same(fn() -> Arc<ScalarUDF>),
     Built(fn(Call) -> Result<Typed>),
+    /// It may take one lambda, besides the arguments of its signature.
+    WithLambda(fn(Call) -> Result<Typed>),
 }
 
 use Meaning::*;
@@ -121,8 +114,7 @@ use Meaning::*;
 /// Its names, separated by spaces.
 pub type Function = (&'static str, Signature, Meaning);
 
-const FUNCTIONS: &[Function] = &[
-    // Conditions
+const CONDITIONS: &[Function] = &[
     ("coalesce", takes(&[Any]).or_more(), Built(|call| coalesce(call.args))),
     ("ifnull nvl", takes(&[Any, Any]), Built(|call| coalesce(call.args))),
     (
@@ -135,7 +127,9 @@ const FUNCTIONS: &[Function] = &[
     ("isnotnull", takes(&[Any]), Built(|mut call| Ok(Typed::boolean(call.take().expr.is_not_null())))),
     ("greatest", takes(&[Any]).or_more(), Built(|call| extreme(core::greatest(), call.args))),
     ("least", takes(&[Any]).or_more(), Built(|call| extreme(core::least(), call.args))),
-    // Mathematics
+];
+
+const MATHEMATICS: &[Function] = &[
     ("abs", takes(&[Number]), Built(|mut call| Typed::call(scalar::abs(), vec![widened(call.take())]))),
     ("sign", takes(&[Number]), Same(scalar::sign)),
     ("round dround", takes(&[Number, Integer]).optional(1), Built(|call| to_places(scalar::round(), call))),
@@ -143,6 +137,7 @@ const FUNCTIONS: &[Function] = &[
     ("floor dfloor", takes(&[Number]), Built(|call| Ok(to_places(scalar::floor(), call)?.cast(&DataType::Int64)))),
     ("ceil ceiling dceil", takes(&[Number]), Built(|call| Ok(to_places(scalar::ceil(), call)?.cast(&DataType::Int64)))),
     ("mod fmod", takes(&[Any, Any]), Built(|mut call| arithmetic(Arithmetic::Remainder, call.take(), call.take()))),
+    ("pmod", takes(&[Number, Number]), Built(positive_remainder)),
     ("sqrt dsqrt", takes(&[Double]), Same(scalar::sqrt)),
     ("cbrt", takes(&[Double]), Same(scalar::cbrt)),
     ("exp dexp", takes(&[Double]), Same(scalar::exp)),
@@ -166,7 +161,9 @@ const FUNCTIONS: &[Function] = &[
     ("bitand", takes(&[Any, Any]), Built(|mut call| bitwise(Operator::BitwiseAnd, call.take(), call.take()))),
     ("bitor", takes(&[Any, Any]), Built(|mut call| bitwise(Operator::BitwiseOr, call.take(), call.take()))),
     ("bitxor", takes(&[Any, Any]), Built(|mut call| bitwise(Operator::BitwiseXor, call.take(), call.take()))),
-    // Strings
+];
+
+const STRINGS: &[Function] = &[
     ("length", takes(&[Any]), Built(|mut call| Typed::call(scalar::byte_length(), vec![bytes_or_text(call.take())]))),
     ("char_length character_length", takes(&[Text]), Same(unicode::character_length)),
     ("lower lcase", takes(&[Text]), Same(string::lower)),
@@ -203,11 +200,16 @@ const FUNCTIONS: &[Function] = &[
     ("uuid", takes(&[]), Built(|call| volatile(string::uuid(), call))),
     ("regexp", takes(&[Text, Text]), Same(scalar::regexp_matches)),
     ("regexp_extract", takes(&[Text, Text, Integer]), Same(scalar::regexp_group)),
+    ("regexp_extract_all", takes(&[Text, Text, Integer]), Same(scalar::regexp_groups)),
     ("regexp_replace", takes(&[Text, Text, Text]), Same(scalar::regexp_replace_all)),
-    // Collections
+];
+
+const COLLECTIONS: &[Function] = &[
     ("array_length cardinality map_size", takes(&[Any]), Built(collection_size)),
     ("element_at", takes(&[Any, Any]), Built(|mut call| operators::subscript(call.take(), call.take()))),
-    // The session
+];
+
+const SESSION: &[Function] = &[
     (
         "database schema",
         takes(&[]),
@@ -226,20 +228,36 @@ const FUNCTIONS: &[Function] = &[
     ("sleep", takes(&[Double]), Built(|call| volatile(scalar::sleep(), call))),
 ];
 
+pub const GROUPS: &[(&str, &[Function])] = &[
+    ("Conditions", CONDITIONS),
+    ("Mathematics", MATHEMATICS),
+    ("Strings", STRINGS),
+    ("Hashes, encodings and URLs", super::encodings::FUNCTIONS),
+    ("Dates and times", super::time::FUNCTIONS),
+    ("Arrays or maps", COLLECTIONS),
+    ("Arrays, maps and lambdas", super::arrays::FUNCTIONS),
+    ("Bitmaps, HLL and constructors", super::composite::FUNCTIONS),
+    ("JSON", super::json::FUNCTIONS),
+    ("The session", SESSION),
+];
+
 fn all() -> impl Iterator<Item = &'static Function> {
-    FUNCTIONS.iter().chain(super::time::FUNCTIONS).chain(super::composite::FUNCTIONS)
+    GROUPS.iter().flat_map(|(_, functions)| *functions)
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     all().flat_map(|(names, ..)| names.split(' '))
 }
 
-/// `None` if there is no such function. `name` is in lower case.
-pub fn call(name: &str, args: Vec<Typed>, context: &Context, is_repeatable: &Cell<bool>) -> Option<Result<Typed>> {
-    let (_, signature, meaning) = all().find(|(names, ..)| names.split(' ').any(|known| known == name))?;
-    Some(signature.convert(name, args).and_then(|args| match meaning {
+/// `None` if there is no such function.
+pub fn build(mut call: Call) -> Option<Result<Typed>> {
+    let (_, signature, meaning) = all().find(|(names, ..)| names.split(' ').any(|known| known == call.name))?;
+    if call.lambdas.len() > usize::from(matches!(meaning, WithLambda(_))) {
+        return Some(Err(Error::invalid(format!("{} cannot take this lambda", call.name))));
+    }
+    Some(signature.convert(call.name, std::mem::take(&mut call.args)).and_then(|args| match meaning {
         Same(function) => Typed::call(function(), args),
-        Built(build) => build(Call { name, args, context, is_repeatable }),
+        Built(build) | WithLambda(build) => build(Call { args, ..call }),
     }))
 }
 
@@ -266,10 +284,20 @@ fn null_if(mut call: Call) -> Result<Typed> {
 }
 
 /// DataFusion's `greatest` and `least` skip NULLs, where these give NULL.
-fn extreme(function: Arc<ScalarUDF>, args: Vec<Typed>) -> Result<Typed> {
+pub fn extreme(function: Arc<ScalarUDF>, args: Vec<Typed>) -> Result<Typed> {
     let args = unify(args)?;
     let all_present = balanced(args.iter().map(|arg| arg.expr.clone().is_not_null()).collect(), Operator::And);
     case(vec![(all_present, Typed::call(function, args)?)], None)
+}
+
+/// It has the sign of the divisor.
+fn positive_remainder(mut call: Call) -> Result<Typed> {
+    let (dividend, divisor) = (call.take(), call.take());
+    let rest = arithmetic(Arithmetic::Remainder, dividend, divisor.clone())?;
+    let sign = |value: &Typed| Typed::call(scalar::sign(), vec![value.clone()]);
+    let signs = arithmetic(Arithmetic::Multiply, sign(&rest)?, sign(&divisor)?)?;
+    let moved = arithmetic(Arithmetic::Add, rest.clone(), divisor)?.cast(&rest.data_type);
+    case(vec![(compare(signs, Operator::Lt, Typed::literal(0_i8))?, moved)], Some(rest))
 }
 
 fn logarithm(call: Call) -> Result<Typed> {

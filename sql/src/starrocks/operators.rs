@@ -68,7 +68,7 @@ pub fn bitwise(operator: Operator, left: Typed, right: Typed) -> Result<Typed> {
     if operator == Operator::BitwiseXor {
         return Typed::call(scalar::bit_xor(), vec![left, right]);
     }
-    Ok(Typed { expr: binary_expr(left.expr, operator, right.expr), data_type: DataType::Int64 })
+    Ok(Typed::new(binary_expr(left.expr, operator, right.expr), DataType::Int64))
 }
 
 pub fn binary(left: Typed, operator: &BinaryOperator, right: Typed) -> Result<Typed> {
@@ -83,6 +83,7 @@ pub fn binary(left: Typed, operator: &BinaryOperator, right: Typed) -> Result<Ty
         BinaryOperator::BitwiseOr => bitwise(Operator::BitwiseOr, left, right),
         BinaryOperator::BitwiseXor => bitwise(Operator::BitwiseXor, left, right),
         BinaryOperator::Xor => Ok(Typed::boolean(condition(left)?.not_eq(condition(right)?))),
+        BinaryOperator::Arrow => super::json::at(left, right),
         BinaryOperator::StringConcat => Typed::call(scalar::concat(), vec![text(left), text(right)]),
         other => Err(Error::unsupported(format!("the operator {other} is not supported"))),
     }
@@ -120,7 +121,7 @@ pub fn case(branches: Vec<(Expr, Typed)>, otherwise: Option<Typed>) -> Result<Ty
         common_type_of(branches.iter().map(|(_, result)| result).chain(&otherwise).map(|result| &result.data_type))?;
     let result = |value: Typed| Box::new(value.cast(&data_type).expr);
     let branches = branches.into_iter().map(|(test, value)| (Box::new(test), result(value))).collect();
-    Ok(Typed { expr: Expr::Case(Case::new(None, branches, otherwise.map(result))), data_type })
+    Ok(Typed::new(Expr::Case(Case::new(None, branches, otherwise.map(result))), data_type))
 }
 
 pub fn coalesce(mut values: Vec<Typed>) -> Result<Typed> {

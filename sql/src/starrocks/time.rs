@@ -10,7 +10,7 @@ use hydrofoil_functions::types::{DATETIME, TIME};
 use super::functions::Kind::*;
 use super::functions::Meaning::*;
 use super::functions::{Call, Function, takes};
-use super::operators::arithmetic;
+use super::operators::{arithmetic, case, text};
 use crate::typed::Typed;
 
 pub const FUNCTIONS: &[Function] = &[
@@ -80,6 +80,8 @@ pub const FUNCTIONS: &[Function] = &[
         Built(|mut call| difference(unit(&mut call)?, call.take(), call.take())),
     ),
     ("datediff", takes(&[Moment, Moment]), Built(|mut call| days_between(call.take(), call.take()))),
+    ("timediff", takes(&[Any, Any]), Built(time_difference)),
+    ("time_format", takes(&[Any, Text]), Built(format_span)),
     ("to_days", takes(&[Moment]), Built(|mut call| days_between(call.take(), day_zero()))),
     (
         "from_days",
@@ -175,6 +177,39 @@ fn days_between(end: Typed, start: Typed) -> Result<Typed> {
     Ok(between(Typed::text("day"), start.cast(&Date32), end.cast(&Date32))?.cast(&Int32))
 }
 
+/// The microseconds of a TIME, or of anything else as a DATETIME.
+fn micros(value: Typed) -> Result<Typed> {
+    let value = if value.data_type == TIME { value } else { super::types::cast(value, &DATETIME)? };
+    Typed::call(scalar::reinterpret(&DataType::Int64), vec![value])
+}
+
+/// A TIME, which may be negative or over a day.
+fn time_difference(mut call: Call) -> Result<Typed> {
+    let span = arithmetic(Arithmetic::Subtract, micros(call.take())?, micros(call.take())?)?;
+    Typed::call(scalar::reinterpret(&TIME), vec![span])
+}
+
+fn format_span(mut call: Call) -> Result<Typed> {
+    let (span, pattern) = (micros(super::types::cast(call.take(), &TIME)?)?, call.take());
+    let pattern =
+        pattern.constant_text().ok_or_else(|| Error::invalid("the pattern of time_format must be a constant"))?;
+    let size = Typed::call(scalar::abs(), vec![span.clone()])?;
+    let hours = text(arithmetic(Arithmetic::Quotient, size.clone(), Typed::literal(3_600_000_000_i64))?);
+    let clock = Typed::call(scalar::reinterpret(&DATETIME), vec![size])?;
+    let is_negative = span.expr.lt(Typed::literal(0_i64).expr);
+    let mut parts = vec![case(vec![(is_negative, Typed::text("-"))], Some(Typed::text("")))?];
+    // The hours go on past 23.
+    let pattern = pattern.replace("%%", "\0").replace("%T", "%H:%i:%s").replace("%k", "%H\u{1}");
+    for (index, piece) in pattern.split("%H").enumerate() {
+        let width = if piece.starts_with('\u{1}') { 1_i64 } else { 2 };
+        if index > 0 {
+            parts.push(Typed::call(scalar::justified(), vec![hours.clone(), Typed::text("0"), Typed::literal(width)])?);
+        }
+        parts.push(format(clock.clone(), Typed::text(piece.replace('\u{1}', "").replace('\0', "%%")))?);
+    }
+    Typed::call(scalar::concat(), parts)
+}
+
 /// Three of Java's patterns are understood too.
 fn mysql_pattern(pattern: Typed) -> Typed {
     match pattern.constant_text() {
@@ -201,7 +236,7 @@ fn unix_timestamp(mut call: Call) -> Result<Typed> {
     let moment = match call.args.len() {
         0 => return Ok(Typed::literal(call.session().now.timestamp())),
         1 => super::coercion::moment(call.take())?,
-        _ => Typed::call(scalar::parse_time(), vec![super::operators::text(call.take()), mysql_pattern(call.take())])?,
+        _ => Typed::call(scalar::parse_time(), vec![text(call.take()), mysql_pattern(call.take())])?,
     };
     Typed::call(scalar::to_unix_seconds(), vec![moment, zone])
 }
@@ -216,7 +251,7 @@ pub fn wall_clock(instants: Typed, zone: &str) -> Result<Typed> {
     // A column with any other zone in its type may hold marked wall-clock times.
     if zone == "UTC" && matches!(&instants.data_type, DataType::Timestamp(_, Some(stored)) if **stored == *"UTC") {
         let expr = datafusion::logical_expr::cast(instants.expr, DATETIME);
-        return Ok(Typed { expr, data_type: DATETIME });
+        return Ok(Typed::new(expr, DATETIME));
     }
     Typed::call(scalar::to_wall_clock(), vec![instants, Typed::text(zone)])
 }

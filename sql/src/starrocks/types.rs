@@ -44,6 +44,21 @@ pub fn data_type(written: &ast::DataType) -> Result<DataType> {
     })
 }
 
+/// `CAST(value AS written)`
+pub fn written_cast(value: Typed, written: &ast::DataType) -> Result<Typed> {
+    if *written == ast::DataType::JSON {
+        return super::json::cast_to_json(value);
+    }
+    let value = super::json::cast_source(value)?;
+    if !matches!(written, ast::DataType::Unsigned | ast::DataType::UnsignedInteger) {
+        return cast(value, &data_type(written)?);
+    }
+    let number = cast(value, &DataType::Int64)?;
+    let is_negative = Typed::boolean(number.expr.clone().lt(Typed::literal(0_i64).expr));
+    let message = Typed::text("a negative number overflows UNSIGNED; cast it to SIGNED");
+    Typed::call(hydrofoil_functions::scalar::unless(), vec![message, is_negative, number])
+}
+
 pub fn cast(value: Typed, to: &DataType) -> Result<Typed> {
     if can_cast(&value.data_type, to) {
         return Ok(value.cast(to));

@@ -3,6 +3,7 @@
 mod limits;
 mod parameters;
 mod plans;
+mod reference;
 mod statements;
 
 use std::collections::HashMap;

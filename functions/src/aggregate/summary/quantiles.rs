@@ -21,9 +21,11 @@ struct Bucket {
 }
 
 /// Interpolates between the two nearest ranks. The values in a bucket are taken to be evenly spread.
-pub(crate) fn quantile(bytes: &[u8], fraction: f64) -> Option<f64> {
+/// `rank` takes the number of values, and counts from 0.
+pub(crate) fn quantile(bytes: &[u8], rank: impl Fn(f64) -> f64) -> Option<f64> {
     let buckets = read(bytes)?;
-    let rank = fraction * buckets.iter().map(|bucket| bucket.count).sum::<u64>().checked_sub(1)? as f64;
+    let last = buckets.iter().map(|bucket| bucket.count).sum::<u64>().checked_sub(1)? as f64;
+    let rank = rank(last + 1.0).min(last);
     let value_at = |mut rank: u64| {
         for bucket in &buckets {
             if rank < bucket.count {

@@ -45,11 +45,11 @@ fn quantiles_interpolate_between_ranks() {
     let values = || [10.0, -20.0, 0.0, 40.0, 10.0].map(Value::Float).into_iter();
     for bytes in [merged::<ExactBuckets>(values()), merged::<RoundedBuckets>(values())] {
         assert_eq!(
-            [0.0, 0.125, 0.5, 0.875, 1.0].map(|at| quantile(&bytes, at).unwrap()),
+            [0.0, 0.125, 0.5, 0.875, 1.0].map(|at| quantile(&bytes, |count| at * (count - 1.0)).unwrap()),
             [-20.0, -10.0, 10.0, 25.0, 40.0]
         );
     }
-    assert_eq!(quantile(&[], 0.5), None);
+    assert_eq!(quantile(&[], |_| 0.0), None);
     let squares = merged::<RoundedBuckets>((0..=100_000).map(|root| Value::Float(f64::from(root).powi(2))));
-    assert!((quantile(&squares, 0.9).unwrap() / 8.1e9 - 1.0).abs() < 0.004);
+    assert!((quantile(&squares, |count| 0.9 * (count - 1.0)).unwrap() / 8.1e9 - 1.0).abs() < 0.004);
 }

@@ -1,0 +1,110 @@
+//! Exact division in which a zero divisor is an error, bases, and checks of arguments.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::DataType::{Int64, Utf8View};
+use arrow::datatypes::{Decimal128Type, Int64Type, i256};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
+
+use super::arithmetic::rounded_quotient;
+use super::kernel::Arguments;
+use crate::types::{decimal, decimal_shape, overflow, power_of_ten};
+
+function!(strict_quotient, |_| Int64, |args| divide_integers(args, i64::checked_div));
+function!(strict_remainder, |_| Int64, |args| divide_integers(args, |a, b| Some(a.wrapping_rem(b))));
+
+// The number, or NULL for zero.
+function!(unless_zero, |types| types[0].clone(), |args| {
+    let zero = datafusion::common::ScalarValue::new_zero(&args.result_type)?.to_scalar()?;
+    Ok(arrow::compute::nullif(&args.arrays[0], &arrow::compute::kernels::cmp::eq(&args.arrays[0], &zero)?)?)
+});
+
+fn by_zero() -> DataFusionError {
+    exec_datafusion_err!("division by zero; write nullif(divisor, 0) to get NULL")
+}
+
+fn divide_integers(args: &Arguments, divide: impl Fn(i64, i64) -> Option<i64>) -> Result<ArrayRef> {
+    let (dividends, divisors) = (args.integers(0)?, args.integers(1)?);
+    args.map::<Int64Type>(|row| match divisors.at(row) {
+        0 => Err(by_zero()),
+        divisor => divide(dividends.at(row), divisor).map(Some).ok_or_else(|| overflow("division", &Int64)),
+    })
+}
+
+// Of exact numbers, rounded half away from zero to a decimal with at least the dividend's scale.
+function_to!(strict_decimal_quotient, |args| {
+    let shape = |index: usize| decimal_shape(args.arrays[index].data_type()).unwrap_or_default();
+    let ((p, s), (q, t), (precision, scale)) =
+        (shape(0), shape(1), decimal_shape(&args.result_type).unwrap_or_default());
+    let dividends = args.values::<Decimal128Type>(0, &decimal(p - s, s))?;
+    let divisors = args.values::<Decimal128Type>(1, &decimal(q - t, t))?;
+    let factor = i256::from_i128(10).wrapping_pow(u32::from(scale - s + t));
+    args.map::<Decimal128Type>(|row| {
+        let divisor = Some(divisors.at(row)).filter(|divisor| *divisor != 0).ok_or_else(by_zero)?;
+        let quotient = rounded_quotient(dividends.at(row), factor, divisor);
+        let quotient = quotient.filter(|quotient| quotient.abs() < power_of_ten(precision));
+        quotient.map(Some).ok_or_else(|| overflow("division", &args.result_type))
+    })
+});
+
+// (message, whether it is wrong, value): the value, and an error for a row in which it is wrong.
+function!(unless, strict_in = 1, |types| types[2].clone(), |args| {
+    let is_wrong = args.arrays[1].as_boolean();
+    match (0..is_wrong.len()).any(|row| is_wrong.is_valid(row) && is_wrong.value(row)) {
+        true => exec_err!("{}", args.text(0)?.at(0)),
+        false => args.column(2),
+    }
+});
+
+// (integer, base from 2 to 36): in lower case, with a sign.
+function!(to_base, |_| Utf8View, |args| {
+    let (numbers, bases) = (args.integers(0)?, args.integers(1)?);
+    args.map_texts(|row, out| {
+        out.extend((numbers.at(row) < 0).then_some('-'));
+        write_digits(numbers.at(row).unsigned_abs(), base(bases.at(row))?, out);
+        Ok(true)
+    })
+});
+
+function!(from_base, |_| Int64, |args| {
+    let (texts, bases) = (args.text(0)?, args.integers(1)?);
+    args.map::<Int64Type>(|row| match i64::from_str_radix(texts.at(row), base(bases.at(row))?) {
+        Ok(number) => Ok(Some(number)),
+        Err(_) => exec_err!("'{:.40}' is not a BIGINT in base {}", texts.at(row), bases.at(row)),
+    })
+});
+
+// (text, base, base): as MySQL's CONV. It reads the leading digits, and a negative base means a signed number.
+function!(convert_base, |_| Utf8View, |args| {
+    let (texts, sources, targets) = (args.text(0)?, args.integers(1)?, args.integers(2)?);
+    args.map_texts(|row, out| {
+        let [source, target] = [&sources, &targets].map(|bases| base(bases.at(row).saturating_abs()).ok());
+        let (Some(source), Some(target), text) = (source, target, texts.at(row).trim_ascii()) else { return Ok(false) };
+        let digits = text.strip_prefix(['-', '+']).unwrap_or(text).chars().map_while(|digit| digit.to_digit(source));
+        let size = digits.fold(0_u64, |size, digit| size.saturating_mul(source.into()).saturating_add(digit.into()));
+        let size =
+            if sources.at(row) < 0 { size.min(i64::MAX as u64 + u64::from(text.starts_with('-'))) } else { size };
+        let bits = if text.starts_with('-') { size.wrapping_neg() } else { size };
+        let is_negative = targets.at(row) < 0 && (bits as i64) < 0;
+        out.extend(is_negative.then_some('-'));
+        write_digits(if is_negative { bits.wrapping_neg() } else { bits }, target, out);
+        out.make_ascii_uppercase();
+        Ok(true)
+    })
+});
+
+fn base(base: i64) -> Result<u32> {
+    if (2..=36).contains(&base) { Ok(base as u32) } else { exec_err!("a base must be from 2 to 36, not {base}") }
+}
+
+fn write_digits(number: u64, base: u32, out: &mut String) {
+    if number >= base.into() {
+        write_digits(number / u64::from(base), base, out);
+    }
+    out.extend(char::from_digit((number % u64::from(base)) as u32, base));
+}
+
+// The microseconds of a timestamp or a time, or the days of a date, and back.
+function_to!(reinterpret, |args| {
+    let data = args.arrays[0].to_data().into_builder().data_type(args.result_type.clone()).build()?;
+    Ok(arrow::array::make_array(data))
+});
