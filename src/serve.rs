@@ -16,7 +16,7 @@ use crate::InstanceOptions;
 pub struct Options {
     #[command(flatten)]
     instance: InstanceOptions,
-    /// The address of both ports; any but loopback needs a password for root [default: 127.0.0.1]
+    /// The address of all ports; any but loopback needs a password for root [default: 127.0.0.1]
     #[arg(long, value_name = "ADDRESS")]
     bind: Option<IpAddr>,
     #[command(flatten)]
@@ -31,6 +31,9 @@ pub struct PortOptions {
     /// The HTTP port; 0 takes a free one [default: 8030]
     #[arg(long, value_name = "PORT")]
     http_port: Option<u16>,
+    /// The port for Arrow Flight SQL; 0 takes a free one [default: 9408 if the MySQL port is 9030, else off]
+    #[arg(long, value_name = "PORT")]
+    flight_port: Option<u16>,
 }
 
 impl PortOptions {
@@ -38,6 +41,7 @@ impl PortOptions {
         Config {
             mysql_port: self.mysql_port.unwrap_or(config.mysql_port),
             http_port: self.http_port.unwrap_or(config.http_port),
+            flight_port: self.flight_port.or(config.flight_port),
             ..config
         }
     }
@@ -52,6 +56,9 @@ pub async fn run(options: Options) -> Result<()> {
         instance.start_schedules();
         tracing::info!("listening for MySQL clients on {}", server.mysql_address());
         tracing::info!("listening for HTTP clients on {}", server.http_address());
+        if let Some(address) = server.flight_address() {
+            tracing::info!("listening for Flight SQL clients on {address}");
+        }
         server.run(stop).await;
         tracing::info!("connections are closed; stopping");
         Ok(())

@@ -8,7 +8,7 @@ use hydrofoil_conf::{ErrorKind, Properties, PropertyReader, Result, TableName};
 
 use crate::freshness::Tracker;
 use crate::lake_table::{Lake, LakeTable};
-use crate::metastore::{Directory, Glue, HiveMetastore, IcebergRest, Metastore};
+use crate::metastore::{Directory, Glue, HiveMetastore, IcebergRest, Metastore, Registration};
 use crate::mysql::MysqlServer;
 use crate::store::Stores;
 use crate::{TableFormat, TableVersion};
@@ -34,6 +34,14 @@ const CACHE_PERIODS: [&str; 5] = [
     "remote_file_cache_ttl_sec",
     "iceberg_meta_cache_ttl_sec",
 ];
+
+pub enum Presence {
+    Absent,
+    Table,
+    View,
+    /// Only the database's listing can tell.
+    Unsettled,
+}
 
 pub struct Catalog {
     name: String,
@@ -77,6 +85,21 @@ impl Catalog {
     pub async fn views(&self, database: &str) -> Result<Vec<String>> {
         let views = self.lake.metastore.views(database).await;
         views.map(sorted).map_err(|error| error.context(format_args!("catalog `{}`", self.name)))
+    }
+
+    /// Asks about one name, without listing its database or opening its files.
+    pub async fn look_up(&self, database: &str, table: &str) -> Result<Presence> {
+        match self.lake.metastore.table(database, table).await {
+            Ok(None) => Ok(Presence::Absent),
+            Ok(Some(Registration::View(_))) => Ok(Presence::View),
+            Ok(Some(Registration::Folders(_) | Registration::Mysql(_))) => Ok(Presence::Unsettled),
+            Ok(Some(_)) => Ok(Presence::Table),
+            Err(error) if matches!(error.kind, ErrorKind::External | ErrorKind::TimedOut) => {
+                Err(error.context(format_args!("catalog `{}`", self.name)))
+            }
+            // It is of a kind that no format reads.
+            Err(_) => Ok(Presence::Unsettled),
+        }
     }
 
     /// A version no older than `arrival - staleness`. `None` takes the catalog's `metadata_staleness`.

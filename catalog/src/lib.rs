@@ -32,7 +32,7 @@ use hydrofoil_conf::{Error, PropertyReader, Result, parse_duration};
 
 pub use avro_limits::{AvroCodec, read_avro_value};
 pub use binding::{ColumnBinding, FieldMapping, InitialDefault};
-pub use catalog::{Catalog, masked};
+pub use catalog::{Catalog, Presence, masked};
 pub use changes::{Changes, Compaction, HistoryMark, Move};
 pub use datum::Datum;
 pub use deletes::{DeleteFiles, Deletes, RecordedPath};

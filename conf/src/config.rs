@@ -11,6 +11,9 @@ use serde::{Deserialize, Deserializer};
 use crate::memory::UNSET;
 use crate::{Error, Result, TimeZone, parse_duration};
 
+const USUAL_MYSQL_PORT: u16 = 9030;
+const USUAL_FLIGHT_PORT: u16 = 9408;
+
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -18,6 +21,9 @@ pub struct Config {
     pub bind: IpAddr,
     pub mysql_port: u16,
     pub http_port: u16,
+    /// See [`Config::effective_flight_port`].
+    pub flight_port: Option<u16>,
+    pub tls: TlsConfig,
     pub time_zone: TimeZone,
     /// See [`Config::memory_shares`] for what this and the sizes of its parts come to.
     pub memory_limit: Option<ByteSize>,
@@ -28,6 +34,14 @@ pub struct Config {
     pub prioritize_view_hits: bool,
     pub cache: CacheConfig,
     pub advisor: AdvisorConfig,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsConfig {
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub required: bool,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -58,6 +72,16 @@ impl Config {
         toml::from_str(&text).map_err(|error| refuse(error.to_string()))
     }
 
+    /// A server that has moved its MySQL port may be one of several, so it takes no port that it was not given.
+    pub fn effective_flight_port(&self) -> Option<u16> {
+        self.flight_port.or((self.mysql_port == USUAL_MYSQL_PORT).then_some(USUAL_FLIGHT_PORT))
+    }
+
+    /// On loopback, encryption would only cost time.
+    pub fn offers_tls(&self) -> bool {
+        self.tls.certificate.is_some() || self.tls.required || !self.bind.is_loopback()
+    }
+
     pub fn cache_dir(&self) -> PathBuf {
         self.cache.disk_dir.clone().unwrap_or_else(|| self.data_dir.join("cache"))
     }
@@ -69,8 +93,10 @@ impl Default for Config {
         Self {
             data_dir: "hydrofoil-data".into(),
             bind: Ipv4Addr::LOCALHOST.into(),
-            mysql_port: 9030,
+            mysql_port: USUAL_MYSQL_PORT,
             http_port: 8030,
+            flight_port: None,
+            tls: TlsConfig::default(),
             time_zone: TimeZone::default(),
             memory_limit: None,
             query_memory: UNSET,

@@ -13,7 +13,7 @@ mod properties;
 mod time_zone;
 mod variables;
 
-pub use config::{AdvisorConfig, CacheConfig, Config};
+pub use config::{AdvisorConfig, CacheConfig, Config, TlsConfig};
 pub use error::{Error, ErrorKind, Result, did_you_mean};
 pub use foreign_view::{ForeignView, PADDED_COLUMN, ViewColumn, ViewEngine};
 pub use memory::MemoryShares;

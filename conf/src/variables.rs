@@ -15,6 +15,7 @@ pub struct Variables {
     changed: BTreeMap<&'static str, String>,
     time_zone: TimeZone,
     server_time_zone: TimeZone,
+    server_offers_tls: bool,
 }
 
 /// The key in a result column's metadata whose value is its type in Trino's dialect.
@@ -166,7 +167,17 @@ const TUNING_HINTS: &[(&str, Kind, &str)] = &[
 
 impl Variables {
     pub fn new(server_time_zone: TimeZone) -> Self {
-        Self { changed: BTreeMap::new(), time_zone: server_time_zone.clone(), server_time_zone }
+        Self {
+            changed: BTreeMap::new(),
+            time_zone: server_time_zone.clone(),
+            server_time_zone,
+            server_offers_tls: false,
+        }
+    }
+
+    /// As a new session has them.
+    pub fn of_server(config: &crate::Config) -> Self {
+        Self { server_offers_tls: config.offers_tls(), ..Self::new(config.time_zone.clone()) }
     }
 
     /// `None` restores the default.
@@ -194,6 +205,12 @@ impl Variables {
         Ok(match kind {
             Kind::Flag => Setting::Flag(self.flag(name)),
             Kind::Number | Kind::ReadOnlyNumber => Setting::Number(self.number(name)),
+            // Connector/J escapes by this text, so it includes the modes that the dialect implies.
+            _ if name == "sql_mode" => {
+                let mut modes: Vec<_> = SQL_MODES.iter().copied().filter(|mode| self.has_sql_mode(mode)).collect();
+                modes.sort_unstable();
+                Setting::Text(modes.join(","))
+            }
             _ => Setting::Text(self.text(name).to_owned()),
         })
     }
@@ -212,6 +229,7 @@ impl Variables {
     pub fn text(&self, name: &str) -> &str {
         match name {
             "time_zone" => self.time_zone.name(),
+            "have_ssl" if self.server_offers_tls => "YES",
             "system_time_zone" => self.server_time_zone.name(),
             _ => self.changed.get(name).map_or_else(|| find(name).map_or("", |found| found.2), String::as_str),
         }

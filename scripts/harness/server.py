@@ -71,6 +71,7 @@ class Server:
         self.host = LOOPBACK
         self.mysql_port = free_port()
         self.http_port = free_port()
+        self.flight_port = free_port()
         self.process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> "Server":
@@ -85,6 +86,7 @@ class Server:
         (self.directory / "hydrofoil.toml").write_text(self.config)
         command = [str(self.binary), "serve", "--config", "hydrofoil.toml", "--data-dir", str(self.data_dir)]
         command += ["--mysql-port", str(self.mysql_port), "--http-port", str(self.http_port)]
+        command += ["--flight-port", str(self.flight_port)]
         with (self.directory / "log").open("a") as log:
             process = subprocess.Popen(command, cwd=self.directory, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self.process = process

@@ -1,7 +1,7 @@
 //! One open data directory, shared by all sessions.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hydrofoil_cache::ByteCache;
 use hydrofoil_conf::{Config, Result};
@@ -34,6 +34,7 @@ pub struct Instance {
     pub(crate) loads: Arc<Loads>,
     pub(crate) tasks: Tasks,
     pub(crate) connections: Connections,
+    opened: Instant,
     /// Set while schedules run; cancelling it ends the collection of old files.
     background: std::sync::OnceLock<CancellationToken>,
     closing: CancellationToken,
@@ -64,6 +65,7 @@ impl Instance {
             loads,
             tasks: Tasks::new(),
             connections: Connections::default(),
+            opened: Instant::now(),
             background: Default::default(),
             closing: CancellationToken::new(),
         }))
@@ -110,6 +112,19 @@ impl Instance {
 
     pub fn root_has_password(&self) -> bool {
         auth::has_password(&self.storage.metadata().snapshot(), ROOT)
+    }
+
+    /// False for a password that was stored without what [`Proof::Sha2Password`] is checked against.
+    pub fn can_check_sha2(&self, user: &str) -> Result<bool> {
+        auth::can_check_sha2(&self.storage.metadata().snapshot(), user)
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.opened.elapsed()
+    }
+
+    pub fn data_dir(&self) -> &std::path::Path {
+        self.storage.path()
     }
 
     pub fn next_connection_id(&self) -> u32 {

@@ -4,6 +4,7 @@
 
 mod advice;
 mod auth;
+mod browsing;
 mod catalogs;
 mod connections;
 mod files;
@@ -20,6 +21,7 @@ mod show;
 mod show_changes;
 mod show_create;
 mod show_rollups;
+mod show_server;
 mod show_tables;
 mod statements;
 mod system;
@@ -34,6 +36,6 @@ pub use connections::Control;
 pub use hydrofoil_engine::MemoryBudget;
 pub use hydrofoil_functions::{text, type_name};
 pub use hydrofoil_load::{Body as LoadBody, Reply as LoadReply, Verb as LoadVerb};
-pub use hydrofoil_sql::{Literal, Scope, split_statements};
+pub use hydrofoil_sql::{Literal, Scope, refuse_signs_as_comment, split_statements};
 pub use instance::Instance;
-pub use session::{Outcome, Prepared, Rows, Session};
+pub use session::{Encryption, Outcome, Prepared, Rows, Session};

@@ -14,6 +14,7 @@ pub(crate) const NUMBER: DataType = DataType::Int64;
 pub(crate) const FLOAT: DataType = DataType::Float64;
 pub(crate) const TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
+/// It may leave out trailing NULLs.
 pub(crate) type Row = Vec<ScalarValue>;
 
 /// A value of a listing; `None` is NULL.
@@ -39,7 +40,7 @@ pub(crate) fn table(schema: SchemaRef, rows: &[Row]) -> Result<RecordBatch> {
         }
         let null = ScalarValue::try_from(field.data_type())?;
         ScalarValue::iter_to_array(
-            rows.iter().map(|row| if row[index].is_null() { &null } else { &row[index] }.clone()),
+            rows.iter().map(|row| row.get(index).filter(|value| !value.is_null()).unwrap_or(&null).clone()),
         )
     };
     let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_, _>>()?;

@@ -1,10 +1,11 @@
 //! Lists databases, tables and columns alike for the default catalog, external ones and `information_schema`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use hydrofoil_catalog::TableVersion;
+use hydrofoil_catalog::{Presence, TableVersion};
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName, did_you_mean};
 use hydrofoil_mv::{Database, Lakes, MaterializedView, Object};
 use hydrofoil_sql::{Relation, Relations};
@@ -43,6 +44,35 @@ impl Instance {
         let is_rollup = |object: &Object| matches!(object, Object::Materialized(id) if MaterializedView::get(&snapshot, *id).is_ok_and(|view| view.rollup.is_some()));
         let objects = Object::list(&snapshot, database)?.into_iter().filter(|(_, object)| !is_rollup(object));
         Ok(objects.map(|(name, object)| (name, kind(&object))).collect())
+    }
+
+    /// As [`Self::tables`], but it may leave out those that are not among `names`.
+    pub(crate) async fn tables_among(
+        &self,
+        catalog: &str,
+        database: &str,
+        names: Option<&BTreeSet<String>>,
+    ) -> Result<Vec<(String, &'static str)>> {
+        let is_external = catalog != DEFAULT_CATALOG && database != INFORMATION_SCHEMA;
+        let Some(names) = names.filter(|_| is_external) else { return self.tables(catalog, database).await };
+        let (client, mut found) = (self.catalogs.get(&self.storage.metadata().snapshot(), catalog)?, Vec::new());
+        for name in names {
+            match client.look_up(database, name).await? {
+                Presence::Absent => {}
+                Presence::Table => found.push((name.clone(), "BASE TABLE")),
+                Presence::View => found.push((name.clone(), "VIEW")),
+                Presence::Unsettled => return self.tables(catalog, database).await,
+            }
+        }
+        Ok(found)
+    }
+
+    /// One table that cannot be read must not hide the others in a listing. DESC says what is wrong with it.
+    pub(crate) async fn readable_columns(&self, name: &TableName) -> Result<Option<SchemaRef>> {
+        match self.columns(name, Instant::now()).await {
+            Err(error) if matches!(error.kind, ErrorKind::External | ErrorKind::TimedOut) => Err(error),
+            columns => Ok(columns.ok()),
+        }
     }
 
     pub(crate) async fn columns(&self, name: &TableName, arrival: Instant) -> Result<SchemaRef> {

@@ -150,7 +150,8 @@ impl Session {
         resolved: &mut Resolved,
         lift: bool,
     ) -> Result<Rewritten> {
-        if lift {
+        // A system table is listed while the query is planned, and needs the values to list no more than it must.
+        if lift && resolved.system_tables.is_empty() {
             let reads_only_views = resolved.pins.keys().all(|table| table.catalog == DEFAULT_CATALOG);
             let lifted = self.rewrite_once(query, variables, resolved, true).await?;
             // Without its value, a literal is not folded as the same one in a view was, which can hide a match.
@@ -187,7 +188,10 @@ impl Session {
         resolved: &mut Resolved,
         lift: bool,
     ) -> Result<Rewritten> {
-        let bound = bind(query, &self.context(variables, lift), &WithPartitions(resolved))?;
+        let mut bound = bind(query, &self.context(variables, lift), &WithPartitions(resolved))?;
+        if !resolved.system_tables.is_empty() {
+            bound.plan = system::letter_case::ignore_case_of_nullability(bound.plan)?;
+        }
         let arguments: Vec<_> = bound.parameters.iter().map(|parameter| parameter.value().clone()).collect();
         let selection = self.instance.views.select(bound.plan.clone(), &arguments, resolved, variables).await?;
         Ok(Rewritten { bound, arguments, selection })

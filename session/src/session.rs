@@ -25,6 +25,14 @@ pub struct Session {
     pub(crate) transaction: crate::transaction::ClientTransaction,
     /// All of the above that can change a plan, as part of its key in the plan cache.
     pub(crate) plan_context: Arc<str>,
+    pub encryption: Encryption,
+}
+
+/// What `SHOW STATUS` says of the client's connection. Both are empty without TLS.
+#[derive(Clone, Default)]
+pub struct Encryption {
+    pub version: String,
+    pub cipher: String,
 }
 
 pub enum Outcome {
@@ -52,10 +60,11 @@ impl Session {
         let mut session = Self {
             control: instance.connections.register(connection_id, user, peer),
             scope: Scope::new(DEFAULT_CATALOG, None),
-            variables: Variables::new(instance.config.time_zone.clone()),
+            variables: Variables::of_server(&instance.config),
             user_variables: HashMap::new(),
             transaction: Default::default(),
             plan_context: "".into(),
+            encryption: Encryption::default(),
             instance,
         };
         session.settings_changed();
@@ -108,7 +117,7 @@ impl Session {
 
     /// Forgets variables and temporary tables, and keeps the catalog and database.
     pub fn reset(&mut self) {
-        self.variables = Variables::new(self.instance.config.time_zone.clone());
+        self.variables = Variables::of_server(&self.instance.config);
         self.user_variables.clear();
         self.drop_temporary_tables();
         self.transaction = Default::default();

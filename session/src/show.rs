@@ -116,7 +116,7 @@ impl Session {
             }
             ShowSubject::Recommendations => self.recommendations().await,
             ShowSubject::Variables { global } => {
-                let defaults = Variables::new(instance.config.time_zone.clone());
+                let defaults = Variables::of_server(&instance.config);
                 let variables = if global { &defaults } else { &self.variables };
                 text_table(
                     &["Variable_name", "Value"],
@@ -124,6 +124,7 @@ impl Session {
                 )
             }
             ShowSubject::Warnings => table(schema(&[("Level", TEXT), ("Code", NUMBER), ("Message", TEXT)]), &[]),
+            ShowSubject::Server(listing) => self.show_server(listing).await,
             ShowSubject::ProcessList => self.processes(),
             ShowSubject::CreateCatalog(name) => self.show_create_catalog(&name),
             ShowSubject::CreateTable(table) => self.show_create_table(&self.scope.table(&table)?, running).await,

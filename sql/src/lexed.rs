@@ -88,6 +88,22 @@ pub fn split_statements<'a>(script: &'a str, variables: &Variables) -> (Vec<&'a 
     (statements, start.map_or("", |start| &script[start..]))
 }
 
+/// For text in which a driver may have written values. It takes `--1` for two signs, as MySQL does, so `a-?` with a
+/// negative value would open a comment here, and a line break in a later value would end it.
+pub fn refuse_signs_as_comment(script: &str, variables: &Variables) -> Result<()> {
+    let opens_with_number = |text: &str| matches!(text.as_bytes(), [b'-', b'-', b'0'..=b'9', ..]);
+    if !script.contains("--") {
+        return Ok(());
+    }
+    let mut ends = Scanner::new(script, Mode::of(variables)).map(|lexeme| lexeme.end);
+    match ends.find(|end| opens_with_number(script[*end..].trim_start_matches([' ', '\t']))) {
+        Some(end) => {
+            Err(syntax_error(script, end, "`--` before a digit is ambiguous; write `- -1`, or `-- ` for a comment"))
+        }
+        None => Ok(()),
+    }
+}
+
 impl Lexed {
     /// The text with its literals blanked. Equal shapes and equal literals make the same statement.
     pub fn shape(&self) -> &str {

@@ -191,6 +191,7 @@ pub enum ShowSubject {
     },
     Warnings,
     ProcessList,
+    Server(ServerListing),
     Loads {
         database: Option<ObjectName>,
         listing: crate::LoadListing,
@@ -198,6 +199,24 @@ pub enum ShowSubject {
     CreateCatalog(String),
     /// `SHOW CREATE TABLE`, `VIEW` or `MATERIALIZED VIEW`
     CreateTable(ObjectName),
+}
+
+#[derive(Debug, Clone)]
+pub enum ServerListing {
+    TableStatus(Option<ObjectName>),
+    CreateDatabase(ObjectName),
+    CharacterSets,
+    Collations,
+    Engines,
+    Plugins,
+    Status,
+    Grants,
+    /// `SHOW FUNCTION STATUS` and `SHOW PROCEDURE STATUS`
+    Routines,
+    Triggers,
+    Events,
+    /// `ADMIN SHOW FRONTEND CONFIG`
+    FrontendConfig,
 }
 
 #[derive(Debug, Clone)]

@@ -1,8 +1,10 @@
 """Fixtures: the real binary, real clients and real services. Each is installed or started when first asked for."""
 
-from contextlib import closing
+import subprocess
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+import mysql.connector
 import pytest
 
 from harness import tpch
@@ -15,6 +17,7 @@ from harness.services import Services
 from harness.tools import hydrofoil_binary, tool
 from lakes import Lake, Store
 from relay import Relay
+from samples import write_samples
 
 
 @pytest.fixture(scope="session")
@@ -39,7 +42,7 @@ def sql(server):
 @pytest.fixture
 def shop(server, sql, request):
     """A client in the new database `shop`, which has the tables that the test's module lists in `SHOP_TABLES`."""
-    sql("CREATE DATABASE shop")
+    sql("CREATE DATABASE default_catalog.shop")
     client = server.client(database="shop")
     for table in getattr(request.module, "SHOP_TABLES", []):
         client(f"CREATE TABLE {table}")
@@ -115,3 +118,30 @@ def java() -> Path:
 @pytest.fixture(scope="session")
 def connector_j() -> Path:
     return tool("connector-j") / "mysql-connector-j.jar"
+
+
+@pytest.fixture
+def samples(sql, tmp_path):
+    """The tables of samples.py, in `lake.db`, which is the database of `sql`."""
+    sql(write_samples(tmp_path / "warehouse"))
+    sql("USE lake.db")
+
+
+@pytest.fixture
+def cli(mariadb, server):
+    """Runs the command-line client."""
+
+    def run(*arguments):
+        command = [mariadb, "--no-defaults", "--protocol=tcp", "--default-character-set=utf8mb4", "-uroot", "-N", "-B"]
+        command += [f"-h{server.host}", f"-P{server.mysql_port}", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=60)
+
+    return run
+
+
+@pytest.fixture
+def oracle(server):
+    """Connects with Oracle's Python driver, which has binary statements and starts with another login method."""
+    defaults = {"host": server.host, "port": server.mysql_port, "user": "root", "use_pure": True}
+    with ExitStack() as connections:
+        yield lambda **options: connections.enter_context(mysql.connector.connect(**defaults, **options))

@@ -5,6 +5,8 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pymysql
+import pytest
 
 from harness.server import create_catalog_statement, directory_catalog
 
@@ -69,3 +71,9 @@ def write_samples(warehouse):
 
 def is_running_endless_query(sql):
     return ENDLESS_QUERY.partition("FROM")[0] in sql.text("SHOW PROCESSLIST")
+
+
+def error_number(call, *arguments, **options):
+    with pytest.raises(pymysql.MySQLError) as raised:
+        call(*arguments, **options)
+    return raised.value.args[0]

@@ -3,10 +3,7 @@
 import http.client
 import io
 import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from pathlib import Path
 
 import mysql.connector
 import pymysql
@@ -14,44 +11,15 @@ import pytest
 from pymysql.constants import CLIENT, COMMAND
 
 from harness.waiting import wait_until
-from samples import ENDLESS_QUERY, KINDS, NUMBER_COUNT, is_running_endless_query, write_samples
+from samples import ENDLESS_QUERY, KINDS, NUMBER_COUNT, error_number, is_running_endless_query
 
 FIRST_ROW = tuple("[1,null]" if name == "items" else value for name, (_, value) in KINDS.items())
 NULL_ROW = (2, *[None] * (len(KINDS) - 1))
 LONGEST_CHUNK = 2**24 - 1
+CURSOR_EXISTS, LAST_ROW_SENT = 0x40, 0x80
 # A query that reads few rows runs on its connection's own task.
 SMALL_ENDLESS_QUERY = ENDLESS_QUERY.replace("numbers", "few")
 BOTH_PLANS = pytest.mark.parametrize("query", [ENDLESS_QUERY, SMALL_ENDLESS_QUERY], ids=["parallel", "inline"])
-
-
-@pytest.fixture
-def lake(sql, tmp_path):
-    sql(write_samples(tmp_path / "warehouse"))
-    sql("USE lake.db")
-
-
-@pytest.fixture
-def cli(mariadb, server):
-    def run(*arguments):
-        command = [mariadb, "--no-defaults", "--protocol=tcp", "--default-character-set=utf8mb4", "-uroot", "-N", "-B"]
-        command += [f"-h{server.host}", f"-P{server.mysql_port}", *arguments]
-        return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=60)
-
-    return run
-
-
-@pytest.fixture
-def oracle(server):
-    """Connects with Oracle's Python driver, which has binary statements and starts with another login method."""
-    defaults = {"host": server.host, "port": server.mysql_port, "user": "root", "use_pure": True}
-    with ExitStack() as connections:
-        yield lambda **options: connections.enter_context(mysql.connector.connect(**defaults, **options))
-
-
-def error_number(call, *arguments, **options):
-    with pytest.raises(pymysql.MySQLError) as raised:
-        call(*arguments, **options)
-    return raised.value.args[0]
 
 
 def send_command(sql, command, body=b""):
@@ -59,20 +27,15 @@ def send_command(sql, command, body=b""):
     return sql.connection._read_packet()
 
 
-@pytest.mark.usefixtures("lake")
-@pytest.mark.parametrize(
-    "options", ["", "&useServerPrepStmts=true&emulateUnsupportedPstmts=false", "&useCursorFetch=true"]
-)
-def test_connector_j(java, connector_j, server, sql, options):
-    sql("SET PASSWORD = 'sesame'")
-    url = f"jdbc:mysql://{server.host}:{server.mysql_port}/lake.db?user=root&password=sesame"
-    url += f"&useInformationSchema=false{options}"
-    command = [java, "-cp", connector_j, Path(__file__).with_name("ConnectorJ.java"), url, ENDLESS_QUERY]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=180)
-    assert done.stdout == "passed\n", done.stderr
+def rest_of_reply(sql):
+    """The packets before the next EOF, and its status flags."""
+    packets = []
+    while not (packet := sql.connection._read_packet()).is_eof_packet():
+        packets.append(packet.get_all_data())
+    return packets, int.from_bytes(packet.get_all_data()[3:5], "little")
 
 
-@pytest.mark.usefixtures("lake")
+@pytest.mark.usefixtures("samples")
 def test_the_mariadb_cli_runs_a_session(cli):
     done = cli("-e", "use lake.db\nSELECT money, words, NULL FROM kinds WHERE id = 1; SHOW TABLES;\nstatus")
     assert done.returncode == 0, done.stderr
@@ -86,7 +49,7 @@ def test_a_client_that_would_like_compression_goes_without(cli):
     assert cli("--compress", "-e", "SELECT 5").stdout == "5\n"
 
 
-@pytest.mark.usefixtures("lake")
+@pytest.mark.usefixtures("samples")
 def test_values_keep_their_types_in_text_and_in_binary(sql, oracle):
     assert sql("SELECT * FROM kinds ORDER BY id") == [FIRST_ROW, NULL_ROW]
     cursor = oracle(database="lake.db").cursor(prepared=True)
@@ -104,11 +67,50 @@ def test_long_data_is_used_once(oracle):
         assert cursor.fetchall() == [(expected,)]
 
 
-@pytest.mark.parametrize("mode", ["", "NO_BACKSLASH_ESCAPES"])
-def test_escaping_follows_the_sql_mode(sql, mode):
-    sql(f"SET sql_mode = '{mode}'")
-    text = "\\' OR '1' = '1\\"
-    assert sql("SELECT %s", [text]) == [(text,)]
+@pytest.mark.parametrize("setting", ["sql_mode = ''", "sql_mode = 'NO_BACKSLASH_ESCAPES'", "sql_dialect = 'trino'"])
+def test_escaping_follows_the_session(sql, setting):
+    sql(f"SET {setting}")
+    for text in ["\\' OR '1' = '1\\", 'a"\n\0\x1a -- /* %_ \\%']:
+        assert sql("SELECT %s", [text]) == [(text,)]
+    sql.connection._execute_command(0x1F, b"")  # COM_RESET_CONNECTION
+    sql.connection._read_ok_packet()
+    assert sql("SELECT %s", ["\\'"]) == [("\\'",)]
+
+
+def test_a_negative_parameter_opens_no_comment(sql):
+    assert error_number(sql, "SELECT 10-%s", [-1]) == 1064
+    assert sql("--1. A comment\nSELECT 10 - %s, '--1' --another", [-1]) == [(11, "--1")]
+
+
+@pytest.mark.parametrize("charset", ["gbk", "big5", "sjis", "cp932", "gb18030"])
+def test_a_character_set_that_hides_backslashes_cannot_log_in(server, charset):
+    assert error_number(server.connect, charset=charset) == 1115
+
+
+@pytest.mark.usefixtures("samples")
+def test_a_cursor_gives_rows_as_they_are_asked_for(sql):
+    def open_cursor(query):
+        handle = send_command(sql, COMMAND.COM_STMT_PREPARE, query).get_all_data()[1:5]
+        rest_of_reply(sql)
+        send_command(sql, COMMAND.COM_STMT_EXECUTE, handle + b"\x01\x01\0\0\0")
+        assert rest_of_reply(sql)[1] & CURSOR_EXISTS
+        return handle
+
+    def fetch(handle, count):
+        sql.connection._execute_command(COMMAND.COM_STMT_FETCH, handle + count.to_bytes(4, "little"))
+        rows, status = rest_of_reply(sql)
+        return [int.from_bytes(row[2:], "little") for row in rows], status & (CURSOR_EXISTS | LAST_ROW_SENT)
+
+    up = open_cursor("SELECT n FROM numbers WHERE n < 5 ORDER BY n")
+    down = open_cursor("SELECT n FROM numbers ORDER BY n DESC")
+    assert fetch(up, 2) == ([0, 1], CURSOR_EXISTS)
+    assert fetch(down, 1) == ([NUMBER_COUNT - 1], CURSOR_EXISTS)
+    assert sql.value("SELECT count(*) FROM kinds") == 2
+    assert fetch(up, 9) == ([2, 3, 4], LAST_ROW_SENT)
+    assert error_number(fetch, up, 1) == 1421
+    send_command(sql, COMMAND.COM_STMT_RESET, down)
+    assert error_number(fetch, down, 1) == 1421
+    assert fetch(open_cursor("SELECT n FROM numbers WHERE n < 0"), 1) == ([], LAST_ROW_SENT)
 
 
 def test_the_autocommit_flag_follows_the_variable(server):
@@ -118,7 +120,7 @@ def test_the_autocommit_flag_follows_the_variable(server):
     assert sql.connection.get_autocommit()
 
 
-@pytest.mark.usefixtures("lake")
+@pytest.mark.usefixtures("samples")
 def test_errors_have_mysql_numbers(server, sql):
     expected = {
         "SELEC 1": 1064,
@@ -138,7 +140,7 @@ def test_errors_have_mysql_numbers(server, sql):
     assert sql.value("SELECT count(*) FROM numbers") == NUMBER_COUNT
 
 
-@pytest.mark.usefixtures("lake")
+@pytest.mark.usefixtures("samples")
 def test_an_error_after_some_rows_ends_the_result(sql):
     cursor = sql.connection.cursor(pymysql.cursors.SSCursor)
     cursor.execute(f"SELECT n + {2**63 - NUMBER_COUNT + 1} FROM numbers")
@@ -148,7 +150,7 @@ def test_an_error_after_some_rows_ends_the_result(sql):
     assert sql.value("SELECT 1") == 1
 
 
-@pytest.mark.usefixtures("lake")
+@pytest.mark.usefixtures("samples")
 def test_the_field_list_names_the_columns(sql):
     assert b"\x07numbers\x01n" in send_command(sql, COMMAND.COM_FIELD_LIST, b"numbers\0").get_all_data()
     assert sql.connection._read_packet().is_eof_packet()
@@ -199,7 +201,7 @@ def test_open_statements_are_bounded(sql):
     assert prepare() not in ids
 
 
-@pytest.mark.usefixtures("lake")
+@pytest.mark.usefixtures("samples")
 def test_a_reset_keeps_only_the_database_and_a_change_of_user_nothing(sql, oracle):
     def state():
         cursor = connection.cursor()
@@ -219,20 +221,6 @@ def test_a_reset_keeps_only_the_database_and_a_change_of_user_nothing(sql, oracl
         connection.cmd_change_user("root", "wrong")
 
 
-def test_a_password_is_checked_whichever_method_the_client_starts_with(server, sql, cli, oracle):
-    assert error_number(server.connect, password="unasked") == 1045
-    sql("SET PASSWORD = 'sésame'")
-    server.restart()
-    for wrong in [{}, {"password": "wrong"}, {"user": "nobody", "password": "sésame".encode()}]:
-        assert error_number(server.connect, **wrong) == 1045
-    assert server.client(password="sésame".encode()).value("SELECT 1") == 1
-    assert cli("-psésame", "-e", "SELECT 1").stdout == "1\n"
-    assert oracle(password="sésame", auth_plugin="caching_sha2_password").is_connected()
-    with pytest.raises(mysql.connector.Error, match="1045"):
-        oracle(password="wrong", auth_plugin="caching_sha2_password")
-    assert "sésame" not in server.log()
-
-
 def test_each_greeting_has_its_own_salt(server):
     assert len({server.connect().salt for _ in range(5)}) == 5
 
@@ -249,7 +237,7 @@ def test_an_idle_connection_is_closed(server, sql):
     assert error_number(idle, "SELECT 1") in (2006, 2013)
 
 
-@pytest.mark.usefixtures("lake")
+@pytest.mark.usefixtures("samples")
 @pytest.mark.parametrize("scope", ["QUERY", "CONNECTION"])
 def test_kill_stops_a_running_query(server, sql, scope):
     victim = server.client()
@@ -271,14 +259,14 @@ def test_kill_closes_an_idle_connection(server, sql):
     assert error_number(victim, "SELECT 1") in (2006, 2013)
 
 
-@pytest.mark.usefixtures("lake")
+@pytest.mark.usefixtures("samples")
 @BOTH_PLANS
 def test_query_timeout_stops_a_query(sql, query):
     sql("SET query_timeout = 1")
     assert error_number(sql, query) == 3024
 
 
-@pytest.mark.usefixtures("lake")
+@pytest.mark.usefixtures("samples")
 @BOTH_PLANS
 def test_a_vanished_client_cancels_its_query(server, sql, query):
     leaver = server.connect()
@@ -288,7 +276,7 @@ def test_a_vanished_client_cancels_its_query(server, sql, query):
     wait_until(lambda: not is_running_endless_query(sql), "the query to stop", seconds=20)
 
 
-@pytest.mark.usefixtures("lake")
+@pytest.mark.usefixtures("samples")
 def test_rows_stream_before_the_query_ends(server):
     connection = server.connect()
     connection._execute_command(COMMAND.COM_QUERY, "SELECT a.n, b.n FROM lake.db.numbers a, lake.db.numbers b")

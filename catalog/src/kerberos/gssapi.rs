@@ -107,7 +107,7 @@ pub struct Context {
 unsafe impl Send for Context {}
 
 struct Name {
-    library: &'static Library,
+    gssapi: &'static Library,
     handle: Handle,
 }
 
@@ -146,7 +146,7 @@ impl Library {
 
     /// Whose this thread's default tickets are.
     pub fn default_principal(&'static self) -> Result<String> {
-        let mut name = Name { library: self, handle: null_mut() };
+        let mut name = Name { gssapi: self, handle: null_mut() };
         // SAFETY: every pointer is null or outlives the call, and `name` releases its handle.
         let (shown, text) = unsafe {
             self.checked(|minor| {
@@ -172,7 +172,7 @@ impl Library {
         let (text, mut handle) = (Buffer::of(principal.as_bytes()), null_mut());
         // SAFETY: the library copies the text.
         self.checked(|minor| unsafe { (self.gss_import_name)(minor, &text, &PRINCIPAL_NAME, &mut handle) })?;
-        Ok(Name { library: self, handle })
+        Ok(Name { gssapi: self, handle })
     }
 
     /// Whether the call completed. A replayed or missing message counts as a failure.
@@ -209,12 +209,12 @@ impl Library {
 impl Context {
     /// Takes the server's token, which is empty at first. Returns ours, and whether the context is established.
     pub fn step(&mut self, token: &[u8]) -> Result<(Vec<u8>, bool)> {
-        let library = self.target.library;
+        let gssapi = self.target.gssapi;
         // SAFETY: the handles are null or live, and every pointer outlives the call.
         let (is_established, token) = unsafe {
-            library.output(|output| {
-                library.checked(|minor| {
-                    (library.gss_init_sec_context)(
+            gssapi.output(|output| {
+                gssapi.checked(|minor| {
+                    (gssapi.gss_init_sec_context)(
                         minor,
                         null_mut(),
                         &mut self.handle,
@@ -237,12 +237,12 @@ impl Context {
 
     /// Signs the message, and encrypts it if asked.
     pub fn wrap(&mut self, message: &[u8], encrypt: bool) -> Result<Vec<u8>> {
-        let (library, input) = (self.target.library, Buffer::of(message));
+        let (gssapi, input) = (self.target.gssapi, Buffer::of(message));
         // SAFETY: as in `step`.
         let (result, token) = unsafe {
-            library.output(|output| {
-                library.checked(|minor| {
-                    (library.gss_wrap)(minor, self.handle, encrypt.into(), 0, &input, null_mut(), output)
+            gssapi.output(|output| {
+                gssapi.checked(|minor| {
+                    (gssapi.gss_wrap)(minor, self.handle, encrypt.into(), 0, &input, null_mut(), output)
                 })
             })
         };
@@ -252,12 +252,12 @@ impl Context {
     /// The verified message, and whether it was encrypted. Despite its header file, the library may rearrange `token`.
     pub fn unwrap(&mut self, token: &mut [u8]) -> Result<(Vec<u8>, bool)> {
         let input = Buffer { length: token.len(), value: token.as_mut_ptr() };
-        let (library, mut encrypted) = (self.target.library, 0);
+        let (gssapi, mut encrypted) = (self.target.gssapi, 0);
         // SAFETY: as in `step`, and the token may be written to.
         let (result, message) = unsafe {
-            library.output(|output| {
-                library.checked(|minor| {
-                    (library.gss_unwrap)(minor, self.handle, &input, output, &mut encrypted, null_mut())
+            gssapi.output(|output| {
+                gssapi.checked(|minor| {
+                    (gssapi.gss_unwrap)(minor, self.handle, &input, output, &mut encrypted, null_mut())
                 })
             })
         };
@@ -268,14 +268,14 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: the handle is ours, and the library refuses a null one.
-        unsafe { (self.target.library.gss_delete_sec_context)(&mut 0, &mut self.handle, null_mut()) };
+        unsafe { (self.target.gssapi.gss_delete_sec_context)(&mut 0, &mut self.handle, null_mut()) };
     }
 }
 
 impl Drop for Name {
     fn drop(&mut self) {
         // SAFETY: the handle is ours.
-        unsafe { (self.library.gss_release_name)(&mut 0, &mut self.handle) };
+        unsafe { (self.gssapi.gss_release_name)(&mut 0, &mut self.handle) };
     }
 }
 

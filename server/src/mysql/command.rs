@@ -1,13 +1,13 @@
 //! What each command of a logged-in client does.
 
 use hydrofoil_conf::{Error, quote_identifier};
-use hydrofoil_session::Session;
+use hydrofoil_session::{Outcome, Session, refuse_signs_as_comment};
 use mysql_common::constants::{CapabilityFlags, Command, StatusFlags};
-use tokio::net::tcp::OwnedWriteHalf;
 
 use super::Shared;
+use super::cursor::Cursor;
 use super::error::{Code, Result};
-use super::packet::{Fields, utf8};
+use super::packet::{Fields, Output, utf8};
 use super::reply::Replies;
 use super::row::RowFormat;
 use super::statement::Statements;
@@ -33,7 +33,7 @@ const STMT_FETCH: u8 = Command::COM_STMT_FETCH as u8;
 pub(super) struct Commands<'a> {
     pub session: Session,
     pub statements: Statements,
-    pub replies: &'a mut Replies<OwnedWriteHalf>,
+    pub replies: &'a mut Replies<Output>,
     pub shared: &'a Shared,
 }
 
@@ -50,12 +50,7 @@ impl Commands<'_> {
                     self.replies.prepared(id, parameter_count, prepared.columns().map(AsRef::as_ref))
                 })?;
             }
-            STMT_EXECUTE => {
-                let (prepared, arguments) = self.statements.bind(&mut fields)?;
-                let outcome = self.session.execute_prepared(prepared, &arguments).await;
-                self.replies.follow(self.session.variables());
-                self.replies.outcome(outcome?, RowFormat::Binary).await?;
-            }
+            STMT_EXECUTE => self.execute_prepared(&mut fields).await?,
             STMT_SEND_LONG_DATA => self.statements.append_long_data(&mut fields),
             STMT_RESET => {
                 self.statements.reset(fields.u32()?)?;
@@ -63,7 +58,14 @@ impl Commands<'_> {
             }
             // It has no reply, not even an error.
             STMT_CLOSE => self.statements.close(fields.u32().unwrap_or_default()),
-            STMT_FETCH => return Err(Code::NO_OPEN_CURSOR.because("no cursor is open: results are streamed whole")),
+            STMT_FETCH => {
+                let (id, most_rows) = (fields.u32()?, fields.u32()?);
+                let mut cursor = self.statements.take_cursor(id)?;
+                self.replies.fetched(&mut cursor, most_rows as usize).await?;
+                if cursor.rows_left() > 0 {
+                    self.statements.keep_cursor(id, cursor);
+                }
+            }
             INIT_DB => {
                 self.session.use_database(utf8(fields.rest())?).await?;
                 self.replies.ok();
@@ -71,7 +73,7 @@ impl Commands<'_> {
             PING => self.replies.ok(),
             FIELD_LIST => self.field_list(utf8(fields.terminated_string())?, fields.rest()).await?,
             STATISTICS => {
-                let (uptime, threads) = (self.shared.started.elapsed().as_secs(), self.shared.connections.len());
+                let (uptime, threads) = (self.shared.instance.uptime().as_secs(), self.shared.connections.len());
                 self.replies.packets.queue(|out| out.extend(format!("Uptime: {uptime}  Threads: {threads}").bytes()));
             }
             PROCESS_KILL => self.execute(&format!("KILL CONNECTION {}", fields.u32()?)).await?,
@@ -95,7 +97,25 @@ impl Commands<'_> {
         Ok(())
     }
 
+    async fn execute_prepared(&mut self, fields: &mut Fields<'_>) -> Result<()> {
+        const READ_ONLY_CURSOR: u8 = 1;
+        let (id, flags, _always_one) = (fields.u32()?, fields.u8()?, fields.u32()?);
+        let (prepared, arguments) = self.statements.bind(id, fields)?;
+        let outcome = self.session.execute_prepared(prepared, &arguments).await;
+        self.replies.follow(self.session.variables());
+        match outcome? {
+            Outcome::Rows(mut rows) if flags & READ_ONLY_CURSOR != 0 && self.statements.has_room_for_cursor() => {
+                let cursor = Cursor::fill(&mut rows, self.shared.instance.data_dir()).await?;
+                self.statements.keep_cursor(id, cursor);
+                self.replies.cursor_opened(&rows.columns);
+                Ok(())
+            }
+            outcome => self.replies.outcome(outcome, RowFormat::Binary).await,
+        }
+    }
+
     async fn query(&mut self, text: &str) -> Result<()> {
+        refuse_signs_as_comment(text, self.session.variables())?;
         let allows_several = self.replies.capabilities.contains(CapabilityFlags::CLIENT_MULTI_STATEMENTS);
         if !allows_several || !text.trim_end().trim_end_matches(';').contains(';') {
             return self.execute(text).await;

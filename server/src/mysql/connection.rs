@@ -8,21 +8,20 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use hydrofoil_conf::Error;
-use hydrofoil_session::{Proof, Session};
+use hydrofoil_session::{Encryption, Proof, Session};
 use mysql_common::constants::CapabilityFlags;
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Shared;
 use super::command::{self, Commands};
 use super::error::{Code, Fault, Result};
-use super::login::{self, Credentials, Salt};
-use super::packet::{PacketReader, PacketWriter};
-use super::reply::{Replies, seconds};
+use super::login::{self, Credentials, Method, Salt};
+use super::packet::{Input, Output, PacketReader, PacketWriter, start_tls};
+use super::reply::Replies;
 use super::statement::Statements;
-use crate::GRACE_PERIOD;
+use crate::{GRACE_PERIOD, seconds};
 
 const MAX_CONNECTIONS: usize = 4096;
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,8 +31,9 @@ struct Connection {
     id: u32,
     peer: SocketAddr,
     salt: Salt,
-    reader: PacketReader<OwnedReadHalf>,
-    replies: Replies<OwnedWriteHalf>,
+    reader: PacketReader<Input>,
+    replies: Replies<Output>,
+    encryption: Encryption,
     shared: Arc<Shared>,
     shutdown: CancellationToken,
 }
@@ -47,8 +47,9 @@ pub(super) async fn serve(socket: TcpStream, peer: SocketAddr, shared: Arc<Share
         id: shared.instance.next_connection_id(),
         peer,
         salt: login::random_salt(),
-        reader: PacketReader::new(reader),
-        replies: Replies::new(PacketWriter::new(writer, LOGIN_TIMEOUT)),
+        reader: PacketReader::new(Box::new(reader) as Input),
+        replies: Replies::new(PacketWriter::new(Box::new(writer) as Output, LOGIN_TIMEOUT)),
+        encryption: Encryption::default(),
         shared,
         shutdown,
     };
@@ -67,9 +68,7 @@ impl Connection {
                 Code::TOO_MANY_CONNECTIONS.because(format!("{MAX_CONNECTIONS} connections are open; close some"))
             );
         }
-        let status = self.replies.status;
-        self.replies.packets.queue(|out| login::write_greeting(self.id, &self.salt, status, out));
-        let answer = self.exchange().await?;
+        let answer = self.greet().await?;
         let (credentials, capabilities) = Credentials::from_handshake(&answer)?;
         self.replies.capabilities = capabilities;
         let mut session = self.log_in(credentials).await?;
@@ -80,6 +79,27 @@ impl Connection {
         Ok(())
     }
 
+    /// Returns the client's credentials, having started TLS first if it asked for that.
+    async fn greet(&mut self) -> Result<Vec<u8>> {
+        let (status, offers_tls) = (self.replies.status, self.shared.tls.is_some());
+        self.replies.packets.queue(|out| login::write_greeting(self.id, &self.salt, status, offers_tls, out));
+        let answer = self.exchange().await?;
+        match (login::asks_for_tls(&answer)?, &self.shared.tls) {
+            (true, Some(tls)) => {
+                let starting =
+                    timeout(LOGIN_TIMEOUT, start_tls(&mut self.reader, &mut self.replies.packets, &tls.acceptor));
+                let started = self.shutdown.run_until_cancelled(starting).await;
+                self.encryption = started.and_then(Result::ok).ok_or(Fault::Disconnected)??;
+                self.exchange().await
+            }
+            (true, None) => Err(Code::BAD_HANDSHAKE.because("TLS is off; set [tls] in the server's config file")),
+            (false, Some(tls)) if tls.is_required => {
+                Err(Code::NEEDS_TLS.because("this server requires TLS; turn it on in the client"))
+            }
+            (false, _) => Ok(answer),
+        }
+    }
+
     /// Sends what is queued, and reads the answer of a client that has not yet proved who it is.
     async fn exchange(&mut self) -> Result<Vec<u8>> {
         self.replies.packets.flush().await?;
@@ -88,15 +108,27 @@ impl Connection {
     }
 
     async fn log_in(&mut self, credentials: Credentials<'_>) -> Result<Session> {
-        let scramble = match credentials.scramble {
-            Some(scramble) => scramble.to_vec(),
-            None => {
-                self.replies.packets.queue(|out| login::write_method_switch(&self.salt, out));
-                self.exchange().await?
-            }
+        let takes_sha2 =
+            credentials.method == Some(Method::Sha2) && self.shared.instance.can_check_sha2(credentials.user)?;
+        let method = if takes_sha2 { Method::Sha2 } else { Method::Native };
+        // A client that passes over the greeting's method sends no scramble until it is given a salt for its own.
+        let is_ready = credentials.method == Some(method) && !(takes_sha2 && credentials.scramble.is_empty());
+        let mut scramble = credentials.scramble.to_vec();
+        if !is_ready {
+            self.replies.packets.queue(|out| login::write_method_switch(method, &self.salt, out));
+            scramble = self.exchange().await?;
+        }
+        // Some clients send a zero byte for no password.
+        let (salt, scramble) = (&self.salt[..], if scramble == [0] { &[][..] } else { &scramble[..] });
+        let proof = match method {
+            Method::Native => Proof::NativePassword { salt, scramble },
+            Method::Sha2 => Proof::Sha2Password { salt, scramble },
         };
-        let proof = Proof::NativePassword { salt: &self.salt, scramble: &scramble };
         let mut session = self.shared.instance.login(self.id, credentials.user, proof, &self.peer.to_string())?;
+        session.encryption = self.encryption.clone();
+        if takes_sha2 && !scramble.is_empty() {
+            self.replies.packets.queue(|out| out.extend(login::SHA2_SUCCESS));
+        }
         if !credentials.database.is_empty() {
             let chosen = self.shutdown.run_until_cancelled(session.use_database(credentials.database)).await;
             chosen.ok_or(Fault::Disconnected)??;

@@ -24,6 +24,7 @@ impl Code {
     pub const TOO_MANY_CONNECTIONS: Self = Self::new(1040, b"08004");
     pub const BAD_HANDSHAKE: Self = Self::new(1043, b"08S01");
     pub const UNKNOWN_COMMAND: Self = Self::new(1047, b"08S01");
+    pub const UNKNOWN_CHARACTER_SET: Self = Self::new(1115, b"42000");
     pub const TOO_MANY_COLUMNS: Self = Self::new(1117, b"HY000");
     pub const PACKET_TOO_LARGE: Self = Self::new(1153, b"08S01");
     pub const PACKETS_OUT_OF_ORDER: Self = Self::new(1156, b"08S01");
@@ -33,6 +34,7 @@ impl Code {
     pub const NO_OPEN_CURSOR: Self = Self::new(1421, b"HY000");
     pub const TOO_MANY_STATEMENTS: Self = Self::new(1461, b"42000");
     pub const MALFORMED_PACKET: Self = Self::new(1835, b"HY000");
+    pub const NEEDS_TLS: Self = Self::new(3159, b"HY000");
 
     const fn new(number: u16, sql_state: &'static [u8; 5]) -> Self {
         Self { number, sql_state }

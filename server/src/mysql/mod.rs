@@ -3,6 +3,7 @@
 mod column;
 mod command;
 mod connection;
+mod cursor;
 mod error;
 mod login;
 mod packet;
@@ -14,23 +15,23 @@ mod statement;
 mod tests;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hydrofoil_session::Instance;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::Port;
+use crate::{Port, Tls};
 
 /// What all connections have in common.
 struct Shared {
     instance: Arc<Instance>,
-    started: Instant,
+    tls: Option<Tls>,
     connections: TaskTracker,
 }
 
 pub(crate) async fn serve(port: Port, instance: Arc<Instance>, shutdown: &CancellationToken) {
-    let shared = Arc::new(Shared { instance, started: Instant::now(), connections: TaskTracker::new() });
+    let shared = Arc::new(Shared { instance, tls: port.tls.clone(), connections: TaskTracker::new() });
     while let Some(accepted) = shutdown.run_until_cancelled(port.listener.accept()).await {
         match accepted {
             Ok((socket, peer)) => {

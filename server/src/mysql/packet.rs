@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
+use hydrofoil_session::Encryption;
 use mysql_common::io::ParseBuf;
 use mysql_common::proto::codec::{ChunkDecoder, ChunkInfo, packet_to_chunks};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio_rustls::TlsAcceptor;
 
 use super::error::{Code, Fault, Result};
 
@@ -14,6 +16,36 @@ const READ_BYTES: usize = 8 << 10;
 const FLUSH_BYTES: usize = 64 << 10;
 /// A buffer that one huge packet stretched past this size is given back.
 const KEPT_BUFFER_BYTES: usize = 1 << 20;
+
+/// The two directions of a socket, with or without TLS.
+pub(super) type Input = Box<dyn AsyncRead + Send + Sync + Unpin>;
+pub(super) type Output = Box<dyn AsyncWrite + Send + Sync + Unpin>;
+
+/// Shakes hands, and from then on encrypts both directions. After a failure, neither reaches the client.
+pub(super) async fn start_tls(
+    reader: &mut PacketReader<Input>,
+    writer: &mut PacketWriter<Output>,
+    acceptor: &TlsAcceptor,
+) -> Result<Encryption> {
+    // What arrived behind the request for TLS is the start of the handshake, and is never read as a packet.
+    let early = std::io::Cursor::new(reader.received.split());
+    let input = early.chain(std::mem::replace(&mut reader.socket, Box::new(tokio::io::empty())));
+    let output = std::mem::replace(&mut writer.socket, Box::new(tokio::io::sink()));
+    let stream = acceptor.accept(tokio::io::join(input, output)).await?;
+    let agreed = stream.get_ref().1;
+    let encryption = Encryption {
+        version: agreed.protocol_version().and_then(|version| version.as_str()).unwrap_or_default().replace('_', "."),
+        cipher: agreed
+            .negotiated_cipher_suite()
+            .and_then(|suite| suite.suite().as_str())
+            .unwrap_or_default()
+            .replace("TLS13", "TLS"),
+    };
+    let (input, output) = tokio::io::split(stream);
+    reader.socket = Box::new(input);
+    writer.socket = Box::new(output);
+    Ok(encryption)
+}
 
 pub(super) struct PacketReader<R> {
     socket: R,
@@ -126,6 +158,8 @@ impl<W: AsyncWrite + Unpin> PacketWriter<W> {
                 return Err(Fault::Disconnected);
             }
         }
+        // TLS may still hold some of it.
+        tokio::time::timeout(self.patience, self.socket.flush()).await.map_err(|_| Fault::Disconnected)??;
         if is_stretched {
             (self.payload, self.queued) = Default::default();
         }

@@ -1,7 +1,5 @@
 //! The packets that answer a command, in the form that the client negotiated.
 
-use std::time::Duration;
-
 use arrow::datatypes::{DataType, Field, Schema};
 use bytes::BufMut;
 use futures::TryStreamExt;
@@ -12,9 +10,11 @@ use mysql_common::io::BufMutExt;
 use tokio::io::AsyncWrite;
 
 use super::column;
+use super::cursor::Cursor;
 use super::error::{Code, Fault, Result};
 use super::packet::PacketWriter;
 use super::row::{RowEncoder, RowFormat};
+use crate::seconds;
 
 const OK_HEADER: u8 = 0x00;
 const EOF_HEADER: u8 = 0xfe;
@@ -104,6 +104,36 @@ impl<W: AsyncWrite + Unpin> Replies<W> {
         self.end();
     }
 
+    /// Describes a result whose rows the client will fetch.
+    pub fn cursor_opened(&mut self, columns: &Schema) {
+        self.packets.queue(|out| out.put_lenenc_int(columns.fields().len() as u64));
+        for field in columns.fields() {
+            self.packets.queue(|out| column::write_definition("", field, out));
+        }
+        self.end_with(StatusFlags::SERVER_STATUS_CURSOR_EXISTS);
+    }
+
+    pub async fn fetched(&mut self, cursor: &mut Cursor, most_rows: usize) -> Result<()> {
+        for _ in 0..most_rows.min(cursor.rows_left()) {
+            cursor.read_row(self.packets.start_packet()).await?;
+            self.packets.finish_packet();
+            if self.packets.is_full() {
+                self.packets.flush().await?;
+            }
+        }
+        self.end_with(match cursor.rows_left() {
+            0 => StatusFlags::SERVER_STATUS_LAST_ROW_SENT,
+            _ => StatusFlags::SERVER_STATUS_CURSOR_EXISTS,
+        });
+        Ok(())
+    }
+
+    fn end_with(&mut self, flag: StatusFlags) {
+        self.status.insert(flag);
+        self.end();
+        self.status.remove(flag);
+    }
+
     async fn rows(&mut self, Rows { columns, mut batches }: Rows, format: RowFormat) -> Result<()> {
         // A statement that fails before its first row gets a plain error, which every driver raises at once.
         let mut next = batches.try_next().await?;
@@ -166,9 +196,4 @@ impl<W: AsyncWrite + Unpin> Replies<W> {
             out.put_u16_le(0); // No warnings.
         });
     }
-}
-
-/// A timeout variable. As in MySQL, the shortest is one second.
-pub(super) fn seconds(variables: &Variables, name: &str) -> Duration {
-    Duration::from_secs(variables.number(name).max(1).unsigned_abs())
 }

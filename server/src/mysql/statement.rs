@@ -5,14 +5,19 @@ use std::collections::HashMap;
 use hydrofoil_conf::Error;
 use hydrofoil_session::{Literal, Prepared};
 
+use super::cursor::Cursor;
 use super::error::{Code, Fault, Result};
 use super::packet::Fields;
 use super::parameter::{LongData, Parameters};
 
 const MAX_OPEN_STATEMENTS: usize = 4096;
+/// Each holds a file open.
+const MAX_OPEN_CURSORS: usize = 64;
 
 pub(super) struct Statements {
     open: HashMap<u32, Statement>,
+    /// By the id of their statement.
+    cursors: HashMap<u32, Cursor>,
     last_id: u32,
     /// What all statements together may still receive as long data.
     long_data_room_bytes: usize,
@@ -28,7 +33,7 @@ struct Statement {
 
 impl Statements {
     pub fn new(long_data_limit_bytes: usize) -> Self {
-        Self { open: HashMap::new(), last_id: 0, long_data_room_bytes: long_data_limit_bytes }
+        Self { open: HashMap::new(), cursors: HashMap::new(), last_id: 0, long_data_room_bytes: long_data_limit_bytes }
     }
 
     /// `announce` gets the new id and the number of parameters. The statement is kept if it succeeds.
@@ -56,17 +61,29 @@ impl Statements {
         Ok(())
     }
 
-    /// Reads a `COM_STMT_EXECUTE`, and uses up the statement's long data.
-    pub fn bind(&mut self, fields: &mut Fields<'_>) -> Result<(&Prepared, Vec<Literal>)> {
-        let (statement, long_data) = self.take_long_data(fields.u32()?)?;
-        // A request for a cursor, which a server may answer with the whole result, and a count that is always 1.
-        fields.bytes(5)?;
+    /// Reads the parameters of a `COM_STMT_EXECUTE`, and uses up the statement's long data.
+    pub fn bind(&mut self, id: u32, fields: &mut Fields<'_>) -> Result<(&Prepared, Vec<Literal>)> {
+        let (statement, long_data) = self.start_over(id)?;
         // Read even after a fault, as the client will not send these types again.
         let arguments = statement.parameters.read(fields, long_data);
         match statement.long_data_fault.take() {
             Some(fault) => Err(fault),
             None => Ok((&statement.prepared, arguments?)),
         }
+    }
+
+    /// Without room, a request for a cursor gets the whole result, as the protocol allows.
+    pub fn has_room_for_cursor(&self) -> bool {
+        self.cursors.len() < MAX_OPEN_CURSORS
+    }
+
+    pub fn keep_cursor(&mut self, id: u32, cursor: Cursor) {
+        self.cursors.insert(id, cursor);
+    }
+
+    pub fn take_cursor(&mut self, id: u32) -> Result<Cursor> {
+        let none = || Code::NO_OPEN_CURSOR.because(format!("statement {id} has no open cursor; execute it with one"));
+        self.cursors.remove(&id).ok_or_else(none)
     }
 
     pub fn append_long_data(&mut self, fields: &mut Fields<'_>) {
@@ -89,7 +106,7 @@ impl Statements {
     }
 
     pub fn reset(&mut self, id: u32) -> Result<()> {
-        self.take_long_data(id)?.0.long_data_fault = None;
+        self.start_over(id)?.0.long_data_fault = None;
         Ok(())
     }
 
@@ -101,10 +118,13 @@ impl Statements {
 
     /// Ids go on counting, so that a handle from before cannot reach a later statement.
     pub fn close_all(&mut self) {
+        self.cursors.clear();
         self.long_data_room_bytes += self.open.drain().map(|(_, open)| size_bytes(&open.long_data)).sum::<usize>();
     }
 
-    fn take_long_data(&mut self, id: u32) -> Result<(&mut Statement, LongData)> {
+    /// Closes the statement's cursor, and takes its long data.
+    fn start_over(&mut self, id: u32) -> Result<(&mut Statement, LongData)> {
+        self.cursors.remove(&id);
         let statement = self.open.get_mut(&id).ok_or_else(|| {
             Code::UNKNOWN_STATEMENT.because(format!("prepared statement {id} is not open; prepare it again"))
         })?;

@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::connection::fail_on_panic;
 use super::error::{Fault, Result};
-use super::login::Credentials;
+use super::login::{Credentials, Method};
 use super::packet::{Fields, PacketReader, PacketWriter};
 use super::parameter::{LongData, Parameters};
 use super::reply::Replies;
@@ -226,17 +226,18 @@ async fn a_panic_becomes_an_internal_error() {
 }
 
 #[test]
-fn a_handshake_names_its_method_and_may_not_ask_for_tls_or_compression() {
+fn a_handshake_names_its_method_and_may_not_ask_for_compression() {
     let handshake =
         |flags: u32, method: &[u8]| [&flags.to_le_bytes()[..], &[0; 28], b"root\0\x01slake.\0", method].concat();
-    let (usual, tls, compression) = (0x0008_8208, 0x0800, 0x0020);
+    let (usual, compression) = (0x0008_8208, 0x0020);
 
     let native = handshake(usual, b"mysql_native_password\0");
     let (credentials, _) = Credentials::from_handshake(&native).unwrap();
-    assert_eq!((credentials.user, credentials.scramble, credentials.database), ("root", Some(&b"s"[..]), "lake."));
-    assert_eq!(Credentials::from_handshake(&handshake(usual, b"caching_sha2_password\0")).unwrap().0.scramble, None);
+    assert_eq!((credentials.user, credentials.scramble, credentials.database), ("root", &b"s"[..], "lake."));
+    assert_eq!(credentials.method, Some(Method::Native));
+    assert_eq!(Credentials::from_handshake(&handshake(usual, b"sha256_password\0")).unwrap().0.method, None);
 
-    for flags in [usual | tls, usual | compression, 0] {
+    for flags in [usual | compression, 0] {
         assert_eq!(error_number(Credentials::from_handshake(&handshake(flags, b"")[..32])), Some(1043));
     }
     for length in 0..=38 {

@@ -1,8 +1,12 @@
 //! `information_schema`, in every catalog. Rows are made when a query is planned.
 
+mod browser;
+pub(crate) mod fixed;
+pub(crate) mod keys;
+pub(crate) mod letter_case;
 pub(crate) mod loads;
 mod native;
-mod schemas;
+pub(crate) mod schemas;
 mod tasks;
 mod usage;
 pub(crate) mod views;
@@ -18,22 +22,45 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableSource, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName, TimeZone, did_you_mean};
+use hydrofoil_storage::Snapshot;
 
+pub(crate) use self::browser::Browser;
 use crate::Instance;
 use crate::listing::{self, NUMBER, Row, TEXT, row};
 
-type Columns = &'static [(&'static str, DataType)];
+/// MySQL's name for the one catalog that a connection sees.
+const CATALOG: &str = "def";
+const CHARACTER_SET: &str = "utf8mb4";
+const COLLATION: &str = "utf8mb4_bin";
 
-#[derive(Debug, Clone, Copy)]
+pub(crate) type Columns = &'static [(&'static str, DataType)];
+
+/// Names, each of them text unless `:TYPE` follows it.
+macro_rules! columns {
+    (@name $name:ident) => { stringify!($name) };
+    (@name $name:literal) => { $name };
+    ([$($done:tt)*]) => { const { &[$($done)*] } };
+    ([$($done:tt)*] $name:tt : $data_type:ident $($rest:tt)*) => {
+        columns!([$($done)* (columns!(@name $name), $data_type),] $($rest)*)
+    };
+    ([$($done:tt)*] $name:tt $($rest:tt)*) => {
+        columns!([$($done)* (columns!(@name $name), $crate::listing::TEXT),] $($rest)*)
+    };
+    ($($all:tt)+) => { columns!([] $($all)+) };
+}
+pub(crate) use columns;
+
+#[derive(Clone, Copy)]
 enum Kind {
     Columns,
     DataCache,
+    Fixed(fn() -> Vec<Row>),
     Loads,
     MaterializedViews,
-    Partitions,
+    /// It describes native tables, and so is empty in other catalogs.
+    Native(fn(&Snapshot) -> Result<Vec<Row>>),
     Schemata,
     Tables,
-    TablesConfig,
     TaskRuns,
     Tasks,
     Views,
@@ -50,17 +77,32 @@ const DATA_CACHE: Columns = &[
 ];
 
 const TABLES: &[(&str, Kind, Columns)] = &[
+    ("character_sets", Kind::Fixed(fixed::character_sets), fixed::CHARACTER_SETS),
+    ("check_constraints", Kind::Fixed(Vec::new), fixed::CHECK_CONSTRAINTS),
+    ("collations", Kind::Fixed(fixed::collations), fixed::COLLATIONS),
+    ("column_privileges", Kind::Fixed(Vec::new), fixed::COLUMN_PRIVILEGES),
     ("columns", Kind::Columns, schemas::COLUMNS),
     ("data_cache", Kind::DataCache, DATA_CACHE),
+    ("engines", Kind::Fixed(fixed::engines), fixed::ENGINES),
+    ("events", Kind::Fixed(Vec::new), fixed::EVENTS),
+    ("key_column_usage", Kind::Native(keys::key_column_usage), keys::KEY_COLUMN_USAGE),
+    ("keywords", Kind::Fixed(fixed::keywords), fixed::KEYWORDS),
     ("loads", Kind::Loads, loads::COLUMNS),
     ("materialized_view_usage", Kind::ViewUsage, usage::COLUMNS),
     ("materialized_views", Kind::MaterializedViews, views::MATERIALIZED_VIEWS),
-    ("partitions", Kind::Partitions, native::PARTITIONS),
+    ("parameters", Kind::Fixed(Vec::new), fixed::PARAMETERS),
+    ("partitions", Kind::Native(native::partitions), native::PARTITIONS),
+    ("referential_constraints", Kind::Fixed(Vec::new), fixed::REFERENTIAL_CONSTRAINTS),
+    ("routines", Kind::Fixed(Vec::new), fixed::ROUTINES),
     ("schemata", Kind::Schemata, schemas::SCHEMATA),
+    ("statistics", Kind::Native(keys::statistics), keys::STATISTICS),
+    ("table_constraints", Kind::Native(keys::table_constraints), keys::TABLE_CONSTRAINTS),
+    ("table_privileges", Kind::Fixed(Vec::new), fixed::TABLE_PRIVILEGES),
     ("tables", Kind::Tables, schemas::TABLES),
-    ("tables_config", Kind::TablesConfig, native::TABLES_CONFIG),
+    ("tables_config", Kind::Native(native::tables_config), native::TABLES_CONFIG),
     ("task_runs", Kind::TaskRuns, views::TASK_RUNS),
     ("tasks", Kind::Tasks, views::TASKS),
+    ("triggers", Kind::Fixed(Vec::new), fixed::TRIGGERS),
     ("views", Kind::Views, schemas::VIEWS),
 ];
 
@@ -105,15 +147,15 @@ fn find(name: &TableName) -> Result<(Kind, Columns)> {
 impl SystemTable {
     async fn rows(&self, filters: &[Expr]) -> Result<Vec<Row>> {
         let snapshot = self.instance.storage.metadata().snapshot();
-        let browser = schemas::Browser { instance: &self.instance, catalog: &self.catalog, filters };
+        let browser = Browser { instance: &self.instance, catalog: &self.catalog, filters };
         match self.kind {
             Kind::Schemata => browser.schemata().await,
             Kind::Tables => browser.tables(&self.time_zone).await,
             Kind::Views => browser.views().await,
             Kind::Columns => browser.columns().await,
-            Kind::TablesConfig | Kind::Partitions if self.catalog != DEFAULT_CATALOG => Ok(Vec::new()),
-            Kind::TablesConfig => native::tables_config(&snapshot),
-            Kind::Partitions => native::partitions(&snapshot),
+            Kind::Fixed(rows) => Ok(rows()),
+            Kind::Native(_) if self.catalog != DEFAULT_CATALOG => Ok(Vec::new()),
+            Kind::Native(rows) => rows(&snapshot),
             Kind::MaterializedViews => views::materialized_views(&snapshot, &self.time_zone),
             Kind::ViewUsage => usage::rows(&self.instance.views, &snapshot, &self.time_zone),
             Kind::Tasks => tasks::tasks(&snapshot, &self.time_zone),
@@ -179,6 +221,6 @@ impl TableProvider for SystemTable {
 
 impl fmt::Debug for SystemTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.kind.fmt(f)
+        f.write_str("SystemTable")
     }
 }

@@ -73,7 +73,7 @@ pub(super) fn partitions(snapshot: &Snapshot) -> Result<Vec<Row>> {
         for (position, partition) in (1_u64..).zip(ListedPartition::all(&table, snapshot)?) {
             let (live_rows, bytes) = size(partition.segments());
             rows.push(row![
-                "def",
+                super::CATALOG,
                 &table.name.database,
                 &table.name.table,
                 method.map(|_| &partition.name),

@@ -1,76 +1,41 @@
-//! `schemata`, `tables`, `views` and `columns`. Conditions on names are applied first, so one look-up does not list a metastore.
+//! `schemata`, `tables`, `views` and `columns`.
 
-use std::time::Instant;
-
-use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::logical_expr::Expr;
-use hydrofoil_conf::{ErrorKind, Result, TableName, TimeZone};
-use hydrofoil_engine::evaluate;
+use hydrofoil_conf::{Result, TableName, TimeZone};
 use hydrofoil_functions::type_name;
 use hydrofoil_functions::types::decimal_shape;
 use hydrofoil_mv::Object;
 use hydrofoil_storage::{Column, ColumnType};
 use hydrofoil_tables::Table;
 
-use super::Columns;
-use crate::Instance;
-use crate::listing::{NUMBER, Row, TEXT, TIME, lines, row};
+use super::{Browser, CATALOG, CHARACTER_SET, COLLATION, Columns, columns};
+use crate::listing::{NUMBER, Row, TIME, row};
 use crate::show_tables::size;
 
-/// MySQL's name for the one catalog that a connection sees.
-const CATALOG: &str = "def";
+/// For a string that declares no length: that of StarRocks' longest VARCHAR.
+const LONGEST_STRING_BYTES: u64 = 1 << 20;
 
-pub(super) const SCHEMATA: Columns = &[
-    ("CATALOG_NAME", TEXT),
-    ("SCHEMA_NAME", TEXT),
-    ("DEFAULT_CHARACTER_SET_NAME", TEXT),
-    ("DEFAULT_COLLATION_NAME", TEXT),
-];
+pub(super) const SCHEMATA: Columns =
+    columns! { CATALOG_NAME SCHEMA_NAME DEFAULT_CHARACTER_SET_NAME DEFAULT_COLLATION_NAME SQL_PATH };
 
-pub(super) const TABLES: Columns = &[
-    ("TABLE_CATALOG", TEXT),
-    ("TABLE_SCHEMA", TEXT),
-    ("TABLE_NAME", TEXT),
-    ("TABLE_TYPE", TEXT),
-    ("TABLE_COMMENT", TEXT),
-    ("ENGINE", TEXT),
-    ("TABLE_ROWS", NUMBER),
-    ("DATA_LENGTH", NUMBER),
-    ("CREATE_TIME", TIME),
-];
+pub(crate) const TABLES: Columns = columns! {
+    TABLE_CATALOG TABLE_SCHEMA TABLE_NAME TABLE_TYPE TABLE_COMMENT ENGINE TABLE_ROWS:NUMBER DATA_LENGTH:NUMBER
+    CREATE_TIME:TIME TABLE_COLLATION VERSION:NUMBER ROW_FORMAT AVG_ROW_LENGTH:NUMBER MAX_DATA_LENGTH:NUMBER
+    INDEX_LENGTH:NUMBER DATA_FREE:NUMBER AUTO_INCREMENT:NUMBER UPDATE_TIME:TIME CHECK_TIME:TIME CHECKSUM:NUMBER
+    CREATE_OPTIONS
+};
 
-pub(super) const VIEWS: Columns =
-    &[("TABLE_CATALOG", TEXT), ("TABLE_SCHEMA", TEXT), ("TABLE_NAME", TEXT), ("VIEW_DEFINITION", TEXT)];
+pub(super) const VIEWS: Columns = columns! {
+    TABLE_CATALOG TABLE_SCHEMA TABLE_NAME VIEW_DEFINITION CHECK_OPTION IS_UPDATABLE CHARACTER_SET_CLIENT
+    COLLATION_CONNECTION DEFINER SECURITY_TYPE
+};
 
-pub(super) const COLUMNS: Columns = &[
-    ("TABLE_CATALOG", TEXT),
-    ("TABLE_SCHEMA", TEXT),
-    ("TABLE_NAME", TEXT),
-    ("COLUMN_NAME", TEXT),
-    ("ORDINAL_POSITION", NUMBER),
-    ("COLUMN_DEFAULT", TEXT),
-    ("IS_NULLABLE", TEXT),
-    ("DATA_TYPE", TEXT),
-    ("CHARACTER_MAXIMUM_LENGTH", NUMBER),
-    ("CHARACTER_OCTET_LENGTH", NUMBER),
-    ("NUMERIC_PRECISION", NUMBER),
-    ("NUMERIC_SCALE", NUMBER),
-    ("DATETIME_PRECISION", NUMBER),
-    ("COLUMN_TYPE", TEXT),
-    ("COLUMN_KEY", TEXT),
-    ("EXTRA", TEXT),
-    ("COLUMN_COMMENT", TEXT),
-    ("COLUMN_SIZE", NUMBER),
-    ("DECIMAL_DIGITS", NUMBER),
-    ("GENERATION_EXPRESSION", TEXT),
-];
-
-pub(super) struct Browser<'a> {
-    pub instance: &'a Instance,
-    pub catalog: &'a str,
-    pub filters: &'a [Expr],
-}
+pub(super) const COLUMNS: Columns = columns! {
+    TABLE_CATALOG TABLE_SCHEMA TABLE_NAME COLUMN_NAME ORDINAL_POSITION:NUMBER COLUMN_DEFAULT IS_NULLABLE DATA_TYPE
+    CHARACTER_MAXIMUM_LENGTH:NUMBER CHARACTER_OCTET_LENGTH:NUMBER NUMERIC_PRECISION:NUMBER NUMERIC_SCALE:NUMBER
+    DATETIME_PRECISION:NUMBER COLUMN_TYPE COLUMN_KEY EXTRA COLUMN_COMMENT COLUMN_SIZE:NUMBER DECIMAL_DIGITS:NUMBER
+    GENERATION_EXPRESSION CHARACTER_SET_NAME COLLATION_NAME IS_GENERATED PRIVILEGES
+};
 
 impl Browser<'_> {
     pub async fn schemata(&self) -> Result<Vec<Row>> {
@@ -79,7 +44,7 @@ impl Browser<'_> {
             .databases(self.catalog)
             .await?
             .into_iter()
-            .map(|name| row![CATALOG, name, "utf8mb4", "utf8mb4_bin"])
+            .map(|name| row![CATALOG, name, CHARACTER_SET, COLLATION])
             .collect())
     }
 
@@ -100,6 +65,7 @@ impl Browser<'_> {
                 size.map(|(rows, _)| rows),
                 size.map(|(_, bytes)| bytes),
                 created.map(|at| zone.wall_clock(at)),
+                COLLATION,
             ])
         };
         wanted.into_iter().map(entry).collect()
@@ -115,7 +81,7 @@ impl Browser<'_> {
                 Some(_) => continue,
                 None => None,
             };
-            rows.push(row![CATALOG, name.database, name.table, definition]);
+            rows.push(row![CATALOG, name.database, name.table, definition, "NONE", "NO", CHARACTER_SET, COLLATION]);
         }
         Ok(rows)
     }
@@ -131,63 +97,37 @@ impl Browser<'_> {
                 );
                 continue;
             }
-            match self.instance.columns(&name, Instant::now()).await {
-                Ok(schema) => rows.extend(
-                    schema.fields().iter().zip(1..).map(|(field, position)| column(&name, field, position, None)),
-                ),
-                Err(error) if matches!(error.kind, ErrorKind::External | ErrorKind::TimedOut) => return Err(error),
-                // One table that cannot be read must not hide the others. DESC says what is wrong with it.
-                Err(_) => {}
+            if let Some(schema) = self.instance.readable_columns(&name).await? {
+                let fields = schema.fields().iter().zip(1..);
+                rows.extend(fields.map(|(field, position)| column(&name, field, position, None)));
             }
         }
         Ok(rows)
-    }
-
-    async fn wanted_tables(&self) -> Result<Vec<(TableName, &'static str)>> {
-        let mut wanted = Vec::new();
-        for database in self.instance.databases(self.catalog).await? {
-            if self.admits("TABLE_SCHEMA", &database)? {
-                for (table, kind) in self.instance.tables(self.catalog, &database).await? {
-                    if self.admits("TABLE_NAME", &table)? {
-                        wanted.push((TableName::new(self.catalog, &database, table), kind));
-                    }
-                }
-            }
-        }
-        Ok(wanted)
-    }
-
-    /// Whether the filters that read only `column` keep `value`.
-    fn admits(&self, column: &str, value: &str) -> Result<bool> {
-        let row = lines(column, [value])?;
-        let reads_only_it =
-            |filter: &&Expr| filter.column_refs().iter().all(|read| read.name == column) && !filter.is_volatile();
-        let rejects = |filter| {
-            evaluate(filter, &row).is_ok_and(|kept| kept.as_boolean_opt().is_some_and(|kept| kept.true_count() == 0))
-        };
-        Ok(!self.filters.iter().filter(reads_only_it).any(rejects))
     }
 }
 
 /// `declared` is set for a native table's column.
 fn column(table: &TableName, field: &Field, position: u64, declared: Option<(&Table, &Column)>) -> Row {
     use ColumnType::*;
-    let stored = declared.map(|(_, column)| column.column_type.clone());
+    let stored =
+        declared.map(|(_, column)| column.column_type.clone()).or_else(|| ColumnType::from_arrow(field.data_type()));
     let column_type = match &stored {
         // As in MySQL. Flink's connector tells it from a TINYINT by its having no size.
         Some(Boolean) => "tinyint(1)".to_owned(),
-        Some(stored) => stored.to_string(),
-        None => type_name(field.data_type()),
+        Some(stored) if declared.is_some() => stored.to_string(),
+        _ => type_name(field.data_type()),
     };
     let length = match stored {
         Some(Char(bytes) | Varchar(bytes) | Varbinary(bytes)) => Some(u64::from(bytes)),
+        Some(String | Binary) => Some(LONGEST_STRING_BYTES),
         _ => None,
     };
     let (precision, scale) = match (field.data_type(), decimal_shape(field.data_type())) {
         (DataType::Decimal128(..), Some((precision, scale))) => (Some(u64::from(precision)), Some(u64::from(scale))),
-        (_, Some((digits, _))) if stored.is_some() => (Some(u64::from(digits)), Some(0)),
+        (_, Some((digits, _))) => (Some(u64::from(digits)), Some(0)),
         _ => (None, None),
     };
+    let is_text = matches!(stored, Some(String | Char(_) | Varchar(_)));
     let key = declared.filter(|(table, column)| table.definition.key.contains(&column.id));
     let is_nullable = declared.map_or(field.is_nullable(), |(_, column)| !column.is_not_null);
     row![
@@ -204,7 +144,7 @@ fn column(table: &TableName, field: &Field, position: u64, declared: Option<(&Ta
         length,
         precision,
         scale,
-        matches!(field.data_type(), DataType::Timestamp(..)).then_some(6),
+        matches!(field.data_type(), DataType::Timestamp(..) | DataType::Time64(_)).then_some(6),
         &column_type,
         key.map_or("", |(table, _)| &table.definition.model.name()[..3]),
         "",
@@ -212,5 +152,8 @@ fn column(table: &TableName, field: &Field, position: u64, declared: Option<(&Ta
         length.or(precision),
         scale,
         None::<&str>,
+        is_text.then_some(CHARACTER_SET),
+        is_text.then_some(COLLATION),
+        "NEVER",
     ]
 }

@@ -334,7 +334,9 @@ fn unsupported_form(written: &Written) -> Error {
         Written::Interval(_) => Error::invalid("an INTERVAL can only be added to a date or subtracted from one"),
         Written::Lambda(_) => Error::invalid("a lambda can only be an argument of a function that takes one"),
         Written::Tuple(_) => unsupported("a row of values outside an IN list"),
-        Written::Collate { .. } => Error::unsupported("COLLATE is not supported; strings compare by their bytes"),
+        Written::Collate { .. } => {
+            Error::unsupported("COLLATE is not supported, except utf8mb4_bin; strings compare by their bytes")
+        }
         other => unsupported(&format!("the expression `{}`", other.to_string().chars().take(80).collect::<String>())),
     }
 }

@@ -61,6 +61,11 @@ impl Binder<'_> {
                 self.case(operand.as_deref(), conditions, else_result.as_deref(), site)
             }
             Written::Subquery(query) => self.scalar_subquery(query, site),
+            // It is how strings compare already.
+            Written::Collate { expr, collation } if collation.to_string().eq_ignore_ascii_case("utf8mb4_bin") => {
+                let text = Some(self.operand(expr, site)?).filter(|value| value.data_type == DataType::Utf8View);
+                text.ok_or_else(|| Error::invalid("COLLATE applies only to a string; cast the value to VARCHAR"))
+            }
             other => self.simple_operand(other, site),
         }
     }

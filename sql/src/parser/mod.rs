@@ -8,6 +8,7 @@ mod load;
 mod rollup;
 mod session;
 mod show;
+mod show_server;
 mod statement;
 pub mod tokens;
 mod trino_tokens;

@@ -69,7 +69,7 @@ impl Parser<'_> {
         let user = self.user()?;
         self.expect("IDENTIFIED")?;
         if self.eat("WITH") {
-            self.expect("mysql_native_password")?;
+            self.expect_any(&["mysql_native_password", "caching_sha2_password"])?;
         }
         self.expect("BY")?;
         Ok(Statement::SetPassword { user, password: self.string()? })
@@ -78,16 +78,18 @@ impl Parser<'_> {
     /// `None` for `CURRENT_USER`.
     fn user(&mut self) -> Result<Option<String>> {
         if self.eat("CURRENT_USER") {
-            if self.eat_token(Token::LParen) {
-                self.expect_token(Token::RParen)?;
-            }
-            return Ok(None);
+            return self.empty_brackets().map(|()| None);
         }
         let name = self.identifier_or_string()?;
         if self.eat_variable().is_some_and(|(_, host)| host != "%") {
             return Err(Error::unsupported("a user for one host is not supported; leave the host out, or write '%'"));
         }
         Ok(Some(name))
+    }
+
+    /// They are optional.
+    pub(super) fn empty_brackets(&mut self) -> Result<()> {
+        if self.eat_token(Token::LParen) { self.expect_token(Token::RParen) } else { Ok(()) }
     }
 
     fn eat_variable(&mut self) -> Option<(VariableScope, String)> {

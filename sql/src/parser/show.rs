@@ -19,6 +19,10 @@ impl Parser<'_> {
 
     pub(super) fn show(&mut self) -> Result<Statement> {
         let subject = self.show_subject()?;
+        self.show_clauses(subject)
+    }
+
+    pub(super) fn show_clauses(&mut self, subject: ShowSubject) -> Result<Statement> {
         let filter = match self.eat_any(&["LIKE", "WHERE"]) {
             Some("LIKE") => Some(ShowFilter::Like(self.pattern()?)),
             Some(_) => Some(ShowFilter::Where(self.expression_text()?)),
@@ -49,7 +53,9 @@ impl Parser<'_> {
         }
         let full = self.eat("FULL");
         let global = self.eat_any(&["GLOBAL", "SESSION", "LOCAL"]) == Some("GLOBAL");
-        Ok(if self.eat("CATALOGS") {
+        Ok(if let Some(listing) = self.server_listing()? {
+            ShowSubject::Server(listing)
+        } else if self.eat("CATALOGS") {
             ShowSubject::Catalogs
         } else if self.eat_any(&["DATABASES", "SCHEMAS"]).is_some() {
             ShowSubject::Databases { catalog: self.container(1)?.map(|mut name| name.remove(0)) }
@@ -103,7 +109,7 @@ impl Parser<'_> {
     }
 
     /// `[{FROM | IN} name]`
-    fn container(&mut self, most_parts: usize) -> Result<Option<ObjectName>> {
+    pub(super) fn container(&mut self, most_parts: usize) -> Result<Option<ObjectName>> {
         self.eat_any(&["FROM", "IN"]).map(|_| self.name(most_parts)).transpose()
     }
 

@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use hydrofoil_conf::{Error, Properties, PropertyReader, Result};
 
 use super::Parser;
-use crate::Statement;
+use crate::{ServerListing, ShowSubject, Statement};
 
 /// Statements of StarRocks or MySQL that we lack.
 const OTHER_VERBS: &[&str] = &[
@@ -48,6 +48,9 @@ impl Parser<'_> {
         }
         if let Some(verb) = self.eat_any(&["ACCELERATE", "EXPLAIN ACCELERATE"]) {
             return self.accelerate(verb != "ACCELERATE");
+        }
+        if self.eat("ADMIN SHOW FRONTEND CONFIG") {
+            return self.show_clauses(ShowSubject::Server(ServerListing::FrontendConfig));
         }
         if let Some(verb) = self.eat_any(OTHER_VERBS) {
             return Err(unsupported(verb));

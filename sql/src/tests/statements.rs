@@ -82,7 +82,7 @@ fn other_statements_are_refused_by_name() {
         ("replace into t values (1)", "REPLACE"),
         ("CREATE TEMPORARY FUNCTION f(INT)", "CREATE TEMPORARY FUNCTION"),
         ("DROP FUNCTION f", "DROP FUNCTION"),
-        ("SHOW TABLE STATUS", "SHOW TABLE STATUS"),
+        ("SHOW BACKUP", "SHOW BACKUP"),
         ("ALTER MATERIALIZED VIEW m ADD COLUMN c AS 1", "ADD COLUMN"),
     ];
     for (sql, name) in statements {

@@ -1,3 +1,4 @@
+import com.zaxxer.hikari.HikariDataSource;
 import java.io.ByteArrayInputStream;
 import java.io.StringReader;
 import java.math.BigDecimal;
@@ -7,11 +8,24 @@ import java.time.LocalDateTime;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.stream.LongStream;
 
-/** Checks Connector/J against the tables of samples.py. Arguments: a JDBC URL, and a query that does not end. */
-public class ConnectorJ {
+/** Checks a driver against the tables of samples.py and test_jdbc.py. Arguments: a query that does not end, and URLs. */
+public class Jdbc {
+    static boolean isMariaDb;
+
     public static void main(String[] arguments) throws Exception {
-        try (Connection connection = DriverManager.getConnection(arguments[0])) {
+        for (String url : Arrays.copyOfRange(arguments, 1, arguments.length)) {
+            System.err.println(url);
+            isMariaDb = url.startsWith("jdbc:mariadb");
+            oneConnection(url, arguments[0]);
+            aPoolServesManyThreads(url);
+            System.out.println("passed");
+        }
+    }
+
+    static void oneConnection(String url, String endlessQuery) throws Exception {
+        try (Connection connection = DriverManager.getConnection(url)) {
             valuesKeepTheirTypes(connection);
             columnsAreDescribed(connection);
             aStatementRunsAgainWithOtherValues(connection);
@@ -19,12 +33,57 @@ public class ConnectorJ {
             streamedParametersArriveWhole(connection);
             maxRowsLimitsAResult(connection);
             aLongResultArrivesWhole(connection);
-            aTimeoutCancelsTheQueryAlone(connection, arguments[1]);
+            aTimeoutCancelsTheQueryAlone(connection, endlessQuery);
             errorsHaveTheirClass(connection);
             aPoolCanSetUpAndResetIt(connection);
             theCatalogCanBeBrowsed(connection);
         }
-        System.out.println("passed");
+        try (Connection connection = DriverManager.getConnection(url + "&sessionVariables=sql_dialect='trino'")) {
+            String text = "\\' OR 1 = 1 -- \n\"";
+            expect(new Object[] {text}, row(connection.prepareStatement("SELECT ?"), text));
+        }
+        try (Connection connection = DriverManager.getConnection(url.replace("/lake.db", "/shop"))) {
+            aBatchIsWritten(connection);
+            keysCanBeBrowsed(connection.getMetaData(), url.contains("useInformationSchema=false"));
+        }
+    }
+
+    static void aPoolServesManyThreads(String url) {
+        try (HikariDataSource pool = new HikariDataSource()) {
+            pool.setJdbcUrl(url);
+            pool.setMaximumPoolSize(3);
+            LongStream.range(0, 24).parallel().forEach(bound -> {
+                try (Connection connection = pool.getConnection()) {
+                    connection.setReadOnly(bound % 2 == 0);
+                    expect(new Object[] {bound}, row(connection.prepareStatement("SELECT count(*) FROM few WHERE n < ?"), bound));
+                } catch (SQLException error) {
+                    throw new AssertionError(error);
+                }
+            });
+        }
+    }
+
+    static void aBatchIsWritten(Connection connection) throws SQLException {
+        connection.createStatement().execute("TRUNCATE TABLE orders");
+        PreparedStatement insert = connection.prepareStatement("INSERT INTO orders VALUES (?, ?)");
+        List<String> notes = List.of("it's", "back\\slash\\", "'); DROP TABLE orders; --");
+        for (String note : notes) {
+            insert.setInt(1, notes.indexOf(note));
+            insert.setString(2, note);
+            insert.addBatch();
+        }
+        expect(3, insert.executeBatch().length);
+        expect(notes, column(connection.createStatement().executeQuery("SELECT note FROM orders ORDER BY id"), "note"));
+    }
+
+    /** SHOW KEYS lists no primary key, as in StarRocks. */
+    static void keysCanBeBrowsed(DatabaseMetaData catalog, boolean usesShow) throws SQLException {
+        expect(List.of("0", "1"), column(catalog.getColumns("shop", null, "orders", "%"), "NULLABLE"));
+        if (!usesShow) {
+            expect(List.of("id"), column(catalog.getPrimaryKeys("shop", null, "orders"), "COLUMN_NAME"));
+            expect(List.of("PRIMARY"), column(catalog.getIndexInfo("shop", null, "orders", true, true), "INDEX_NAME"));
+            expect(List.of("id"), column(catalog.getBestRowIdentifier("shop", null, "orders", 0, true), "COLUMN_NAME"));
+        }
     }
 
     static void valuesKeepTheirTypes(Connection connection) throws SQLException {
@@ -32,6 +91,10 @@ public class ConnectorJ {
         Object[] first = {1, true, -128, -32768, Long.MAX_VALUE, 1.5f, 0.1, new BigDecimal("-12345678901234567890123456.7800"),
             Date.valueOf("1969-12-31"), LocalDateTime.parse("2024-02-29T01:02:03.456789"), "na\u00efve \ud83c\udf0a",
             new byte[] {0, -1}, "[1,null]"};
+        if (isMariaDb) {
+            first[3] = (short) -32768;
+            first[9] = Timestamp.valueOf((LocalDateTime) first[9]);
+        }
         expect(first, row(byId, 1));
         expect(Arrays.copyOf(new Object[] {2}, first.length), row(byId, 2));
     }
@@ -43,8 +106,8 @@ public class ConnectorJ {
         for (int column = 1; column <= columns.getColumnCount(); column++) {
             described.add(columns.getColumnLabel(column) + " " + columns.getColumnTypeName(column));
         }
-        expect(List.of("money DECIMAL", "moment DATETIME", "flag BIT", "tiny TINYINT", "words VARCHAR", "raw VARBINARY"),
-            described.subList(0, 6));
+        expect(List.of("money DECIMAL", "moment DATETIME", isMariaDb ? "flag BOOLEAN" : "flag BIT", "tiny TINYINT",
+            isMariaDb ? "words MEDIUMTEXT" : "words VARCHAR", "raw VARBINARY"), described.subList(0, 6));
         expect(List.of(30, 4), List.of(columns.getPrecision(1), columns.getScale(1)));
         expect("2024-02-29 01:02:03.456789".length(), columns.getPrecision(2));
         expect(ResultSetMetaData.columnNullable, columns.isNullable(1));
@@ -123,8 +186,11 @@ public class ConnectorJ {
         connection.commit();
         connection.rollback();
         connection.createStatement().execute("SET query_timeout = 77");
-        connection.unwrap(com.mysql.cj.jdbc.JdbcConnection.class).resetServerState();
-        expect(new Object[] {300L}, row(connection.prepareStatement("SELECT @@query_timeout")));
+        // MariaDB's driver resets only its own servers.
+        if (!isMariaDb) {
+            connection.unwrap(com.mysql.cj.jdbc.JdbcConnection.class).resetServerState();
+            expect(new Object[] {300L}, row(connection.prepareStatement("SELECT @@query_timeout")));
+        }
     }
 
     static void theCatalogCanBeBrowsed(Connection connection) throws SQLException {
@@ -133,6 +199,20 @@ public class ConnectorJ {
         expect(List.of("few", "kinds", "numbers"), column(catalog.getTables("db", null, "%", null), "TABLE_NAME"));
         expect(List.of("n"), column(catalog.getColumns("db", null, "numbers", "%"), "COLUMN_NAME"));
         expect(List.of("4"), column(catalog.getColumns("db", null, "kinds", "money"), "DECIMAL_DIGITS"));
+        expect(3, column(catalog.getTables("db", null, "%", new String[] {"TABLE", "VIEW"}), "TABLE_NAME").size());
+        expect(List.of("" + Types.VARCHAR), column(catalog.getColumns("db", null, "kinds", "words"), "DATA_TYPE"));
+        ResultSet[] empty = {
+            catalog.getProcedures("db", null, "%"), catalog.getProcedureColumns("db", null, "%", "%"),
+            catalog.getFunctions("db", null, "%"), catalog.getFunctionColumns("db", null, "%", "%"),
+            catalog.getPrimaryKeys("db", null, "kinds"), catalog.getIndexInfo("db", null, "kinds", false, true),
+            catalog.getImportedKeys("db", null, "kinds"), catalog.getExportedKeys("db", null, "kinds"),
+            catalog.getCrossReference("db", null, "few", "db", null, "kinds"), catalog.getVersionColumns("db", null, "kinds"),
+            catalog.getSchemas()};
+        for (ResultSet listing : empty) {
+            expect(false, listing.next());
+        }
+        expect(true, catalog.getSQLKeywords().contains("LIMIT"));
+        expect(true, catalog.getUserName().contains("root"));
     }
 
     static Object[] row(PreparedStatement statement, Object... parameters) throws SQLException {
