@@ -179,3 +179,44 @@ fn format_2_opens_whole() {
         assert_eq!(rows(harness.answer("SELECT * FROM by_note").await.1), "first 4996, none 1, second 2, third 1");
     });
 }
+
+/// The answers follow from `stored/v2-jobs.sql`. The records of what has ended are read, and then expire by the clock.
+#[test]
+fn the_loads_and_tasks_of_format_2_are_read() {
+    block_on(async {
+        let mut harness = Harness::open(copy_of("v2-jobs")).await;
+        harness.rows("USE db").await;
+        assert_eq!(harness.rows("SELECT count(*), sum(id) FROM t").await, [["5", "44"]]);
+
+        for load in harness.rows("SHOW LOAD").await {
+            let label_state_and_rows = [1, 2, 7, 9].map(|column| load[column].as_str());
+            assert!(
+                matches!(label_state_and_rows, ["january", "FINISHED", "0", "2"] | ["broken", "CANCELLED", "1", "0"]),
+                "{load:?}"
+            );
+        }
+
+        let job = harness.rows("SHOW ROUTINE LOAD FOR feed").await.concat().join(" ");
+        for part in ["PAUSED", r#""max_error_number":"7""#, r#""topic":"words""#, r#""loadedRows":2"#, r#"{"0":"2"}"#] {
+            assert!(job.contains(part), "{job}");
+        }
+
+        let task = "SELECT `DATABASE`, DEFINITION FROM information_schema.tasks WHERE TASK_NAME = 'yearly'";
+        assert_eq!(harness.rows(task).await, [["db", "DELETE FROM t WHERE id = 20"]]);
+        let runs = harness.rows("SELECT TASK_NAME, STATE FROM information_schema.task_runs").await;
+        assert!(runs.iter().all(|run| *run == ["once", "SUCCESS"]), "{runs:?}");
+    });
+}
+
+/// The answers follow from `stored/v2-computed.sql`.
+#[test]
+fn computed_columns_and_temporary_partitions_of_format_2_are_read() {
+    block_on(async {
+        let mut harness = Harness::open(copy_of("v2-computed")).await;
+        harness.rows("USE db").await;
+        assert_eq!(harness.rows("SELECT * FROM t").await, [["1", "1", "2"]]);
+        harness.rows("ALTER TABLE t REPLACE PARTITION (p) WITH TEMPORARY PARTITION (next)").await;
+        harness.rows("INSERT INTO t (k) VALUES (3)").await;
+        assert_eq!(harness.rows("SELECT * FROM t ORDER BY k").await, [["2", "2", "4"], ["3", "3", "6"]]);
+    });
+}

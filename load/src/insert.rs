@@ -22,7 +22,7 @@ impl Loads {
             self.new_job(LoadKind::Insert, write, &table.name.database, user, Duration::from_secs(u32::MAX.into()));
         let mut report = job.report.lock();
         (report.state, report.started) = (LoadState::Loading, Some(Utc::now()));
-        (report.tables, report.timeout_seconds) = (vec![table.name.table.clone()], timeout.as_secs());
+        (report.tables, report.timeout_seconds) = (vec![table.name.shown().to_owned()], timeout.as_secs());
         InsertReport(Arc::clone(&job))
     }
 }

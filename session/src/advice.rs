@@ -14,6 +14,7 @@ impl Session {
     pub(crate) async fn accelerate(&self, name: Option<&ObjectName>, query: &Query, explain: bool) -> Result<Outcome> {
         let (views, variables) = (&self.instance.views, self.variables_for(query)?);
         let accelerated = async {
+            self.require_lasting_tables(query)?;
             let mut design = views.design_for(name, query, &self.scope, (&variables, &self.variables)).await?;
             if explain {
                 let statements = design.views.iter().map(|view| view.statement.clone());

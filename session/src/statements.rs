@@ -144,9 +144,7 @@ impl Session {
     }
 
     fn stored(&self, query: &Query, columns: &[ColumnAlias]) -> Result<StoredQuery> {
-        for table in query.tables(&self.scope, self.variables.time_zone())? {
-            crate::temporary::require_lasting(table, "a view")?;
-        }
+        self.require_lasting_tables(query)?;
         let names = columns.iter().map(|column| column.name.clone()).collect();
         Ok(StoredQuery::new(query, &self.scope, &*self.variables_for(query)?, names))
     }

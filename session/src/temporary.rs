@@ -3,7 +3,7 @@
 use datafusion::arrow::array::RecordBatch;
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
 use hydrofoil_mv::Object;
-use hydrofoil_sql::{CreateTable, ObjectName};
+use hydrofoil_sql::{CreateTable, ObjectName, Query, Scope};
 
 use crate::Session;
 use crate::listing::lines;
@@ -35,6 +35,28 @@ impl Session {
 
     pub(crate) fn drop_temporary_tables(&mut self) {
         self.scope.temporary.drain(..).for_each(|name| self.instance.tables.discard_hidden(name));
+    }
+
+    /// For the query of a view.
+    pub(crate) fn require_lasting_tables(&self, query: &Query) -> Result<()> {
+        let tables = query.tables(&self.scope, self.variables.time_zone())?;
+        tables.into_iter().try_for_each(|table| require_lasting(table, "a view").map(drop))
+    }
+
+    /// A task has no temporary tables, and the name of one would lead it to the table that this hides. Its statement
+    /// is read only when it runs, so any word of it may be such a name.
+    pub(crate) fn scope_for_task(&self, statement: &str) -> Result<Scope> {
+        let in_word = |c: char| c.is_alphanumeric() || c == '_';
+        let text = statement.to_lowercase();
+        for name in &self.scope.temporary {
+            let is_whole = |(at, word): (usize, &str)| {
+                !text[..at].ends_with(in_word) && !text[at + word.len()..].starts_with(in_word)
+            };
+            if text.match_indices(&name.shown().to_lowercase()).any(is_whole) {
+                require_lasting(name.clone(), "a task")?;
+            }
+        }
+        Ok(Scope { temporary: Vec::new(), ..self.scope.clone() })
     }
 
     pub(crate) fn temporary_tables(&self, database: Option<&ObjectName>) -> Result<RecordBatch> {

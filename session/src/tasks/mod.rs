@@ -91,7 +91,7 @@ impl Session {
     }
 
     fn new_task(&self, submit: SubmitTask) -> Result<Task> {
-        let mut variables = self.variables.clone();
+        let (scope, mut variables) = (self.scope_for_task(&submit.statement)?, self.variables.clone());
         if !variables.changed().contains_key("query_timeout") {
             variables.set("query_timeout", Some(DEFAULT_TIMEOUT_SECONDS))?;
         }
@@ -102,7 +102,7 @@ impl Session {
             shown: submit.shown,
             schedule: submit.schedule,
             user: self.control.0.user.clone(),
-            scope: self.scope.clone(),
+            scope,
             time_zone: variables.time_zone().clone(),
             settings: variables.changed().iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect(),
             created: Utc::now(),
