@@ -40,7 +40,9 @@ public class Jdbc {
         }
         try (Connection connection = DriverManager.getConnection(url + "&sessionVariables=sql_dialect='trino'")) {
             String text = "\\' OR 1 = 1 -- \n\"";
-            expect(new Object[] {text}, row(connection.prepareStatement("SELECT ?"), text));
+            PreparedStatement echo = connection.prepareStatement("SELECT ? AS echoed");
+            echo.setString(1, text);
+            expect(List.of(text), column(echo.executeQuery(), "echoed"));
         }
         try (Connection connection = DriverManager.getConnection(url.replace("/lake.db", "/shop"))) {
             aBatchIsWritten(connection);
