@@ -134,7 +134,13 @@ public class Jdbc {
             {"moment", LocalDateTime.parse("2024-02-29T01:02:03.456789")}, {"words", "na\u00efve \ud83c\udf0a"},
             {"raw", new byte[] {0, -1}}};
         for (Object[] pair : cases) {
-            expect(new Object[] {1}, row(connection.prepareStatement("SELECT id FROM kinds WHERE " + pair[0] + " = ?"), pair[1]));
+            PreparedStatement statement = connection.prepareStatement("SELECT id FROM kinds WHERE " + pair[0] + " = ?");
+            // This one writes bytes into the statement's text as they are.
+            if (pair[1] instanceof byte[] && statement instanceof org.mariadb.jdbc.ClientPreparedStatement) {
+                expect(1300, failure(() -> row(statement, pair[1])).getErrorCode());
+            } else {
+                expect(new Object[] {1}, row(statement, pair[1]));
+            }
         }
     }
 
