@@ -4,6 +4,7 @@ mod allocator;
 mod demo;
 mod destination;
 mod load;
+mod replay;
 mod serve;
 mod shell;
 
@@ -36,6 +37,8 @@ enum Command {
     Sql(shell::Options),
     /// Load CSV or JSON files into a table, in this process or on a server
     Load(load::Options),
+    /// Run a log of queries on a Trino or Presto and on Hydrofoil, and compare their answers and times
+    Replay(Box<replay::Options>),
     /// Generate a TPC-H lake, speed up a query with a materialized view, and serve the result
     Demo(demo::Options),
 }
@@ -91,6 +94,7 @@ fn run_on_large_stacks(command: Command) -> Result<()> {
                 Command::Serve(options) => serve::run(options).await,
                 Command::Sql(options) => shell::run(options).await,
                 Command::Load(options) => load::run(options).await,
+                Command::Replay(options) => replay::run(*options).await,
                 Command::Demo(options) => demo::run(options).await,
             }
         });

@@ -37,7 +37,7 @@ pub use changes::{Changes, Compaction, HistoryMark, Move};
 pub use datum::Datum;
 pub use deletes::{DeleteFiles, Deletes, RecordedPath};
 pub use file_slice::{BlockKind, EventTime, FileSlice, HUDI_RECORD_KEY, LogBlock, Reach};
-pub use format::files::{FileSet, TextSample};
+pub use format::files::{FileSet, OutputFiles, TextSample};
 pub use format::parquet_split;
 pub use mysql::{RemoteQuery, RemoteRows, RemoteSnapshot, RemoteTable};
 pub use orc::{HiveOrc, OrcCodec, OrcColumn, OrcStripe, OrcTail, damaged_orc};

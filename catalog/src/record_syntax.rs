@@ -63,6 +63,14 @@ impl CsvDialect {
         })
     }
 
+    /// The separator and the quote of `INSERT INTO FILES()`.
+    pub fn marks_to_write(properties: &mut PropertyReader) -> Result<(String, Option<u8>)> {
+        let keys = ["csv.column_separator", "csv.enclose"].into_iter();
+        let given = keys.filter_map(|key| Some((key.to_owned(), properties.text(key)?.to_owned()))).collect();
+        let Self { separator, enclose, .. } = Self::from_properties(&mut PropertyReader::new(&given), false)?;
+        Ok((separator, enclose))
+    }
+
     pub fn of_load(properties: &mut PropertyReader) -> Result<Self> {
         let is_allowed = |text: &str| (1..=LONGEST_SEPARATOR_BYTES).contains(&text.len());
         let delimiter = spelt(properties, "row_delimiter", "1 to 50 bytes", is_allowed)?;

@@ -30,7 +30,7 @@ pub use netting::Removals;
 pub use planner::{BatchStream, Engine, Plan};
 pub use reuse::ReusablePlan;
 pub use running::{MemoryBudget, Threads, aside};
-pub use scan::{CacheReport, ScanDescription, ScanSource, pin_files, row_number_field, text};
+pub use scan::{CacheReport, Meter, Progress, ScanDescription, ScanSource, pin_files, row_number_field, text};
 pub use write::{Picked, Placement, Tablet, as_stored};
 
 /// The version of each table that a statement reads.

@@ -101,7 +101,7 @@ fn write_quoted(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
+pub fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
@@ -112,7 +112,7 @@ fn write_padded(value: impl itoa::Integer, width: usize, out: &mut Vec<u8>) {
     out.extend_from_slice(digits.as_bytes());
 }
 
-fn write_decimal(unscaled: i128, scale: usize, out: &mut Vec<u8>) {
+pub fn write_decimal(unscaled: i128, scale: usize, out: &mut Vec<u8>) {
     if unscaled < 0 {
         out.push(b'-');
     }
@@ -137,7 +137,7 @@ fn write_float(value: impl Into<f64> + Display + LowerExp + Copy, out: &mut Vec<
     out.extend(format!("{digits}e{sign}{exponent:0>2}").bytes());
 }
 
-pub(crate) fn write_date(days: i32, out: &mut Vec<u8>) {
+pub fn write_date(days: i32, out: &mut Vec<u8>) {
     let Some(date) = NaiveDate::from_epoch_days(days) else {
         return write_integer(days, out);
     };
@@ -151,7 +151,7 @@ pub(crate) fn write_date(days: i32, out: &mut Vec<u8>) {
     }
 }
 
-pub(crate) fn write_time(micros: i64, out: &mut Vec<u8>) {
+pub fn write_time(micros: i64, out: &mut Vec<u8>) {
     if micros < 0 {
         out.push(b'-');
     }

@@ -178,6 +178,7 @@ class Services:
             _write_properties(
                 home / f"etc/catalog/{name}.properties", {"connector.name": name, **metastore, **settings}
             )
+        _write_properties(home / "etc/catalog/memory.properties", {"connector.name": "memory"})
         config = {
             "node.environment": "bench",
             "node.bind-ip": LOOPBACK,
@@ -188,7 +189,7 @@ class Services:
         }
         _write_properties(home / "etc/config.properties", config)
         (home / "plugin").mkdir()
-        for plugin in ("hive", "iceberg", "delta-lake"):
+        for plugin in ("hive", "iceberg", "delta-lake", "memory"):
             (home / "plugin" / plugin).symlink_to(trino / "plugin" / plugin)
         # The options of Trino's deployment guide, with half of the machine's memory.
         options = [

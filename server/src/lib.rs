@@ -5,12 +5,14 @@
 // Proving that a statement's future is `Send` walks every call below it.
 #![recursion_limit = "256"]
 
+mod export;
 mod flight;
 mod http;
 mod mysql;
 mod script;
 mod stream_load;
 mod tls;
+mod trino;
 
 use std::io;
 use std::net::SocketAddr;
@@ -20,7 +22,7 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use hydrofoil_conf::{Config, Error, Result, Variables};
 use hydrofoil_session::Instance;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 
 pub use self::script::Script;
@@ -102,6 +104,18 @@ impl Port {
         };
         let listener = TcpListener::bind(address).await.map_err(refuse)?;
         Ok(Self { address: listener.local_addr().map_err(refuse)?, listener, tls })
+    }
+
+    /// `None` once the server is stopping.
+    async fn accept(&self, shutdown: &CancellationToken) -> Option<(TcpStream, SocketAddr)> {
+        loop {
+            match shutdown.run_until_cancelled(self.listener.accept()).await? {
+                Ok(accepted) => return Some(accepted),
+                Err(error) => tracing::warn!("cannot accept a connection on {}: {error}", self.address),
+            }
+            // Usually the process is out of file descriptors, and would spin.
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
     }
 }
 

@@ -1,24 +1,24 @@
 //! Stream Load's routes. A load that fails is a 200 with a JSON reply, as clients read no other body.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::BodyDataStream;
-use axum::extract::{ConnectInfo, FromRequestParts, Path, Query, Request, State};
+use axum::extract::{FromRequestParts, Path, Query, Request, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
-use base64::prelude::*;
 use futures::{StreamExt, stream};
 use hydrofoil_conf::{Error, Properties};
-use hydrofoil_session::{Instance, LoadVerb, Proof, Session};
+use hydrofoil_session::{Instance, LoadVerb, Session};
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::Mutex;
+
+use crate::http::{CHALLENGE, login, site};
 
 /// For the next bytes of a body that is read only so that its sender can read the reply.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
@@ -96,7 +96,7 @@ async fn call(session: &Session, verb: LoadVerb, place: Properties, request: Req
         headers.insert(name.as_str().to_owned(), str::from_utf8(value.as_bytes()).map_or_else(latin1, str::to_owned));
     }
     headers.extend(place);
-    let site = headers.get("host").map(|host| format!("http://{host}"));
+    let site = Some(site(&head));
 
     let body = Arc::new(Mutex::new(body.into_data_stream()));
     let next = |body: Arc<Mutex<BodyDataStream>>| async move {
@@ -123,22 +123,8 @@ impl FromRequestParts<Arc<Instance>> for LoggedIn {
     type Rejection = Response;
 
     async fn from_request_parts(head: &mut Parts, instance: &Arc<Instance>) -> Result<Self, Response> {
-        let credentials = head.headers.get(header::AUTHORIZATION).and_then(|value| {
-            let (scheme, encoded) = value.to_str().ok()?.split_once(' ')?;
-            String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?)
-                .ok()
-                .filter(|_| scheme.eq_ignore_ascii_case("Basic"))
-        });
-        let peer = head.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0.to_string()).unwrap_or_default();
-        let session = match credentials.as_ref().and_then(|credentials| credentials.split_once(':')) {
-            Some((user, password)) => {
-                instance.login(instance.next_connection_id(), user, Proof::Password(password), &peer)
-            }
-            None => Err(Error::invalid("the request needs a user and a password, as with curl -u root:")),
-        };
-        session.map(Self).map_err(|error| {
-            let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Hydrofoil\"")];
-            (StatusCode::UNAUTHORIZED, challenge, as_json(&json!({"Status": "Fail", "Message": error.message})))
+        login(instance, head).map(Self).map_err(|error| {
+            (StatusCode::UNAUTHORIZED, [CHALLENGE], as_json(&json!({"Status": "Fail", "Message": error.message})))
                 .into_response()
         })
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use hydrofoil_conf::{Error, ErrorKind, Result};
-use hydrofoil_engine::BatchStream;
+use hydrofoil_engine::{BatchStream, Meter, Progress};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -37,6 +37,8 @@ pub(crate) struct Activity {
     pub since: Instant,
     /// The running statement, without its literals, since those may be secrets.
     pub statement: Option<(String, CancellationToken)>,
+    /// Of the last query that started.
+    meter: Meter,
 }
 
 /// A statement from its arrival until its last row.
@@ -52,7 +54,7 @@ impl Connections {
     }
 
     pub fn register(&self, id: u32, user: &str, peer: &str) -> Control {
-        let activity = Activity { database: None, since: Instant::now(), statement: None };
+        let activity = Activity { database: None, since: Instant::now(), statement: None, meter: Meter::default() };
         let (user, peer) = (user.to_owned(), peer.to_owned());
         let control = Control(Arc::new(Connection {
             id,
@@ -96,6 +98,10 @@ impl Control {
         self.0.activity.lock().statement.as_ref().inspect(|(_, cancel)| cancel.cancel());
     }
 
+    pub fn progress(&self) -> Progress {
+        self.0.activity.lock().meter.read()
+    }
+
     /// Resolves after `KILL CONNECTION`.
     pub async fn killed(&self) {
         self.0.killed.cancelled().await;
@@ -111,6 +117,10 @@ impl Control {
 }
 
 impl Running {
+    pub fn measure(&self, meter: Meter) {
+        self.control.0.activity.lock().meter = meter;
+    }
+
     /// Ends `work` early if the statement is cancelled, or has run for `timeout`. Zero is no timeout.
     pub async fn guard<T>(&self, timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
         let cancelled = || Error::new(ErrorKind::Cancelled, "the statement was cancelled");

@@ -67,12 +67,8 @@ impl Instance {
         Ok(found)
     }
 
-    /// One table that cannot be read must not hide the others in a listing. DESC says what is wrong with it.
     pub(crate) async fn readable_columns(&self, name: &TableName) -> Result<Option<SchemaRef>> {
-        match self.columns(name, Instant::now()).await {
-            Err(error) if matches!(error.kind, ErrorKind::External | ErrorKind::TimedOut) => Err(error),
-            columns => Ok(columns.ok()),
-        }
+        unless_refused(self.columns(name, Instant::now()).await)
     }
 
     pub(crate) async fn columns(&self, name: &TableName, arrival: Instant) -> Result<SchemaRef> {
@@ -133,5 +129,13 @@ impl Instance {
                 ))
             }
         }
+    }
+}
+
+/// One table that cannot be read must not hide the others in a listing. DESC says what is wrong with it.
+pub(crate) fn unless_refused<T>(columns: Result<T>) -> Result<Option<T>> {
+    match columns {
+        Err(error) if matches!(error.kind, ErrorKind::External | ErrorKind::TimedOut) => Err(error),
+        columns => Ok(columns.ok()),
     }
 }

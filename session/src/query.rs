@@ -17,7 +17,7 @@ use hydrofoil_tables::WithPartitions;
 use crate::connections::Running;
 use crate::plan_cache::CachedPlan;
 use crate::session::timeout;
-use crate::{Rows, Session, system};
+use crate::{Rows, Session, system, trino};
 
 pub(crate) struct PlannedQuery {
     pub plan: Plan,
@@ -127,8 +127,16 @@ impl Session {
         variables: &Variables,
         running: &Running,
     ) -> Result<Resolved> {
-        let snapshot = self.instance.storage.metadata().snapshot();
         let set_aside = Vec::from_iter(names.extract_if(.., |name| name.table.ends_with(TEMPORARY_PARTITIONS_SUFFIX)));
+        let (snapshot, mut of_trino) = (self.instance.storage.metadata().snapshot(), Vec::new());
+        if self.is_trino_client {
+            for name in std::mem::take(&mut names) {
+                match trino::tables::source(&self.instance, &name, variables.time_zone())? {
+                    Some(source) => of_trino.push((name, source)),
+                    None => names.push(name),
+                }
+            }
+        }
         let mut resolved =
             self.instance.views.resolve(snapshot, names, running.arrival, variables.metadata_staleness()).await?;
         set_aside
@@ -137,6 +145,10 @@ impl Session {
         self.instance.resolve_files(query, &mut resolved).await?;
         for name in resolved.system_tables.clone() {
             let source = system::source(&self.instance, &name, variables.time_zone())?;
+            resolved.add_table(name, source);
+        }
+        for (name, source) in of_trino {
+            resolved.system_tables.push(name.clone());
             resolved.add_table(name, source);
         }
         Ok(resolved)
@@ -200,6 +212,7 @@ impl Session {
 
 impl PlannedQuery {
     pub fn start(self, running: Running, views: &Arc<Views>) -> Result<Rows> {
+        running.measure(self.plan.meter());
         let mut batches = self.plan.execute()?;
         if let Some(watch) = self.watch {
             batches = views.observe(watch, (running.arrival, self.arguments), &self.resolved, batches);

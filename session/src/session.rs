@@ -9,7 +9,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use futures::StreamExt;
-use hydrofoil_conf::{DEFAULT_CATALOG, Result, Variables};
+use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, Variables};
 use hydrofoil_engine::{BatchStream, aside};
 use hydrofoil_sql::{Context, Lexed, Literal, Scope, Statement, lex};
 
@@ -23,6 +23,8 @@ pub struct Session {
     pub(crate) variables: Variables,
     pub(crate) user_variables: HashMap<String, ScalarValue>,
     pub(crate) transaction: crate::transaction::ClientTransaction,
+    /// Such a client sees Trino's system tables.
+    pub(crate) is_trino_client: bool,
     /// All of the above that can change a plan, as part of its key in the plan cache.
     pub(crate) plan_context: Arc<str>,
     pub encryption: Encryption,
@@ -63,6 +65,7 @@ impl Session {
             variables: Variables::of_server(&instance.config),
             user_variables: HashMap::new(),
             transaction: Default::default(),
+            is_trino_client: false,
             plan_context: "".into(),
             encryption: Encryption::default(),
             instance,
@@ -79,6 +82,10 @@ impl Session {
         &self.scope
     }
 
+    pub fn user(&self) -> &str {
+        &self.control.0.user
+    }
+
     pub fn control(&self) -> Control {
         self.control.clone()
     }
@@ -86,6 +93,21 @@ impl Session {
     pub async fn execute(&mut self, sql: &str) -> Result<Outcome> {
         let arrival = Instant::now();
         self.run(&lex(sql, &self.variables)?, arrival).await
+    }
+
+    /// Refuses any other statement before it runs.
+    pub async fn execute_query(&mut self, sql: &str) -> Result<Rows> {
+        let (arrival, lexed) = (Instant::now(), lex(sql, &self.variables)?);
+        if matches!(lexed.parse()?, Statement::Query(_) | Statement::Show(_))
+            && let Outcome::Rows(rows) = self.run(&lexed, arrival).await?
+        {
+            return Ok(rows);
+        }
+        Err(Error::invalid("the statement returns no rows, and was not run; send a SELECT"))
+    }
+
+    pub fn set_variable(&mut self, name: &str, value: &str) -> Result<()> {
+        self.variables.set(name, Some(value)).map(|()| self.settings_changed())
     }
 
     pub async fn prepare(&mut self, sql: &str) -> Result<Prepared> {
@@ -124,7 +146,7 @@ impl Session {
         self.settings_changed();
     }
 
-    async fn run(&mut self, lexed: &Lexed, arrival: Instant) -> Result<Outcome> {
+    pub(crate) async fn run(&mut self, lexed: &Lexed, arrival: Instant) -> Result<Outcome> {
         let running = self.control.begin(lexed.shape(), arrival);
         let query = match running.guard(timeout(&self.variables), self.cached_query(lexed, &running)).await? {
             Some(query) => query,

@@ -27,6 +27,10 @@ impl Session {
         let (name, written) = match &statement {
             TableStatement::Insert(insert) => (&insert.table, self.insert(insert, running).await),
             TableStatement::Edit(edit) => (&edit.table, self.edit(edit, running).await),
+            TableStatement::Export { properties, query } => {
+                let rows = self.export(properties, query, running).await;
+                return rows.map(Outcome::Changed).map_err(|error| error.context("INSERT INTO FILES()"));
+            }
             _ => {
                 // As in MySQL, DDL ends a transaction.
                 self.transaction = Default::default();
@@ -111,9 +115,10 @@ impl Session {
             TableStatement::Rollup(RollupStatement::Drop { table, names }) => {
                 views.drop_rollups(&self.scope.table(&table)?, &names).await
             }
-            TableStatement::Create(_) | TableStatement::Insert(_) | TableStatement::Edit(_) => {
-                Err(Error::internal("a statement went astray"))
-            }
+            TableStatement::Create(_)
+            | TableStatement::Insert(_)
+            | TableStatement::Export { .. }
+            | TableStatement::Edit(_) => Err(Error::internal("a statement went astray")),
         }
         .map(|()| Outcome::Done)
     }
@@ -218,7 +223,7 @@ impl Session {
     }
 
     /// Unlike a query whose rows go to the client, it ignores `sql_select_limit`. `resolved` keeps its files.
-    async fn start_query(
+    pub(crate) async fn start_query(
         &self,
         query: &Query,
         variables: &Variables,
@@ -231,11 +236,15 @@ impl Session {
     }
 }
 
-fn write_timeout(variables: &Variables) -> Duration {
+pub(crate) fn write_timeout(variables: &Variables) -> Duration {
     Duration::from_secs(variables.number("insert_timeout") as u64)
 }
 
-async fn in_time<T>(running: &Running, timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn in_time<T>(
+    running: &Running,
+    timeout: Duration,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     running.guard(timeout, Box::pin(work)).await.map_err(|error| match error.kind {
         ErrorKind::TimedOut => Error::new(error.kind, error.message.replace("query_timeout", "insert_timeout")),
         _ => error,

@@ -30,13 +30,10 @@ pub use files::FilesCall;
 pub use foreign::foreign_tables;
 pub use lexed::{Lexed, Literal, lex, refuse_signs_as_comment, split_statements};
 pub use load::*;
+pub use parser::{Argument, ExecutedStatement, TrinoCommand, TrinoListing};
 pub use query::{Query, Scope, StoredQuery};
 pub use rollup::{RollupClause, RollupStatement};
 pub use starrocks::parse_value;
 pub use statement::*;
 pub use table_statement::*;
-
-/// The type that a query in Trino's dialect reports for a table's column.
-pub fn trino_type_name(data_type: &arrow::datatypes::DataType) -> String {
-    trino::Type::of(data_type).to_string()
-}
+pub use trino::Type as TrinoType;

@@ -23,6 +23,11 @@ pub enum TableStatement {
         partitions: Vec<String>,
     },
     Insert(Insert),
+    /// `INSERT INTO FILES(properties) query`
+    Export {
+        properties: Properties,
+        query: Query,
+    },
     Edit(RowEdit),
     Rollup(RollupStatement),
 }

@@ -18,6 +18,7 @@ from harness.tools import hydrofoil_binary, tool
 from lakes import Lake, Store
 from relay import Relay
 from samples import write_samples
+from trino_cases import attach_shop
 
 
 @pytest.fixture(scope="session")
@@ -64,6 +65,15 @@ def running(services_class, name, scope="session"):
             yield services
 
     return fixture
+
+
+@pytest.fixture(scope="module")
+def shop_server(binary, tmp_path_factory):
+    """A server with the tables of `trino_cases.attach_shop`, which a module's tests share."""
+    with Server(binary, tmp_path_factory.mktemp("shop")) as server:
+        attach_shop(server)
+        yield server
+    assert "panicked" not in server.log()
 
 
 services_fixture = running(Services, "services")

@@ -90,7 +90,7 @@ impl Location {
         is_local(&self.store)
     }
 
-    pub(super) fn is_hdfs(&self) -> bool {
+    pub(crate) fn is_hdfs(&self) -> bool {
         self.store.starts_with("hdfs:") || self.store.starts_with("viewfs:")
     }
 
@@ -101,7 +101,11 @@ impl Location {
         Ok(url)
     }
 
-    pub(super) fn local_path(&self) -> PathBuf {
+    pub(crate) fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub(crate) fn local_path(&self) -> PathBuf {
         format!("/{}", self.path).into()
     }
 }

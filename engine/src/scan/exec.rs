@@ -21,6 +21,7 @@ use super::Scan;
 use super::description::Morsel;
 use super::join_filters::JoinFilters;
 use super::packed::PackedRows;
+use super::progress::ScanMeter;
 use super::read_ahead::{morsels_to_open_ahead, read_ahead, read_locally};
 use super::reader::{Counters, Reader};
 use crate::operators::{KeyFilterSlot, unordered};
@@ -48,6 +49,11 @@ impl ScanExec {
 
     pub fn scan(&self) -> &Scan {
         &self.scan
+    }
+
+    pub(super) fn meter(&self) -> ScanMeter {
+        let (next_morsel, rows_read) = (Arc::clone(&self.next_morsel), self.counters.rows_read.clone());
+        ScanMeter { morsels: self.morsels.len(), next_morsel, rows_read }
     }
 
     /// A copy that has not started, reading `scan`, which has the same columns.

@@ -15,7 +15,6 @@ mod statement;
 mod tests;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use hydrofoil_session::Instance;
 use tokio_util::sync::CancellationToken;
@@ -32,17 +31,8 @@ struct Shared {
 
 pub(crate) async fn serve(port: Port, instance: Arc<Instance>, shutdown: &CancellationToken) {
     let shared = Arc::new(Shared { instance, tls: port.tls.clone(), connections: TaskTracker::new() });
-    while let Some(accepted) = shutdown.run_until_cancelled(port.listener.accept()).await {
-        match accepted {
-            Ok((socket, peer)) => {
-                shared.connections.spawn(connection::serve(socket, peer, shared.clone(), shutdown.child_token()));
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a MySQL connection: {error}");
-                // Usually the process is out of file descriptors, and would spin.
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
-        }
+    while let Some((socket, peer)) = port.accept(shutdown).await {
+        shared.connections.spawn(connection::serve(socket, peer, shared.clone(), shutdown.child_token()));
     }
     drop(port);
     shared.connections.close();

@@ -57,7 +57,7 @@ impl Browser<'_> {
     }
 
     /// Whether the filters that read only `column` keep `value`.
-    fn admits(&self, column: &str, value: &str) -> Result<bool> {
+    pub fn admits(&self, column: &str, value: &str) -> Result<bool> {
         let row = lines(column, [value])?;
         let reads_only_it =
             |filter: &&Expr| filter.column_refs().iter().all(|read| read.name == column) && !filter.is_volatile();

@@ -25,8 +25,8 @@ use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName, TimeZ
 use hydrofoil_storage::Snapshot;
 
 pub(crate) use self::browser::Browser;
-use crate::Instance;
 use crate::listing::{self, NUMBER, Row, TEXT, row};
+use crate::{Instance, trino};
 
 /// MySQL's name for the one catalog that a connection sees.
 const CATALOG: &str = "def";
@@ -51,7 +51,7 @@ macro_rules! columns {
 pub(crate) use columns;
 
 #[derive(Clone, Copy)]
-enum Kind {
+pub(crate) enum Kind {
     Columns,
     DataCache,
     Fixed(fn() -> Vec<Row>),
@@ -63,6 +63,7 @@ enum Kind {
     Tables,
     TaskRuns,
     Tasks,
+    Trino(trino::tables::Kind),
     Views,
     ViewUsage,
 }
@@ -127,14 +128,18 @@ pub(crate) fn source(instance: &Arc<Instance>, name: &TableName, time_zone: &Tim
         crate::catalogs::definition(&instance.storage.metadata().snapshot(), &name.catalog)?;
     }
     let (kind, columns) = find(name)?;
+    Ok(table(instance, name, time_zone, kind, columns))
+}
+
+pub(crate) fn table(
+    instance: &Arc<Instance>,
+    name: &TableName,
+    time_zone: &TimeZone,
+    kind: Kind,
+    columns: Columns,
+) -> Arc<dyn TableSource> {
     let (instance, catalog, time_zone) = (Arc::clone(instance), name.catalog.clone(), time_zone.clone());
-    Ok(provider_as_source(Arc::new(SystemTable {
-        instance,
-        catalog,
-        time_zone,
-        kind,
-        schema: listing::schema(columns),
-    })))
+    provider_as_source(Arc::new(SystemTable { instance, catalog, time_zone, kind, schema: listing::schema(columns) }))
 }
 
 fn find(name: &TableName) -> Result<(Kind, Columns)> {
@@ -161,6 +166,10 @@ impl SystemTable {
             Kind::Tasks => tasks::tasks(&snapshot, &self.time_zone),
             Kind::TaskRuns => tasks::task_runs(&snapshot, &self.time_zone),
             Kind::Loads => loads::rows(&self.instance, &self.time_zone),
+            Kind::Trino(kind) => {
+                let Self { instance, catalog, schema, .. } = self;
+                trino::tables::Scan { instance, catalog, kind, schema }.rows(filters).await
+            }
             Kind::DataCache => Ok(self.data_cache()),
         }
     }

@@ -27,7 +27,7 @@ impl Parser<'_> {
         ];
         let Some(verb) = self.eat_any(&verbs) else { return Ok(None) };
         Ok(Some(match verb {
-            "INSERT" => TableStatement::Insert(self.insert()?),
+            "INSERT" => self.insert()?,
             "CREATE TABLE" | "CREATE TEMPORARY TABLE" => self.create_table(verb != "CREATE TABLE")?,
             "DROP TABLE" | "DROP TEMPORARY TABLE" => {
                 let (if_exists, names) = (self.eat("IF EXISTS"), self.comma_separated(|parser| parser.name(3))?);

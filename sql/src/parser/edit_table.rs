@@ -12,10 +12,13 @@ use crate::table_statement::*;
 type Tokens = Vec<TokenWithSpan>;
 
 impl Parser<'_> {
-    pub(super) fn insert(&mut self) -> Result<Insert> {
+    pub(super) fn insert(&mut self) -> Result<TableStatement> {
         let overwrites = self.expect_any(&["INTO", "OVERWRITE"])? == "OVERWRITE";
-        if self.sees("FILES") && matches!(self.token(2), Token::SingleQuotedString(_) | Token::Placeholder(_)) {
-            return Err(Error::unsupported("INSERT INTO FILES() is not supported; only native tables can be written"));
+        if matches!(self.token(2), Token::SingleQuotedString(_) | Token::Placeholder(_)) && self.eat("FILES") {
+            if overwrites {
+                return Err(Error::unsupported("INSERT OVERWRITE FILES() is not supported; INSERT INTO a new folder"));
+            }
+            return Ok(TableStatement::Export { properties: self.properties()?, query: self.hinted_query()? });
         }
         let table = self.name(3)?;
         let partitions = if *self.token(3) == Token::Eq && self.eat("PARTITION") {
@@ -50,7 +53,7 @@ impl Parser<'_> {
                 "ON DUPLICATE KEY UPDATE is not supported; in a PRIMARY KEY table, a plain INSERT replaces the row",
             ));
         }
-        Ok(Insert { table, overwrites, partitions, label, columns, properties, query })
+        Ok(TableStatement::Insert(Insert { table, overwrites, partitions, label, columns, properties, query }))
     }
 
     /// With the hints of the whole statement.

@@ -11,6 +11,7 @@ mod show;
 mod show_server;
 mod statement;
 pub mod tokens;
+mod trino_command;
 mod trino_tokens;
 mod view;
 
@@ -27,6 +28,7 @@ use self::grammar::Grammar;
 pub use self::load::load_columns;
 pub use self::session::variable;
 use self::tokens::{Tokens, byte_range, tokenize};
+pub use self::trino_command::{Argument, ExecutedStatement, TrinoCommand, TrinoListing};
 use crate::scanner::syntax_error;
 use crate::{Lexed, Literal, ObjectName, Query, Statement, limits};
 

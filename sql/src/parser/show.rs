@@ -43,7 +43,7 @@ impl Parser<'_> {
     }
 
     /// A statement is prepared with NULL for each `?`. Like the empty pattern, it matches no name.
-    fn pattern(&mut self) -> Result<String> {
+    pub(super) fn pattern(&mut self) -> Result<String> {
         self.literal("NULL", |literal| (*literal == Literal::Null).then(String::new)).or_else(|_| self.string())
     }
 

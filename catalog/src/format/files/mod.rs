@@ -1,5 +1,6 @@
 //! `FILES()`: a table of the files that a path matches, which lasts for one statement.
 
+mod output;
 mod pattern;
 
 use std::collections::HashSet;
@@ -11,6 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hydrofoil_cache::{ByteCache, FileKey};
 use hydrofoil_conf::{Error, Properties, PropertyReader, Result, TableName};
 
+pub use self::output::OutputFiles;
 use self::pattern::PathPattern;
 use super::hive::footer::{self, Footer};
 use super::hive::{partition_pairs, unless_null};

@@ -143,9 +143,11 @@ fn require_outside(private: &Path, files: &[FileKey]) -> Result<()> {
     let private = private.canonicalize().map_err(Error::internal)?;
     let is_inside =
         |file: &&FileKey| Path::new("/").join(&*file.path).canonicalize().is_ok_and(|real| real.starts_with(&private));
-    files.iter().find(is_inside).map_or(Ok(()), |file| {
-        Err(Error::invalid(format!("{file} is in the server's data directory, which is private; keep files elsewhere")))
-    })
+    files.iter().find(is_inside).map_or(Ok(()), |file| Err(in_private_folder(file)))
+}
+
+pub(super) fn in_private_folder(place: &dyn fmt::Display) -> Error {
+    Error::invalid(format!("{place} is in the server's data directory, which is private; keep files elsewhere"))
 }
 
 #[cfg(test)]

@@ -1,6 +1,9 @@
 //! The HTTP port. Every route sits behind one check of `Host` and `Origin`.
 
-use std::net::{IpAddr, SocketAddr};
+mod connection;
+mod request;
+
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::Router;
@@ -8,39 +11,52 @@ use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use hydrofoil_session::Instance;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use crate::{GRACE_PERIOD, Port, stream_load};
+use self::connection::{Connection, Encrypted};
+pub(crate) use self::request::{CHALLENGE, LoggedIn, login, refusal, site, statement_text};
+use crate::{GRACE_PERIOD, Port, export, stream_load, trino};
 
-pub(crate) async fn serve(port: Port, instance: Arc<Instance>, shutdown: &CancellationToken) {
-    let health = || async { ([(header::CONTENT_TYPE, "application/json")], "{\"status\":\"OK\"}\n") };
-    let routes = Router::new()
-        .route("/api/health", get(health))
-        .merge(stream_load::routes().with_state(instance))
-        .fallback(|| async { (StatusCode::NOT_FOUND, "no such route; try /api/health\n") })
-        .layer(middleware::from_fn_with_state(port.address.ip(), guard));
-    // Else a reply that follows "100 Continue" waits for the client's delayed acknowledgement.
-    let listener = port.listener.tap_io(|socket| _ = socket.set_nodelay(true));
-    let serving = axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>())
-        .with_graceful_shutdown(shutdown.clone().cancelled_owned());
-    let out_of_patience = async {
-        shutdown.cancelled().await;
-        tokio::time::sleep(GRACE_PERIOD).await;
-    };
-    tokio::select! {
-        _ = serving.into_future() => {}
-        () = out_of_patience => {}
-    }
+const HEALTH: &str = "/api/health";
+
+#[derive(Clone, Copy)]
+struct Rules {
+    bound: IpAddr,
+    requires_tls: bool,
 }
 
-async fn guard(State(bound): State<IpAddr>, request: Request, next: Next) -> Response {
-    match check_sender(bound, request.headers()) {
+pub(crate) async fn serve(port: Port, instance: Arc<Instance>, shutdown: &CancellationToken) {
+    let tasks = TaskTracker::new();
+    let rules = Rules { bound: port.address.ip(), requires_tls: port.tls.as_ref().is_some_and(|tls| tls.is_required) };
+    let health = || async { ([(header::CONTENT_TYPE, "application/json")], "{\"status\":\"OK\"}\n") };
+    let routes = Router::new()
+        .route(HEALTH, get(health))
+        .merge(trino::routes(Arc::clone(&instance), trino::Queries::new(tasks.clone(), shutdown.clone())))
+        .merge(stream_load::routes().merge(export::routes()).with_state(instance))
+        .fallback(|| async { (StatusCode::NOT_FOUND, "no such route; try /api/health\n") })
+        .layer(middleware::from_fn_with_state(rules, guard))
+        // Builds each route's service now, and not once for each request.
+        .with_state(());
+    while let Some((socket, peer)) = port.accept(shutdown).await {
+        let connection = Connection { peer, routes: routes.clone(), shutdown: shutdown.clone() };
+        tasks.spawn(connection.serve(socket, port.tls.as_ref().map(|tls| tls.acceptor.clone())));
+    }
+    drop(port);
+    tasks.close();
+    _ = tokio::time::timeout(GRACE_PERIOD, tasks.wait()).await;
+}
+
+async fn guard(State(rules): State<Rules>, request: Request, next: Next) -> Response {
+    if rules.requires_tls && request.extensions().get::<Encrypted>().is_none() && request.uri().path() != HEALTH {
+        return refusal(StatusCode::FORBIDDEN, "this server requires TLS; use https://");
+    }
+    match check_sender(rules.bound, request.headers()) {
         Ok(()) => next.run(request).await,
-        Err(reason) => (StatusCode::FORBIDDEN, format!("{reason}\n")).into_response(),
+        Err(reason) => refusal(StatusCode::FORBIDDEN, reason),
     }
 }
 
