@@ -238,6 +238,10 @@ impl Binder<'_> {
                 term => terms.push(self.test(term, site, usage)?),
             }
         }
+        // The optimiser itself runs a filter's conditions that may fail after the others.
+        if self.trino().is_some() && (operator, usage) != (Operator::And, Use::Conjunct) {
+            self.guard_later_terms(&mut terms, operator)?;
+        }
         Ok(balanced(terms, operator))
     }
 

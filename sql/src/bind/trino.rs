@@ -1,6 +1,6 @@
 //! The expressions of Trino's dialect, and the places where its clauses differ.
 
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, Operator};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr as Written, UnaryOperator};
 use hydrofoil_conf::{Dialect, Error, Result};
 
@@ -8,7 +8,7 @@ use super::call::trim_function;
 use super::expr::without_brackets;
 use super::names::Site;
 use super::subquery::Use;
-use super::{Binder, Rows};
+use super::{Binder, Rows, contains, subquery_of};
 use crate::nested;
 use crate::parser::tokens::byte_range;
 use crate::scanner::unquote_name;
@@ -118,6 +118,21 @@ impl<'a> Binder<'a> {
         coercion::condition(value)
     }
 
+    /// As in `b = 0 OR a / b > 1`, a term that may fail runs only where those before it leave the result open.
+    pub(super) fn guard_later_terms(&self, terms: &mut [Expr], operator: Operator) -> Result<()> {
+        let is_costly = |part: &Expr| part.is_volatile_node() || subquery_of(part).is_some();
+        let mut decided: Vec<(Expr, Typed)> = Vec::new();
+        for term in terms.iter_mut().filter(|term| !contains(term, is_costly)) {
+            let decides = if operator == Operator::And { term.clone().is_false() } else { term.clone().is_true() };
+            if !decided.is_empty() && contains(term, may_fail) {
+                *term = operators::case(decided.clone(), Some(Typed::boolean(term.clone())))?.expr;
+                self.shared.count_copy(term)?;
+            }
+            decided.push((decides, Typed::literal(operator == Operator::Or)));
+        }
+        Ok(())
+    }
+
     pub(super) fn field(&self, parent: Typed, name: &str) -> Result<Typed> {
         if self.trino().is_some() { trino::operators::field(parent, name) } else { operators::field(parent, name) }
     }
@@ -174,6 +189,15 @@ impl<'a> Binder<'a> {
         let Some(rules) = self.trino() else { return Ok((rows, Vec::new())) };
         let types = rows.columns().iter().map(|column| column.sql_type().to_string()).collect();
         Ok((rows.map(|_, column| rules.result(column))?, types))
+    }
+}
+
+/// The failures that queries commonly guard against.
+fn may_fail(part: &Expr) -> bool {
+    let Expr::ScalarFunction(call) = part else { return false };
+    match call.name() {
+        name if name.contains("quotient") || name.contains("remainder") => call.args[1].as_literal().is_none(),
+        name => ["strict_", "rounding_cast_to", "parse_joda", "unless"].iter().any(|start| name.starts_with(start)),
     }
 }
 
