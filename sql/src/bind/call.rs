@@ -87,7 +87,7 @@ impl Binder<'_> {
 
     fn lambda(&self, lambda: &ast::LambdaFunction, values: Vec<Typed>, site: &Site) -> Result<Typed> {
         if lambda.params.len() != values.len() {
-            return Err(Error::invalid(format!("this lambda must have {} parameters", values.len())));
+            return Err(Error::invalid(format!("the parameters of this lambda must number {}", values.len())));
         }
         let own = lambda.params.iter().map(|parameter| parameter.name.value.clone()).zip(values);
         let parameters: Vec<_> = own.chain(site.parameters.iter().cloned()).collect();
