@@ -55,6 +55,20 @@ pub fn reduce(array: Typed, first: Typed, step: impl FnOnce(Typed, Typed) -> Res
     Ok(closed(Form::Reduce, vec![array, first], &parameters, body.expr, returns)?.declared_as(declared))
 }
 
+/// An array of just this value.
+pub fn alone(value: Typed) -> Result<Typed> {
+    let declared = Type::array(value.sql_type());
+    Ok(Typed::call(scalar::array_repeat(), vec![Typed::literal(1_i64), value])?.declared_as(declared))
+}
+
+/// Computes the value once, however often `body` uses it.
+pub fn with_value(value: Typed, body: impl FnOnce(Typed) -> Result<Typed>) -> Result<Typed> {
+    match value.expr {
+        Expr::Column(_) | Expr::Literal(..) | Expr::ScalarVariable(..) => body(value),
+        _ => item(transform(alone(value)?, body)?, 1),
+    }
+}
+
 /// NULL for a row on which the value is an error.
 pub fn attempt(value: Typed) -> Result<Typed> {
     let declared = value.sql_type();

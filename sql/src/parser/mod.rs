@@ -42,6 +42,8 @@ pub fn expression(lexed: &Lexed) -> Result<Query> {
 }
 
 fn parse_all<T>(lexed: &Lexed, read: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+    // sqlparser moves to a new stack when less than this is left. Unoptimised, it may need over the default 128 KiB.
+    recursive::set_minimum_stack_size(512 << 10);
     let tokens = Arc::new(tokenize(lexed)?);
     let grammar = Grammar::new(tokens.list.len(), lexed.mode().dialect);
     let inner = inner_parser(&grammar, tokens.list.clone());

@@ -35,11 +35,7 @@ impl Trino<'_> {
         match or_null {
             true if is_read => call(scalar::rounding_cast_or_null(&to.arrow()), [value])?.held_as(&to),
             // What fails in the operand is still an error.
-            true if value.value().is_none() && !matches!(value.expr, datafusion::logical_expr::Expr::Column(_)) => {
-                let each = |value| nested::attempt(self.convert(value, &to)?);
-                nested::item(nested::transform(self.array(vec![value])?, each)?, 1)
-            }
-            true => nested::attempt(self.convert(value, &to)?),
+            true => nested::with_value(value, |value| nested::attempt(self.convert(value, &to)?)),
             false => self.convert(value, &to),
         }
     }
@@ -51,7 +47,10 @@ impl Trino<'_> {
             _ if from == *to => value,
             (Unknown, _) => value.cast(&to.arrow()),
             (_, Json) => json::to_json(value, JsonStyle::Sorted)?,
-            (Json, _) => json::from_json(self, value, to)?,
+            (Json, _) => nested::with_value(value, |value| json::from_json(self, value, to))?,
+            (Row(_), _) if !self.only_relabels(&from, to) => {
+                nested::with_value(value, |value| self.convert_nested(value, to))?
+            }
             (Array(_) | Map(..) | Row(_), _) => self.convert_nested(value, to)?,
             (Varchar(_), Varchar(Some(most))) if from.length().is_none_or(|length| length > u64::from(*most)) => {
                 call(scalar::substring(), [value, integer(1), integer((*most).into())])?
@@ -103,12 +102,15 @@ impl Trino<'_> {
         }
     }
 
+    fn only_relabels(self, from: &Type, to: &Type) -> bool {
+        let is_widening = self.common_type(from, to).as_ref() == Some(to);
+        is_widening && from.arrow() == to.arrow() && !to.has(|inner| matches!(inner, Zoned(..)))
+    }
+
     fn convert_nested(self, value: Typed, to: &Type) -> Result<Typed> {
         let from = value.sql_type();
-        let is_widening =
-            self.common_type(&from, to).as_ref() == Some(to) && !to.has(|inner| matches!(inner, Zoned(..)));
         match (&from, to) {
-            _ if is_widening && from.arrow() == to.arrow() => Ok(value),
+            _ if self.only_relabels(&from, to) => Ok(value),
             (Array(_), Array(item)) => nested::transform(value, |value| self.convert(value, item)),
             (Map(..), Map(key, item)) => nested::transform_entries(value, |pair| {
                 pair.into_iter().zip([key, item]).map(|(part, to)| self.convert(part, to)).collect()
@@ -189,7 +191,9 @@ pub fn required(
     if result.value().is_some_and(|result| !result.is_null()) {
         return Ok(result);
     }
-    unless(result.expr.clone().is_null().and(value.expr.is_not_null()), message, result)
+    nested::with_value(result, |result| {
+        unless(result.expr.clone().is_null().and(value.expr.is_not_null()), message, result)
+    })
 }
 
 /// With at most that many digits after the second.

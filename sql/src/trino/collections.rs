@@ -141,9 +141,10 @@ fn sequence(mut args: Vec<Typed>) -> Result<Typed> {
     if let [first, last] = &args[..] {
         args.push(case(vec![(last.expr.clone().lt(first.expr.clone()), integer(-1))], Some(integer(1)))?);
     }
-    let items = Typed::call(scalar::integer_sequence(), args)?;
-    let is_long = call(scalar::collection_size(), [items.clone()])?.expr.gt(lit(MOST_ITEMS as i32));
-    unless(is_long, "a sequence has at most 10,000 items", items)
+    nested::with_value(Typed::call(scalar::integer_sequence(), args)?, |items| {
+        let is_long = call(scalar::collection_size(), [items.clone()])?.expr.gt(lit(MOST_ITEMS as i32));
+        unless(is_long, "a sequence has at most 10,000 items", items)
+    })
 }
 
 fn moments(mut args: Call) -> Result<Typed> {

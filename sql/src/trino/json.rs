@@ -96,9 +96,18 @@ fn is_fraction(value: &Typed) -> Result<Expr> {
 
 /// NULL stays NULL, except inside another value.
 pub fn to_json(value: Typed, style: JsonStyle) -> Result<Typed> {
+    match value.sql_type() {
+        Boolean | Real | Double | Row(_) => nested::with_value(value, |value| written(value, style)),
+        _ => written(value, style),
+    }
+}
+
+fn written(value: Typed, style: JsonStyle) -> Result<Typed> {
     let own = value.sql_type();
     let space = if style == JsonStyle::Spaced { " " } else { "" };
-    let inner = |value| coalesce(vec![to_json(value, style)?, Typed::text("null")]);
+    let inner = |value| {
+        call(scalar::array_join(), [nested::alone(to_json(value, style)?)?, Typed::text(""), Typed::text("null")])
+    };
     let quoted = |text| call(style.quoter(), [text]);
     let member = |name, value| call(scalar::concat(), [quoted(name)?, Typed::text(format!(":{space}")), inner(value)?]);
     let enclosed = |open: &str, parts, close: &str| {
@@ -122,7 +131,8 @@ pub fn to_json(value: Typed, style: JsonStyle) -> Result<Typed> {
         Map(key, _) if key.is_number() || matches!(**key, Boolean | Varchar(_) | Unknown) => {
             let named =
                 nested::transform_entries(value, |mut pair| Ok(vec![java_text(pair.remove(0))?, pair.remove(0)]))?;
-            let sorted = call(scalar::map_sorted(), [named.clone()])?.declared_as(named.sql_type());
+            let declared = named.sql_type();
+            let sorted = call(scalar::map_sorted(), [named])?.declared_as(declared);
             let members = transform(nested::entries(sorted)?, |entry| {
                 member(nested::field_at(&entry, 0)?, nested::field_at(&entry, 1)?)
             });
