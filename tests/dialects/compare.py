@@ -116,6 +116,12 @@ def is_ordered(text):
     return re.search(r"ORDER BY [^()]*$", text) is not None
 
 
+def follows_row_order(comparison, case):
+    """The last digit of an aggregate of floats does, and so does the order of a map's entries."""
+    is_of_table = "error" not in case and statement(case).startswith("WITH")
+    return is_of_table and any(re.match("double|real|map", kind) for kind in comparison.types(case))
+
+
 def type_query(case):
     if "expression" in case:
         return f"SELECT typeof({case['expression']})"
@@ -164,7 +170,7 @@ def run(server, name, writes_slt):
             if verdict != "agrees":
                 theirs = case.get("error") or (comparison.types(case), comparison.expected(case))
                 print(f"{verdict}: {case.get('query') or case['expression']:.300}\n  {ours!s:.250}\n  {theirs!s:.250}")
-            elif ours != "nearly":
+            elif ours != "nearly" and not follows_row_order(comparison, case):
                 kept.append(case)
         records += slt_records(comparison, kept)
     print(f"{name}: {counts.total()} cases, {dict(counts)}, {counts['agrees'] / counts.total():.2%} agree")
