@@ -15,6 +15,7 @@ mod planner;
 mod reuse;
 mod running;
 mod scan;
+mod sending;
 mod size;
 mod write;
 
@@ -31,6 +32,7 @@ pub use planner::{BatchStream, Engine, Plan};
 pub use reuse::ReusablePlan;
 pub use running::{MemoryBudget, Threads, aside};
 pub use scan::{CacheReport, Meter, Progress, ScanDescription, ScanSource, pin_files, row_number_field, text};
+pub use sending::PlanCodec;
 pub use write::{Picked, Placement, Tablet, as_stored};
 
 /// The version of each table that a statement reads.

@@ -17,6 +17,7 @@ use hydrofoil_conf::{Optimization, Optimizations};
 
 use crate::joins::{FenceAmbiguousNames, with_safeguards, without_false_constants};
 use crate::operators::{with_colocated_joins, with_key_filters, with_own_operators, with_own_sorts};
+use crate::running::with_checkpoints;
 
 type Rules = Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>;
 
@@ -52,10 +53,18 @@ pub(crate) fn finish_plan(
     let plan = LATER_RULES.iter().try_fold(plan, |plan, rule| rule.optimize(plan, config))?;
     let sends_filters = config.optimizer.enable_dynamic_filter_pushdown;
     let plan = if enabled.has(Optimization::Sorting) { with_own_sorts(plan, sends_filters)? } else { plan };
-    let plan = with_safeguards(plan)?;
-    let has_filters = sends_filters && enabled.has(Optimization::RuntimeFilters);
+    with_safeguards(plan)
+}
+
+/// Adds what ties operators to one process. Until then, a plan can be sent to another.
+pub(crate) fn ready_to_run(
+    plan: Arc<dyn ExecutionPlan>,
+    config: &ConfigOptions,
+    enabled: Optimizations,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let has_filters = config.optimizer.enable_dynamic_filter_pushdown && enabled.has(Optimization::RuntimeFilters);
     let plan = if has_filters { with_key_filters(plan)? } else { plan };
-    if enabled.has(Optimization::ColocatedJoins) { with_colocated_joins(plan) } else { Ok(plan) }
+    with_checkpoints(if enabled.has(Optimization::ColocatedJoins) { with_colocated_joins(plan)? } else { plan })
 }
 
 /// A physical window function shows neither its `FILTER` nor its `IGNORE NULLS`.

@@ -21,9 +21,9 @@ use hydrofoil_conf::{Config, Optimizations, Result};
 
 use crate::Pins;
 use crate::optimize::{Optimized, Optimizer, Query, WithSharedExec};
-use crate::physical::{finish_plan, first_rules};
+use crate::physical::{finish_plan, first_rules, ready_to_run};
 use crate::reuse::{ReusablePlan, fix_parameters_outside_scans};
-use crate::running::{MemoryBudget, Run, Runner, Threads, with_checkpoints};
+use crate::running::{MemoryBudget, Run, Runner, Threads};
 use crate::scan::{CacheReport, Scan, ScanExec, with_remote_scans};
 
 /// Up to this many scanned rows, handing batches between threads costs more than it gains.
@@ -34,7 +34,7 @@ pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 pub struct Engine {
     pub(crate) cache: Arc<DecodedCache>,
     pub(crate) runner: Arc<Runner>,
-    parallel: Mode,
+    pub(crate) parallel: Mode,
     /// One partition and no run-time filters, so the plan runs on the caller's task and can be reused.
     pub(crate) inline: Mode,
 }
@@ -125,17 +125,25 @@ impl Engine {
         let optimizer = Optimizer { engine: self, pins, arguments, enabled };
         let Optimized { plans, requests, is_small, query } = optimizer.optimize(plan).await?;
         let mode = if is_small { &self.inline } else { &self.parallel };
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(ScanPlanner)]);
-        let (mut logical, mut roots, mut fixed_arguments) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for planned in with_remote_scans(plans, pins, arguments)? {
-            let planned = fix_parameters_outside_scans(planned, arguments, &mut fixed_arguments)?;
-            let root = planner.create_physical_plan(&planned, &mode.state).await?;
-            roots.push(finish_plan(root, &planned, mode.state.config_options(), enabled)?);
-            logical.push(planned);
-        }
-        let root = with_checkpoints(WithSharedExec::over(roots))?;
+        let mut fixed_arguments = BTreeSet::new();
+        let fixed = |planned| fix_parameters_outside_scans(planned, arguments, &mut fixed_arguments);
+        let logical = with_remote_scans(plans, pins, arguments)?.into_iter().map(fixed).collect::<Result<Vec<_>>>()?;
+        let root = ready_to_run(mode.operators(&logical, enabled).await?, mode.state.config_options(), enabled)?;
         let reusable = is_small.then(|| ReusablePlan::new(&logical[0], &root, requests, fixed_arguments)).flatten();
         Ok(Plan { reusable, query: Some(query), ..self.runner.plan(root, &mode.task, is_small)? })
+    }
+}
+
+impl Mode {
+    /// `plans` are the result's, and then one for each set of shared rows.
+    pub async fn operators(&self, plans: &[LogicalPlan], enabled: Optimizations) -> Result<Arc<dyn ExecutionPlan>> {
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(ScanPlanner)]);
+        let mut roots = Vec::new();
+        for planned in plans {
+            let root = planner.create_physical_plan(planned, &self.state).await?;
+            roots.push(finish_plan(root, planned, self.state.config_options(), enabled)?);
+        }
+        Ok(WithSharedExec::over(roots))
     }
 }
 

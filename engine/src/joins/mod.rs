@@ -2,4 +2,4 @@
 
 mod safeguards;
 
-pub(crate) use safeguards::{FenceAmbiguousNames, with_safeguards, without_false_constants};
+pub(crate) use safeguards::{FenceAmbiguousNames, FenceExec, with_safeguards, without_false_constants};

@@ -104,7 +104,7 @@ fn has_ambiguous_names(node: &Arc<dyn ExecutionPlan>) -> bool {
 /// A nested-loop join runs its left input again in order to spill it. Our scans cannot start again, and that join gets
 /// unmatched rows wrong when its right side has several partitions.
 #[derive(Debug)]
-struct FenceExec {
+pub(crate) struct FenceExec {
     input: Arc<dyn ExecutionPlan>,
     /// By partition.
     has_run: Vec<OnceLock<()>>,
@@ -117,7 +117,11 @@ impl FenceExec {
         Self::with(input, false)
     }
 
-    fn with(input: Arc<dyn ExecutionPlan>, forgets: bool) -> Arc<dyn ExecutionPlan> {
+    pub fn forgets(&self) -> bool {
+        self.blank.is_some()
+    }
+
+    pub fn with(input: Arc<dyn ExecutionPlan>, forgets: bool) -> Arc<dyn ExecutionPlan> {
         let blank =
             || PlanProperties::clone(input.properties()).with_eq_properties(EquivalenceProperties::new(input.schema()));
         let blank = forgets.then(|| Arc::new(blank()));
@@ -140,7 +144,7 @@ impl ExecutionPlan for FenceExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Self::with(children.swap_remove(0), self.blank.is_some()))
+        Ok(Self::with(children.swap_remove(0), self.forgets()))
     }
 
     fn apply_expressions(

@@ -37,15 +37,16 @@ pub(crate) use crate::scan::BATCH_ROWS;
 pub(crate) use clusters::Clusters;
 pub(crate) use columns::compacted;
 pub(crate) use compact::CompactExec;
-pub(crate) use group::GroupExec;
-pub(crate) use join::with_colocated_joins;
+pub(crate) use group::{GroupExec, SentGroup};
+pub(crate) use join::{JoinExec, SentJoin, with_colocated_joins};
 pub(crate) use key::mix;
 pub(crate) use key_filter::{KeyFilter, KeyFilterSlot, Members};
 pub(crate) use order::SortCodes;
 pub(crate) use pushdown::with_key_filters;
 pub(crate) use rule::with_own_operators;
-pub(crate) use sort::with_own_sorts;
+pub(crate) use sort::{OrderExec, with_own_sorts};
 pub(crate) use started::StartedExec;
+pub(crate) use window::{SentWindow, WindowExec};
 
 /// Of an operator that promises nothing about which partition gives a row, or when.
 pub(crate) fn unordered(schema: &SchemaRef, partitions: usize) -> Arc<PlanProperties> {

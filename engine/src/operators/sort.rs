@@ -9,7 +9,7 @@ use datafusion::arrow::compute::{concat_batches, lexsort_to_indices, take_record
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{LexOrdering, PhysicalExprRef};
+use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalExprRef};
 use datafusion::physical_plan::execution_plan::apply_expression_roots;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -35,7 +35,7 @@ type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 #[derive(Debug)]
 pub(crate) struct OrderExec {
-    order: LexOrdering,
+    pub order: LexOrdering,
     fetch: Option<usize>,
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
@@ -80,6 +80,14 @@ fn heap_rows(fetch: Option<usize>) -> Option<usize> {
     fetch.filter(|rows| *rows <= MOST_HEAP_ROWS)
 }
 
+impl OrderExec {
+    pub fn new(order: LexOrdering, fetch: Option<usize>, input: Arc<dyn ExecutionPlan>) -> Self {
+        let sorted = EquivalenceProperties::new_with_orderings(input.schema(), [order.clone()]);
+        let properties = PlanProperties::clone(&unordered(&input.schema(), 1)).with_eq_properties(sorted);
+        Self { order, fetch, input, properties: Arc::new(properties), metrics: Default::default() }
+    }
+}
+
 impl ExecutionPlan for OrderExec {
     fn name(&self) -> &str {
         "OrderExec"
@@ -113,7 +121,8 @@ impl ExecutionPlan for OrderExec {
         const FEW_ROWS: usize = 1024;
         let (resources, partitions) =
             (Resources::new("sort", task, &self.metrics), self.input.output_partitioning().partition_count());
-        let most_rows = heap_rows(self.fetch).map_or(MOST_SORTED_ROWS, |rows| FEW_ROWS.max(4 * rows)) / partitions;
+        let most_rows =
+            heap_rows(self.fetch).map_or(MOST_SORTED_ROWS, |rows| FEW_ROWS.max(4 * rows)) / partitions.max(1);
         let job = |partition| {
             Ok(Start::read(self.input.execute(partition, Arc::clone(&resources.task))?, most_rows, resources.budget()))
         };

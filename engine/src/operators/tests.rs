@@ -31,6 +31,7 @@ use hydrofoil_functions::aggregate::{count, max, sum};
 use rand::prelude::*;
 
 use super::with_own_operators;
+use crate::sending::tests::sent_without_files;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -92,9 +93,10 @@ async fn rows_of(plan: &Plan, memory: usize) -> Vec<Vec<String>> {
     rows.map(|(batch, row)| batch.columns().iter().map(|column| text(column, row)).collect()).collect()
 }
 
-/// Returns whether ours spilled.
+/// Returns whether ours spilled. For odd seeds, ours is first sent as to a worker.
 async fn assert_alike(own: &Plan, stock: &Plan, memory: usize, seed: u64) -> bool {
     assert_ne!(own.name(), stock.name());
+    let own = &if seed % 2 == 1 { sent_without_files(own) } else { Arc::clone(own) };
     let (mut expected, mut actual) = (rows_of(stock, usize::MAX).await, rows_of(own, memory).await);
     expected.sort();
     actual.sort();

@@ -34,7 +34,7 @@ use self::estimate::estimate;
 pub(crate) use self::expected::ExpectedRows;
 use self::expression::ids_of;
 use self::prune::prune;
-pub(crate) use self::shared_rows::WithSharedExec;
+pub(crate) use self::shared_rows::{SharedRows, SharedScanExec, WithSharedExec};
 use self::sharing::{Proposer, rows_read, share_repeated_values};
 pub(crate) use self::tree::Query;
 use self::tree::{Ids, Op, Table};

@@ -29,17 +29,18 @@ use datafusion::physical_plan::{
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone)]
-pub(super) struct SharedRows {
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SharedRows {
     pub slot: usize,
     pub columns: Vec<usize>,
     pub schema: SchemaRef,
 }
 
 #[derive(Debug)]
-struct SharedScanExec {
-    rows: SharedRows,
+pub(crate) struct SharedScanExec {
+    pub rows: SharedRows,
     properties: Arc<PlanProperties>,
 }
 
@@ -97,8 +98,13 @@ impl TableProvider for SharedRows {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let properties = properties(self.schema(), session.config().target_partitions());
-        Ok(Arc::new(SharedScanExec { rows: self.clone(), properties }))
+        Ok(Arc::new(SharedScanExec::new(self.clone(), session.config().target_partitions())))
+    }
+}
+
+impl SharedScanExec {
+    pub fn new(rows: SharedRows, partitions: usize) -> Self {
+        Self { properties: properties(Arc::clone(&rows.schema), partitions), rows }
     }
 }
 

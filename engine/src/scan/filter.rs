@@ -25,7 +25,7 @@ use crate::operators::batch_of;
 pub(super) struct Filter {
     pub expression: Arc<dyn PhysicalExpr>,
     pub columns: Arc<[usize]>,
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     /// The least and the greatest number that pass, if it only compares a column with a constant.
     range: Option<(i128, i128)>,
     like: Option<Arc<Like>>,

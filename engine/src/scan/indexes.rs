@@ -9,6 +9,7 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use hydrofoil_catalog::{Predicate, Pruned, field_id};
 use hydrofoil_conf::{Optimization, Result};
 use hydrofoil_storage::{IndexBlock, IndexKind};
+use serde::{Deserialize, Serialize};
 
 use super::Scan;
 use super::open_file::OpenFile;
@@ -28,7 +29,7 @@ const STEPS: [Optimization; 6] = [
 pub(super) struct Skipped([AtomicU64; STEPS.len()]);
 
 /// What planning found of a native table.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Tablets {
     /// Of each split.
     pub buckets: Vec<u32>,

@@ -31,7 +31,7 @@ enum Encoding {
 
 /// A value is `base` plus its offset, wrapping. All lie from `min` to `max`, those under NULLs too.
 #[derive(Clone)]
-pub(super) struct Frame {
+pub(crate) struct Frame {
     pub base: i64,
     pub min: i64,
     pub max: i64,
@@ -70,7 +70,7 @@ macro_rules! with_offsets {
         }
     };
 }
-pub(super) use with_offsets;
+pub(crate) use with_offsets;
 
 impl Packed {
     pub fn plain(stored: ArrayRef) -> Self {
@@ -137,7 +137,7 @@ impl Packed {
         if let Encoding::Codes(values) = &self.encoding { Some(values) } else { None }
     }
 
-    pub(super) fn frame(&self) -> Option<&Frame> {
+    pub fn frame(&self) -> Option<&Frame> {
         if let Encoding::Offsets(frame) = &self.encoding { Some(frame) } else { None }
     }
 
@@ -221,7 +221,7 @@ impl From<RecordBatch> for PackedRows {
 }
 
 #[inline(always)]
-pub(super) fn wide(offset: impl Into<u64>) -> i64 {
+pub(crate) fn wide(offset: impl Into<u64>) -> i64 {
     offset.into() as i64
 }
 

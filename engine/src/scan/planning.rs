@@ -32,8 +32,8 @@ pub(crate) struct Scan {
     pub(super) cache: Arc<DecodedCache>,
     pub(super) memory: Arc<dyn MemoryPool>,
     /// The same as `files`.
-    meter: Arc<MeteredFiles>,
-    rows_to_read: u64,
+    pub(super) meter: Arc<MeteredFiles>,
+    pub(super) rows_to_read: u64,
     /// Of the table, before pruning.
     pub(super) split_count: Option<usize>,
     pub(super) tablets: Option<Arc<Tablets>>,
@@ -80,23 +80,35 @@ impl Scan {
             predicate,
             splits,
         };
-        let meter = MeteredFiles::new(version.files());
-        let mut scan = Self {
-            request: Arc::clone(request),
-            description: Arc::new(description),
-            filters: filters.into(),
-            files: Arc::clone(&meter) as _,
-            cache: meter.decoded_cache(&engine.cache),
-            memory: Arc::clone(engine.inline.task.memory_pool()),
-            meter,
-            rows_to_read: 0,
-            split_count: version.split_count(),
-            tablets,
-            may_be_replanned: false,
-            estimate: None,
-        };
+        let caches = (&*engine.cache, engine.inline.task.memory_pool());
+        let scan = Self::new(Arc::clone(request), Arc::new(description), filters, version.files(), caches);
+        let mut scan = Self { split_count: version.split_count(), tablets, ..scan };
         scan.rows_to_read = scan.count_rows().await.map_err(|error| scan.failure(error))?;
         Ok(scan)
+    }
+
+    pub(super) fn new(
+        request: Arc<ScanRequest>,
+        description: Arc<ScanDescription>,
+        filters: Vec<Filter>,
+        files: Arc<dyn FileAccess>,
+        (cache, memory): (&DecodedCache, &Arc<dyn MemoryPool>),
+    ) -> Self {
+        let meter = MeteredFiles::new(files);
+        Self {
+            request,
+            description,
+            filters: filters.into(),
+            files: Arc::clone(&meter) as _,
+            cache: meter.decoded_cache(cache),
+            memory: Arc::clone(memory),
+            meter,
+            rows_to_read: 0,
+            split_count: None,
+            tablets: None,
+            may_be_replanned: false,
+            estimate: None,
+        }
     }
 
     /// An estimate, after pruning and before filters.

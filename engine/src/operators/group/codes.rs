@@ -5,7 +5,7 @@ use datafusion::arrow::datatypes::DataType;
 use hydrofoil_functions::vectorised;
 
 use crate::operators::mapped;
-use crate::scan::{Numbers, Packed};
+use crate::scan::{Numbers, Packed, wide, with_offsets};
 
 /// Each code has this many totals, which rows take in turn, so that an addition need not wait for the one before.
 const LANES: usize = 4;
@@ -96,15 +96,22 @@ impl Codes {
         )
     }
 
-    /// The same for their sum. `None` if it could overflow.
-    pub fn sums(&self, numbers: &Numbers, counted: Option<&NullBuffer>) -> Option<Vec<i64>> {
-        numbers.min.checked_mul(self.slots.len() as i64).and(numbers.max.checked_mul(self.slots.len() as i64))?;
-        let values = numbers.values.iter().copied();
-        Some(match counted {
-            None if self.present.len() == 1 => vec![vectorised!(values.fold(0, i64::wrapping_add))],
-            None => self.totals(&self.slots, values),
-            Some(counted) => self.totals(&self.only(counted.inner()), values),
-        })
+    /// The same for their sum, given those `counts`. `None` if it could overflow.
+    pub fn sums(&self, values: &Packed, counted: Option<&NullBuffer>, counts: &[i64]) -> Option<Vec<i64>> {
+        let Some(frame) = values.frame() else {
+            return self.sums(&Packed::of_numbers(values.numbers()?, DataType::Int64), counted, counts);
+        };
+        frame.min.checked_mul(self.slots.len() as i64).and(frame.max.checked_mul(self.slots.len() as i64))?;
+        let mut sums = with_offsets!(values.stored, |all: &[T]| {
+            let offsets = all.iter().map(|&offset| wide(offset));
+            match counted {
+                None if self.present.len() == 1 => vec![vectorised!(offsets.fold(0, i64::wrapping_add))],
+                None => self.totals(&self.slots, offsets),
+                Some(counted) => self.totals(&self.only(counted.inner()), offsets),
+            }
+        });
+        sums.iter_mut().zip(counts).for_each(|(sum, &count)| *sum = sum.wrapping_add(frame.base.wrapping_mul(count)));
+        Some(sums)
     }
 
     fn only(&self, counted: &BooleanBuffer) -> Vec<u16> {

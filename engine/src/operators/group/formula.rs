@@ -44,6 +44,10 @@ impl Formula {
         })
     }
 
+    pub fn is_narrow(&self) -> bool {
+        self.narrow.is_some()
+    }
+
     /// Whether computing it twice costs little.
     pub fn is_cheap(expression: &PhysicalExprRef, input: &Schema) -> bool {
         expression.is::<Column>() || Term::of(expression, input).is_some_and(|term| term.is_arithmetic())

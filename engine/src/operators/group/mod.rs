@@ -10,6 +10,7 @@ mod exec;
 mod formula;
 mod index;
 mod narrow;
+mod sent;
 mod table;
 
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use crate::scan::{Packed, ScanExec};
 use accumulators::own_accumulator;
 pub(crate) use exec::GroupExec;
 use formula::Formula;
+pub(crate) use sent::SentGroup;
 
 /// What an aggregation does, apart from its input.
 #[derive(Debug)]
@@ -102,19 +104,8 @@ impl Grouping {
         let mut aggregates = Vec::new();
         for (function, filter) in first.aggr_expr().iter().zip(first.filter_expr()) {
             let arguments = function.expressions().iter().map(&mut formula).collect::<Result<Vec<_>>>()?;
-            let shortcuts = [(count(), Shortcut::Count), (sum(), Shortcut::Sum)];
-            let shortcut = shortcuts.into_iter().find(|(known, _)| **known == *function.fun()).map(|(_, found)| found);
-            let types = function.expressions().into_iter().map(|argument| argument.data_type(&first.input().schema()));
-            let argument_types = types.collect::<Result<Vec<_>>>()?;
-            let is_own = own_accumulator(function, &argument_types).is_some();
-            aggregates.push(Aggregate {
-                function: Arc::clone(function),
-                filter: filter.as_ref().map(&mut formula).transpose()?,
-                state_width: if is_own { 1 } else { function.state_fields()?.len() },
-                shortcut: shortcut.filter(|_| !function.is_distinct() && arguments.len() == 1),
-                arguments,
-                argument_types,
-            });
+            let filter = filter.as_ref().map(&mut formula).transpose()?;
+            aggregates.push(Aggregate::new(Arc::clone(function), &first.input().schema(), arguments, filter)?);
         }
         // Without keys, the stock operator is as fast, unless the values can be totalled in 64 bits.
         let is_totalled = aggregates.iter().all(|aggregate| aggregate.shortcut.is_some());
@@ -146,6 +137,30 @@ impl Grouping {
             KeyPart::Constant(value) => Ok(Packed::constant(value.to_array()?, rows)),
         };
         self.sets[set].iter().map(key).collect()
+    }
+}
+
+impl Aggregate {
+    /// `function` reads rows of `input`.
+    fn new(
+        function: Arc<AggregateFunctionExpr>,
+        input: &Schema,
+        arguments: Vec<usize>,
+        filter: Option<usize>,
+    ) -> Result<Self> {
+        let shortcuts = [(count(), Shortcut::Count), (sum(), Shortcut::Sum)];
+        let shortcut = shortcuts.into_iter().find(|(known, _)| **known == *function.fun()).map(|(_, found)| found);
+        let types = function.expressions().into_iter().map(|argument| argument.data_type(input));
+        let argument_types = types.collect::<Result<Vec<_>>>()?;
+        let is_own = own_accumulator(&function, &argument_types).is_some();
+        Ok(Self {
+            state_width: if is_own { 1 } else { function.state_fields()?.len() },
+            shortcut: shortcut.filter(|_| !function.is_distinct() && arguments.len() == 1),
+            function,
+            arguments,
+            argument_types,
+            filter,
+        })
     }
 }
 

@@ -217,11 +217,12 @@ fn states_by_code(
         argument.and_then(|values| values.stored.logical_nulls()).as_ref(),
     );
     let counted = counted.as_ref().filter(|counted| counted.null_count() > 0);
+    let counts = codes.counts(counted);
     if shortcut == Shortcut::Count {
-        return Some(vec![Arc::new(Int64Array::from(codes.counts(counted)))]);
+        return Some(vec![Arc::new(Int64Array::from(counts))]);
     }
-    let sums = codes.sums(&argument?.numbers()?, counted)?;
-    let nulls = counted.map(|_| codes.counts(counted).iter().map(|&count| count > 0).collect());
+    let sums = codes.sums(argument?, counted, &counts)?;
+    let nulls = counted.map(|_| counts.iter().map(|&count| count > 0).collect());
     let carries: ArrayRef = Arc::new(Int64Array::from(vec![0; sums.len()]));
     let sums: ArrayRef = match aggregate.function.field().data_type() {
         DataType::Int64 => Arc::new(Int64Array::new(sums.into(), nulls)),

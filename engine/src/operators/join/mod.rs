@@ -5,6 +5,7 @@ mod colocated;
 mod exec;
 mod packing;
 mod probe;
+mod sent;
 mod spilled;
 mod table;
 
@@ -17,10 +18,12 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, build_join_schema};
+use serde::{Deserialize, Serialize};
 
 use super::key::Key;
 pub(crate) use colocated::with_colocated_joins;
 pub(crate) use exec::JoinExec;
+pub(crate) use sent::SentJoin;
 
 /// The build side, and the probe side.
 pub(super) type Inputs = [Arc<dyn ExecutionPlan>; 2];
@@ -51,7 +54,7 @@ struct Residual {
 }
 
 /// A position among a side's expressions.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum Origin {
     Build(usize),
     Probe(usize),

@@ -6,6 +6,7 @@
 mod exec;
 mod frames;
 mod functions;
+mod sent;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use super::key::Key;
 use super::order::SortCodes;
 pub(crate) use exec::WindowExec;
 use functions::Sorted;
+pub(crate) use sent::SentWindow;
 
 /// What a window operator does, apart from its input.
 #[derive(Debug)]
@@ -49,12 +51,15 @@ impl Windows {
                 (_, Some(whole)) => (whole.window_expr(), whole.input()),
                 _ => return Ok(None),
             };
+        Ok(Self::new(functions, input.schema(), stock.schema())?.map(|windows| (windows, Arc::clone(input))))
+    }
+
+    fn new(functions: &[Arc<dyn WindowExpr>], input_schema: SchemaRef, schema: SchemaRef) -> Result<Option<Self>> {
         let (partition_by, order_by) = (functions[0].partition_by().to_vec(), functions[0].order_by().to_vec());
         let is_alike =
             |other: &Arc<dyn WindowExpr>| other.partition_by() == partition_by && other.order_by() == order_by;
         let mut expressions: Vec<_> =
             partition_by.iter().chain(order_by.iter().map(|key| &key.expr)).cloned().collect();
-        let input_schema = input.schema();
         let types = expressions.iter().map(|key| key.data_type(&input_schema)).collect::<Result<Vec<_>>>()?;
         // Without keys, rows are taken in the order in which they come.
         if expressions.is_empty() || !functions.iter().all(is_alike) || !types.iter().all(Key::supports) {
@@ -62,11 +67,8 @@ impl Windows {
         }
         let columns = input_schema.fields().iter().enumerate().map(|(index, field)| Column::new(field.name(), index));
         let input_columns = columns.map(|column| super::position_among(&mut expressions, Arc::new(column))).collect();
-        let (functions, schema) = (functions.to_vec(), stock.schema());
-        Ok(Some((
-            Self { functions, expressions, partition_by, order_by, input_columns, input_schema, schema },
-            Arc::clone(input),
-        )))
+        let functions = functions.to_vec();
+        Ok(Some(Self { functions, expressions, partition_by, order_by, input_columns, input_schema, schema }))
     }
 
     fn input_rows(&self, gathered: &Columns) -> Columns {

@@ -1,0 +1,96 @@
+use std::collections::HashMap;
+use std::fs::File;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::common::{JoinType, Result};
+use datafusion::execution::{FunctionRegistry, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::{Expr, ExprFunctionExt, LogicalPlanBuilder, col, lit};
+use datafusion::physical_plan::{collect, displayable};
+use datafusion_proto::bytes::{
+    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
+};
+use hydrofoil_cache::{ByteCache, DecodedCache};
+use hydrofoil_catalog::FileSet;
+use hydrofoil_conf::{Config, Optimizations, TableName};
+use hydrofoil_functions::aggregate::{max, sum};
+use parquet::arrow::ArrowWriter;
+
+use super::{Node, PlanCodec};
+use crate::optimize::Optimizer;
+use crate::physical::ready_to_run;
+use crate::{Engine, Pins, ScanSource, pin_files};
+
+fn worker_task() -> Arc<TaskContext> {
+    let mut state = SessionStateBuilder::new().with_default_features().build();
+    for function in [sum(), max()] {
+        state.register_udaf(function).unwrap();
+    }
+    state.task_ctx()
+}
+
+fn sent(plan: &Node, codec: &PlanCodec) -> Result<Node> {
+    let bytes = physical_plan_to_bytes_with_extension_codec(Arc::clone(plan), codec)?;
+    physical_plan_from_bytes_with_extension_codec(&bytes, &worker_task(), codec)
+}
+
+pub(crate) fn sent_without_files(plan: &Node) -> Node {
+    sent(plan, &PlanCodec { files: HashMap::new(), cache: Arc::new(DecodedCache::new(0)) }).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn another_engine_runs_a_plan_that_it_received() {
+    const ROWS: i64 = 300_000;
+    let folder = tempfile::tempdir().unwrap();
+    let column = |modulus| Arc::new(Int64Array::from_iter_values((0..ROWS).map(|id| id % modulus))) as ArrayRef;
+    let rows = RecordBatch::try_from_iter([("id", column(ROWS)), ("k", column(7))]).unwrap();
+    let path = folder.path().join("t.parquet");
+    let mut writer = ArrowWriter::try_new(File::create(&path).unwrap(), rows.schema(), None).unwrap();
+    writer.write(&rows).and_then(|()| writer.close()).unwrap();
+    let properties =
+        [("path".into(), format!("file://{}", path.display())), ("format".into(), "parquet".into())].into();
+    let files = FileSet::list(&properties, ByteCache::off(), tempfile::tempdir().unwrap().path()).await.unwrap();
+    let name = TableName::new("lake", "shop", "t");
+    let version = pin_files(&files, &name).await.unwrap();
+
+    let totals = |alias: &str| {
+        let source = ScanSource::table(Arc::clone(&version.info().schema));
+        let rows =
+            LogicalPlanBuilder::scan(name.to_reference(), source, None)?.filter(col("id").gt_eq(lit(100_i64)))?;
+        rows.aggregate([col("k")], [sum().call(vec![col("id")]).alias("total")])?.alias(alias)
+    };
+    let query = || {
+        let all: Expr = WindowFunction::new(max(), vec![col("b.total")]).into();
+        let joined = totals("a")?.join_on(totals("b")?.build()?, JoinType::Inner, [col("a.k").eq(col("b.k"))])?;
+        let windowed = joined.window([all.partition_by(vec![col("a.k")]).build()?.alias("most")])?;
+        windowed.project([col("a.total"), col("most")])?.sort([col("most").sort(false, false)])?.build()
+    };
+    let [coordinator, worker] =
+        ["a", "b"].map(|spill| Engine::new(&Config::default(), &folder.path().join(spill)).unwrap());
+    let (pins, enabled) = (Pins::from([(name.clone(), Arc::clone(&version))]), Optimizations::default());
+    let (optimizer, query) =
+        (Optimizer { engine: &coordinator, pins: &pins, arguments: &[], enabled }, query().unwrap());
+    let plan = coordinator.parallel.operators(&optimizer.optimize(&query).await.unwrap().plans, enabled).await.unwrap();
+
+    let error = sent(&plan, &worker.plan_codec(HashMap::new())).unwrap_err().to_string();
+    assert!(error.contains("lake.shop.t is not open here"), "{error}");
+    let received = sent(&plan, &worker.plan_codec([(name, version.files())].into())).unwrap();
+    let text = |plan: &Node| displayable(plan.as_ref()).indent(false).to_string();
+    assert_eq!(text(&received), text(&plan));
+    for operator in ["Scan: TABLE", "Group:", "Join:", "Window:", "Sort:", "SharedScanExec", "WithSharedExec"] {
+        assert!(text(&plan).contains(operator), "no {operator} in {}", text(&plan));
+    }
+
+    let task = Arc::clone(&worker.parallel.task);
+    let batches =
+        collect(ready_to_run(received, task.session_config().options(), enabled).unwrap(), task).await.unwrap();
+    let mut expected: Vec<i64> = (0..7).map(|k| (100..ROWS).filter(|id| id % 7 == k).sum()).collect();
+    expected.sort_by_key(|total| -total);
+    for column in 0..2 {
+        let values =
+            batches.iter().flat_map(|batch| batch.column(column).as_primitive::<Int64Type>().values().to_vec());
+        assert_eq!(values.collect::<Vec<_>>(), expected);
+    }
+}
