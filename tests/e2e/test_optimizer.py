@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import tpcds, tpch
-from harness.answers import assert_same_rows
+from harness.answers import assert_same_rows, open_duckdb
 from harness.server import Server, directory_catalog
 
 REVENUE = """
@@ -100,3 +100,22 @@ def test_tpcds_agrees_with_duckdb(server, tmp_path):
     with lake.open_duckdb() as duckdb:
         for number, query in tpcds.queries().items():
             assert_same_rows(sql(query), duckdb.execute(query).fetchall(), f"Q{number}")
+
+
+def test_a_calendar_joined_to_a_filtered_copy_is_estimated_as_filtered(server, tmp_path):
+    tables = {
+        "days": "SELECT range AS day, range // 7 AS week, range // 365 AS year FROM range(70000)",
+        "stock": "SELECT 36000 + range // 500 * 7 AS day, range % 500 AS item FROM range(130000)",
+    }
+    with open_duckdb() as duckdb:
+        for name, rows in tables.items():
+            (tmp_path / "shop" / name).mkdir(parents=True)
+            duckdb.execute(f"COPY ({rows}) TO '{tmp_path}/shop/{name}/0.parquet'")
+    sql = server.client()
+    sql.create_catalog("weekly", directory_catalog(tmp_path.as_uri()))
+    sql("USE weekly.shop")
+    plan = sql.text("""EXPLAIN ANALYZE SELECT max(item + a.day) FROM days a, days b, stock
+        WHERE a.year = 100 AND a.week = b.week AND b.day = stock.day""")
+    top_join = next(line for line in plan.splitlines() if "Join:" in line)
+    rows, estimate = (int(figure.replace(",", "")) for figure in top_join.split()[:2])
+    assert rows / 3 < estimate < rows * 3, plan

@@ -125,6 +125,7 @@ impl Estimator<'_> {
                 inputs,
                 distinct: spread.distinct,
                 domain: domain.max(spread.distinct),
+                shared_domain: domain,
                 table_rows: spread.table_rows,
                 is_unique: spread.domain > 0.8 * spread.table_rows,
                 is_filterable: spread.is_filterable,

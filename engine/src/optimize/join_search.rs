@@ -37,13 +37,15 @@ pub struct Member {
     pub inputs: Set,
     pub distinct: f64,
     pub domain: f64,
+    /// The values that all members of its class draw on. Its `domain` is more if it has values that the others lack.
+    pub shared_domain: f64,
     pub table_rows: f64,
     pub is_unique: bool,
     pub is_filterable: bool,
 }
 
 /// A join on a unique key leaves no more of a table's rows than the other side has values. So the table's other keys
-/// have no more values either.
+/// have no more values either. A join with a filtered table thins them as a filter of its own would.
 struct Narrowing {
     /// The class, and the inputs of the member in it, of such another key.
     key: (usize, Set),
@@ -108,6 +110,15 @@ fn narrowings(classes: &[Class]) -> Vec<Narrowing> {
                 members.iter().filter(|(at, by)| *at == class && by.domain < unique.domain.min(other.domain));
             let key = (other_class, other.inputs);
             found.extend(narrower.map(|(_, by)| Narrowing { key, by: by.inputs, values: by.domain }));
+        }
+    }
+    let wider = members.iter().filter(|(_, member)| member.domain > 2.0 * member.shared_domain);
+    for &(wide_class, wide) in wider {
+        for &(class, own) in members.iter().filter(|(at, own)| *at != wide_class && own.inputs == wide.inputs) {
+            for (_, by) in members.iter().filter(|(at, by)| *at == class && by.distinct < own.distinct) {
+                let values = (wide.distinct * by.distinct / own.distinct).max(wide.shared_domain);
+                found.push(Narrowing { key: (wide_class, wide.inputs), by: by.inputs, values });
+            }
         }
     }
     found

@@ -75,7 +75,7 @@ impl Scan {
 
         let tasks: Vec<RowGroupTask> = opened.into_iter().flatten().collect();
         let spans = keys.iter().filter_map(|&key| Some((key, span(&tasks, self.description.table_schema.field(key))?)));
-        let spans = spans.collect();
+        let spans: Vec<(usize, f64)> = spans.collect();
         let is_whole = count == splits.len() && tasks.len() <= SAMPLED_ROW_GROUPS;
         let count = tasks.len().min(SAMPLED_ROW_GROUPS);
         let tasks: Vec<&RowGroupTask> = (0..count).map(|at| &tasks[evenly(at, count, tasks.len())]).collect();
@@ -98,7 +98,10 @@ impl Scan {
                 (Some(Datum::Int(min)), Some(Datum::Int(max))) if !is_pruned => max as f64 - min as f64 + 1.0,
                 _ => table_rows,
             };
-            distinct.push((column, distinct_values(&sketches, table_rows).min(span).max(1.0)));
+            let values = distinct_values(&sketches, table_rows).min(span);
+            // A count a little above the range that was seen is the sketches' error. One far above shows a wider range.
+            let seen = spans.iter().find(|seen| seen.0 == column && !is_pruned && values < 1.5 * seen.1);
+            distinct.push((column, seen.map_or(values, |seen| values.min(seen.1)).max(1.0)));
         }
         Ok(Estimate {
             rows: (candidates * (passed as f64 + 0.5) / (tested as f64 + 0.5)).max(1.0),
