@@ -100,6 +100,8 @@ def measure(options: argparse.Namespace, warehouse: Path) -> tuple[dict[str, lis
 
         sql = own_database(server, warehouse)
         copy_table(sql, "lake.shop.orders", "orders", "PRIMARY KEY (id) DISTRIBUTED BY HASH (id)")
+        # As DuckDB has had its checkpoint. Otherwise "at rest" would be beside the merges that follow a load.
+        sql("ALTER TABLE orders COMPACT")
         medians("Warm-up", sql, 2, answers)
         results["Hydrofoil"] = medians("Hydrofoil", sql, options.runs, answers)
         with ThreadPoolExecutor() as pool:
