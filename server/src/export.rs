@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Query, Request};
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use futures::{TryStreamExt, stream};
@@ -28,7 +28,11 @@ async fn export(
     Query(options): Query<Properties>,
     request: Request,
 ) -> Result<Response, Response> {
-    let sql = statement_text(request.into_body()).await?;
+    let (version, sql) = (request.version(), statement_text(request.into_body()).await?);
+    if version < Version::HTTP_11 {
+        let cause = "HTTP/1.0 cannot show that a download broke off; use HTTP/1.1 (in nginx, proxy_http_version 1.1)";
+        return Err(refusal(StatusCode::HTTP_VERSION_NOT_SUPPORTED, Error::invalid(cause)));
+    }
     let body = download(session, &options, &sql).await.map_err(|error| refusal(status(error.kind), error))?;
     let headers = [
         (header::CONTENT_TYPE, "text/csv; charset=utf-8"),

@@ -104,7 +104,12 @@ impl Session {
             }
             TableStatement::RecoverDatabase(name) => tables.recover_database(&self.own_database(&name)?).await,
             TableStatement::Alter { name, changes } => {
-                running.guard(Duration::ZERO, tables.alter(&self.scope.table(&name)?, &changes, clock)).await
+                let name = self.scope.table(&name)?;
+                if let ([hydrofoil_sql::TableChange::Swap(other)], false) = (changes.as_slice(), name.is_hidden()) {
+                    let other = vec![name.catalog.clone(), name.database.clone(), other.clone()];
+                    require_lasting(self.scope.table(&other)?, "SWAP")?;
+                }
+                running.guard(Duration::ZERO, tables.alter(&name, &changes, clock)).await
             }
             TableStatement::Truncate { name, partitions } => {
                 tables.truncate(&self.scope.table(&name)?, &partitions).await

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import socket
 from contextlib import closing
 from http.client import IncompleteRead
 
@@ -19,7 +20,7 @@ NUMBERS = "SELECT n, label FROM memory.big.numbers"
 # Its last rows overflow.
 FAILING_LATE = f"SELECT n + {2**63 - NUMBER_COUNT + 5} AS n, label FROM memory.big.numbers"
 AWKWARD = ["plain", "", "a,b", 'say "x"', "two\r\nlines", "\\N", "tab\t;", "é", " padded "]
-FORMULAS = ["=1+1", "+1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", "\n=1", "  =1", "\uff1d1", '=HYPERLINK("x","y")']
+FORMULAS = ["=1+1", "+1", "-2+3", "@SUM(A1)", "\t=1", "  =1", "\uff1d1", '=HYPERLINK("x","y")']
 
 
 def download(server, query, options=""):
@@ -45,6 +46,30 @@ def test_a_download_keeps_text_and_defuses_formulas(shop_server):
         "\ufeff'=x,price,day,bytes,tags,none,empty\r\n" + '-8,-0.05,2024-02-29,0x00ff10,"[""a"",null]",,""\r\n'
     )
     assert download(shop_server, 'SELECT 7 / 2 AS "n"', "sql_dialect=trino").body == b"n\r\n3\r\n"
+
+
+def test_no_formula_starts_after_a_semicolon_or_a_line_break(shop_server):
+    reply = download(shop_server, texts(shop_server.client(), ["a;=1+1;b", "\r=1", "\n=1", "a\r\n\r\nb"]))
+    assert [text for _, text in parsed(reply.body.decode())] == ["s", "a;'=1+1;b", "'\r'=1", "'\n'=1", "a\r\n\r\nb"]
+
+
+def test_http_1_0_gets_no_download(shop_server):
+    with socket.create_connection((shop_server.host, shop_server.http_port)) as client:
+        client.sendall(b"POST /api/export HTTP/1.0\r\nHost: localhost\r\nContent-Length: 8\r\n\r\nSELECT 1")
+        assert client.makefile("rb").readline().split()[1] == b"505"
+
+
+def test_an_unfinished_export_is_not_read(shop_server, tmp_path):
+    (tmp_path / "data_0.csv").write_text("1\n")
+    (tmp_path / "data_1.csv#1").write_text("2\n")
+    files = f"FILES('path' = '{tmp_path.as_uri()}/*', 'format' = 'csv')"
+    assert shop_server.client().value(f"SELECT count(*) FROM {files}") == 1
+
+
+@pytest.mark.parametrize("path", ["s3://key:hunter/2@b/x/", "oss://key:hunter2@b/x/"])
+def test_a_refused_location_does_not_show_its_secret(shop_server, path):
+    message = shop_server.client().error(f"SELECT * FROM FILES('path' = '{path}', 'format' = 'csv')")
+    assert "not a location" in message and "hunter" not in message
 
 
 def test_a_download_is_whole_or_broken_off(shop_server):

@@ -24,7 +24,9 @@ pub struct Location {
 impl Location {
     /// Reads a location as Hadoop writes it: the path is literal, not percent-encoded.
     pub fn parse(text: &str) -> Result<Self> {
-        let refuse = || Error::invalid(format!("\"{text}\" is not a location; use file:///path or s3://bucket/path"));
+        // What stands before an `@` may be a secret.
+        let shown = text.rsplit('@').next().unwrap_or(text);
+        let refuse = || Error::invalid(format!("\"{shown}\" is not a location; use file:///path or s3://bucket/path"));
         let (scheme, rest) =
             if text.starts_with('/') { ("file", text) } else { text.split_once(':').ok_or_else(refuse)? };
         let (host, path) = match rest.strip_prefix("//") {
@@ -44,7 +46,7 @@ impl Location {
             "abfs" | "abfss" if Address::parse(host).is_some() => format!("abfss://{host}").into(),
             "wasb" | "wasbs" | "abfs" | "abfss" => {
                 return Err(Error::invalid(format!(
-                    "\"{text}\" is not a location in Azure; use abfss://container@account.dfs.core.windows.net/path"
+                    "\"{shown}\" is not a location in Azure; use abfss://container@account.dfs.core.windows.net/path"
                 )));
             }
             scheme @ ("hdfs" | "viewfs") => super::hdfs::store_name(scheme, host)?,

@@ -191,5 +191,9 @@ fn vanished(file: &FileKey) -> Error {
 
 /// Writers keep their bookkeeping and unfinished work under such names. `_day=1` is a partition all the same.
 pub fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name.ends_with("_$folder$")
+    // The last two are what an export to local disk calls a file until it is whole.
+    const ENDINGS: [&str; 3] = ["_$folder$", ".csv#1", ".parquet#1"];
+    name.starts_with('.')
+        || (name.starts_with('_') && !name.contains('='))
+        || ENDINGS.iter().any(|ending| name.ends_with(ending))
 }

@@ -9,6 +9,7 @@ use datafusion::common::{
     Column, DFSchema, JoinConstraint, JoinType, NullEquality, Result, ScalarValue, Spans, TableReference,
     internal_datafusion_err,
 };
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::utils::can_hash;
 use datafusion::logical_expr::{
     self as logical, EmptyRelation, Expr, Filter, GroupingSet, Limit, LogicalPlan, Operator, Projection, Sort,
@@ -194,10 +195,8 @@ impl Exporter<'_> {
             }
             Op::Sort(keys) => {
                 let named = |key: &Expr, is_last: bool| -> Result<Expr> {
-                    let (value, data_type) = (self.expression(key, &rows.names)?, self.query.columns.type_of(key)?);
-                    // Adding zero turns -0 into 0, so that the next key decides between them.
-                    let has_two_zeros = data_type.is_floating() && !is_last;
-                    Ok(if has_two_zeros { value + lit(ScalarValue::new_zero(&data_type)?) } else { value })
+                    // So that the next key decides between 0 and -0.
+                    self.expression(&if is_last { key.clone() } else { self.with_one_zero(key)? }, &rows.names)
                 };
                 let expr = (1..).zip(keys).map(|(at, key)| Ok(key.with_expr(named(&key.expr, at == keys.len())?)));
                 let expr = expr.collect::<Result<_>>()?;
@@ -256,10 +255,30 @@ impl Exporter<'_> {
         Ok(Rows::new(LogicalPlan::Union(Union::try_new_with_loose_types(branches)?), columns.iter().copied()))
     }
 
+    /// Adding zero turns -0 into 0, which DataFusion's sorts and distinct aggregates tell apart.
+    fn with_one_zero(&self, value: &Expr) -> Result<Expr> {
+        let data_type = self.query.columns.type_of(value)?;
+        Ok(if data_type.is_floating() {
+            value.clone() + lit(ScalarValue::new_zero(&data_type)?)
+        } else {
+            value.clone()
+        })
+    }
+
     fn aggregate(&self, aggregate: &Aggregate, rows: Rows) -> Result<Rows> {
+        let mut calls = aggregate.calls.clone();
+        for (_, call) in &mut calls {
+            // With an order, its keys have to be the arguments.
+            if let Expr::AggregateFunction(AggregateFunction { params, .. }) = call
+                && params.distinct
+                && params.order_by.is_empty()
+            {
+                params.args = params.args.iter().map(|value| self.with_one_zero(value)).collect::<Result<_>>()?;
+            }
+        }
         let named =
             |values: &[Value]| values.iter().map(|value| self.value(value, &rows.names)).collect::<Result<Vec<_>>>();
-        let (mut keys, calls) = (named(&aggregate.keys)?, named(&aggregate.calls)?);
+        let (mut keys, calls) = (named(&aggregate.keys)?, named(&calls)?);
         let mut ids: Vec<Id> = aggregate.keys.iter().map(|key| key.0).collect();
         if let Some(sets) = &aggregate.sets {
             let members = sets.members.iter().map(|set| set.iter().map(|at| keys[*at].clone()).collect());

@@ -84,8 +84,8 @@ impl CsvWriter {
 
     /// Protects the field that runs from `start` to the end of `out`.
     fn finish_field(&self, start: usize, is_text: bool, column_count: usize, out: &mut Vec<u8>) -> Result<()> {
-        if is_text && self.is_for_spreadsheets && is_formula(&out[start..]) {
-            out.insert(start, b'\'');
+        if is_text && self.is_for_spreadsheets {
+            defuse(start, out);
         }
         let field = &out[start..];
         let is_mistakable = field == self.null || field.is_empty() && column_count == 1;
@@ -130,4 +130,18 @@ fn is_formula(text: &[u8]) -> bool {
     let is_skipped = |character: char| character.is_whitespace() || character.is_control() || character == '\u{feff}';
     let text = String::from_utf8_lossy(text);
     text.starts_with(['\t', '\r']) || text.trim_start_matches(is_skipped).starts_with(FORMULA_STARTS)
+}
+
+/// A spreadsheet that splits at semicolons sees no quotes around the field, so a cell may also start inside it.
+fn defuse(start: usize, out: &mut Vec<u8>) {
+    let ends_cell = |byte: &u8| b";\r\n".contains(byte);
+    if is_formula(&out[start..]) {
+        out.insert(start, b'\'');
+    }
+    let Some(first_end) = out[start..].iter().position(ends_cell) else { return };
+    for cell in out.split_off(start + first_end + 1).split_inclusive(ends_cell) {
+        let text = if cell.last().is_some_and(ends_cell) { &cell[..cell.len() - 1] } else { cell };
+        out.extend(is_formula(text).then_some(b'\''));
+        out.extend_from_slice(cell);
+    }
 }

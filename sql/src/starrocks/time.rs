@@ -94,7 +94,7 @@ pub const FUNCTIONS: &[Function] = &[
     ("str2date", takes(&[Text, Text]), Built(|call| Ok(string_to_date(call)?.cast(&Date32)))),
     ("unix_timestamp", takes(&[Any, Text]).optional(2), Built(unix_timestamp)),
     ("from_unixtime", takes(&[Integer, Text]).optional(1), Built(from_unix_time)),
-    ("convert_tz", takes(&[Moment, Text, Text]), Same(scalar::convert_zone)),
+    ("convert_tz", takes(&[Any, Text, Text]), Built(convert_zone)),
 ];
 
 fn datetime(at: NaiveDateTime) -> Typed {
@@ -239,6 +239,17 @@ fn unix_timestamp(mut call: Call) -> Result<Typed> {
         _ => Typed::call(scalar::parse_time(), vec![text(call.take()), mysql_pattern(call.take())])?,
     };
     Typed::call(scalar::to_unix_seconds(), vec![moment, zone])
+}
+
+/// Text that ends with `Z` is not moved to the session's zone first, as the call names the zone to move it from.
+fn convert_zone(mut call: Call) -> Result<Typed> {
+    let moment = match call.take() {
+        text if text.data_type == DataType::Utf8View => {
+            Typed::new(hydrofoil_functions::cast_exactly(text.expr, &DATETIME), DATETIME)
+        }
+        other => super::coercion::moment(other)?,
+    };
+    Typed::call(scalar::convert_zone(), vec![moment, call.take(), call.take()])
 }
 
 fn from_unix_time(mut call: Call) -> Result<Typed> {

@@ -249,7 +249,9 @@ fn modify_column(
         return Err(Error::unsupported(format!("column `{name}`: {refusal}")));
     }
     let mut column = Column {
-        is_not_null: given.is_not_null || is_key && table.model == Model::Primary && written.is_nullable.is_none(),
+        is_not_null: given.is_not_null
+            || (is_key && table.model == Model::Primary || old.is_auto_increment() && written.default.is_none())
+                && written.is_nullable.is_none(),
         default: if written.default.is_some() { given.default } else { old.default },
         comment: if written.comment.is_some() { given.comment } else { old.comment },
         column_type: given.column_type,

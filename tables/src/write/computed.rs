@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use datafusion::arrow::compute::max;
 use datafusion::arrow::datatypes::Int64Type;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_engine::{as_stored, evaluate};
@@ -76,7 +75,7 @@ impl Computed {
         if let Some((position, counter)) = &self.counter
             && let Ok(at) = positions.binary_search(position)
         {
-            columns[at] = numbered(&columns[at], &mut counter.lock()).ok_or_else(|| {
+            columns[at] = numbered(&columns[at], &mut counter.lock(), &is_delete).ok_or_else(|| {
                 let name = &self.table.columns()[*position].name;
                 Error::invalid(format!("AUTO_INCREMENT column `{name}` has reached the last BIGINT; give it values"))
             })?;
@@ -97,9 +96,10 @@ impl Computed {
 }
 
 /// Each NULL gets a number above all that were ever given, here too, so a new row never takes another's key.
-fn numbered(given: &ArrayRef, last: &mut i64) -> Option<ArrayRef> {
+fn numbered(given: &ArrayRef, last: &mut i64, is_delete: impl Fn(usize) -> bool) -> Option<ArrayRef> {
     let numbers = given.as_primitive::<Int64Type>();
-    *last = max(numbers).map_or(*last, |greatest| greatest.max(*last));
+    let stored = numbers.iter().enumerate().filter_map(|(row, number)| number.filter(|_| !is_delete(row)));
+    *last = stored.fold(*last, i64::max);
     if numbers.null_count() == 0 {
         return Some(Arc::clone(given));
     }

@@ -124,6 +124,9 @@ pub(super) fn condensed(staged: &Staged, rows: Picked) -> Result<Picked> {
 }
 
 fn merges(staged: &Staged, position: usize) -> Option<Aggregation> {
+    if staged.is_partial() && position >= staged.table.key.len() && staged.table.columns[position].is_auto_increment() {
+        return Some(Aggregation::ReplaceIfNotNull);
+    }
     staged.table.columns[position].aggregation.filter(|aggregation| *aggregation != Aggregation::Replace)
 }
 

@@ -155,7 +155,12 @@ fn placed(
     }
     let column = |position: &usize| given.iter().position(|own| own == position).map(|at| Arc::clone(batch.column(at)));
     let mut columns = Vec::from_iter(wanted.iter().filter_map(column));
-    computed.fill(wanted, &mut columns, |row| deletes.value(row))?;
+    // A partial update learns only at its commit which rows are new, and so need a number.
+    let numbers_later = wanted.len() < table.columns().len()
+        && table.columns()[table.definition.key.len()..].iter().any(|column| column.is_auto_increment());
+    if !numbers_later {
+        computed.fill(wanted, &mut columns, |row| deletes.value(row))?;
+    }
     let column = |position: &usize| wanted.binary_search(position).ok().map(|at| Arc::clone(&columns[at]));
     let placed = table.place_by(&Vec::from_iter(table.partition_columns().iter().filter_map(column)))?;
     if let Some(misfit) = placed.misfits.into_iter().next() {
