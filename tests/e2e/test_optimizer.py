@@ -118,4 +118,5 @@ def test_a_calendar_joined_to_a_filtered_copy_is_estimated_as_filtered(server, t
         WHERE a.year = 100 AND a.week = b.week AND b.day = stock.day""")
     top_join = next(line for line in plan.splitlines() if "Join:" in line)
     rows, estimate = (int(figure.replace(",", "")) for figure in top_join.split()[:2])
-    assert rows / 3 < estimate < rows * 3, plan
+    # Too low an estimate would put this join, which multiplies the stock, before others.
+    assert rows / 2 < estimate < rows * 5, plan
