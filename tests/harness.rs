@@ -47,7 +47,16 @@ impl Harness {
         config.cache.disk_capacity.0 = 0;
         // Other tests keep the cores busy.
         config.prioritize_view_hits = false;
-        let instance = Instance::open(config).await.unwrap();
+        // An earlier instance in this process keeps the directory until its last task has ended.
+        let start = std::time::Instant::now();
+        let instance = loop {
+            match Instance::open(config.clone()).await {
+                Err(error) if error.message.contains("is in use") && start.elapsed().as_secs() < 30 => {
+                    tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+                }
+                opened => break opened.unwrap(),
+            }
+        };
         Self { session: instance.local_session(), instance, directory }
     }
 

@@ -25,7 +25,8 @@ async fn wait_for_rollup(harness: &mut Harness, query: &str, name: &str) {
     let hint = "SELECT /*+ SET_VAR(enable_materialized_view_transparent_union_rewrite = false) */";
     let explain = format!("EXPLAIN {}", query.replacen("SELECT", hint, 1));
     harness.wait_for(&explain, |plan| plan.concat().concat().contains(&format!("rollup: {name},"))).await;
-    assert_eq!(rollup_for(harness, query).await.as_deref(), Some(name));
+    // A compaction may put the rollup behind again at any moment, so the plan is not asked for twice.
+    assert_eq!(harness.answer(query).await, harness.answer_without_views(query).await, "{query}");
 }
 
 async fn error(harness: &mut Harness, statement: &str) -> String {

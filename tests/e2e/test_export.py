@@ -69,7 +69,8 @@ def test_an_unfinished_export_is_not_read(shop_server, tmp_path):
 @pytest.mark.parametrize("path", ["s3://key:hunter/2@b/x/", "oss://key:hunter2@b/x/"])
 def test_a_refused_location_does_not_show_its_secret(shop_server, path):
     message = shop_server.client().error(f"SELECT * FROM FILES('path' = '{path}', 'format' = 'csv')")
-    assert "not a location" in message and "hunter" not in message
+    assert "not a location" in message
+    assert "hunter" not in message
 
 
 def test_a_download_is_whole_or_broken_off(shop_server):
