@@ -35,10 +35,11 @@ def cases() -> list[tuple[str, str, str]]:
     return found
 
 
-def best(run: Callable[[str], Rows], expression: str, runs: int) -> tuple[float, Rows]:
-    # The condition keeps an engine from answering with the table's count of NULLs.
-    query = f"SELECT count({expression}) FROM t WHERE k > 0"
-    return min((timed(run, query) for _ in range(runs)), key=lambda result: result[0])
+def best(run: Callable[[str], Rows], expression: str, runs: int) -> tuple[float, object]:
+    # For a count alone, DuckDB computes nothing if it can tell that no result is NULL.
+    query = f"SELECT count(v), any_value(v) FROM (SELECT {expression} AS v FROM t) computed"
+    seconds, rows = min((timed(run, query) for _ in range(runs)), key=lambda result: result[0])
+    return seconds, rows[0][0]
 
 
 def main(options: argparse.Namespace) -> None:

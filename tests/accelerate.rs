@@ -131,6 +131,36 @@ fn an_accelerated_query_uses_its_view_with_other_literals() {
 }
 
 #[test]
+fn a_query_in_trinos_dialect_gets_a_view_in_that_dialect() {
+    block_on(async {
+        let mut harness = Harness::with_own_lake().await;
+        write_shop(&harness, &mut StdRng::seed_from_u64(0));
+        harness.rows("SET sql_dialect = 'trino'").await;
+        for (query, values) in [
+            (
+                "SELECT qty / 2, sum(price) / 3 FROM sales WHERE day >= ? GROUP BY 1",
+                ["DATE '2024-01-26'", "DATE '2024-03-01'"],
+            ),
+            (
+                r#"SELECT "Region" || '\', sum(CAST(price AS decimal(12, 0))) FROM sales WHERE qty = ? GROUP BY 1"#,
+                ["1", "2"],
+            ),
+            (
+                "SELECT day_of_week(day), count(*) FROM sales JOIN items ON id = item WHERE colour = ? GROUP BY 1",
+                ["'red'", "''"],
+            ),
+            ("SELECT count(*) FROM sales WHERE item IN (SELECT id FROM items) AND qty > ?", ["0", "2"]),
+        ] {
+            let view = harness.rows(&format!("ACCELERATE {query}")).await.remove(0).remove(0);
+            for value in values {
+                assert_served(&mut harness, &query.replace('?', value)).await;
+            }
+            harness.rows(&format!("DROP MATERIALIZED VIEW {view}")).await;
+        }
+    });
+}
+
+#[test]
 fn a_parameter_may_stand_in_an_aggregate_a_key_or_any_filter() {
     block_on(async {
         let mut harness = Harness::with_own_lake().await;

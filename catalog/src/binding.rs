@@ -16,6 +16,8 @@ use crate::{Datum, field_id};
 pub enum ColumnBinding {
     /// Ignoring letter case.
     Name,
+    /// As `Name`, for rows that will be stored: a time with digits past the microsecond is an error.
+    NameUncut,
     /// A file without field ids is refused.
     FieldId,
     Mapped(Arc<FieldMapping>),
@@ -60,7 +62,7 @@ impl ColumnBinding {
     pub fn find(&self, fields: &Fields, wanted: &Field) -> Result<Option<usize>> {
         let has_ids = || fields.is_empty() || fields.iter().any(|field| field_id(field).is_some());
         match (self, field_id(wanted)) {
-            (Self::Name, _) | (_, None) => {
+            (Self::Name | Self::NameUncut, _) | (_, None) => {
                 let names = std::slice::from_ref(wanted.name());
                 Ok(named(fields, names).or_else(|| named_in_any_case(fields, names)))
             }

@@ -5,6 +5,7 @@ use datafusion::arrow::datatypes::DataType;
 use crate::TableName;
 
 /// A key in the metadata of a table's column that holds a `CHAR(n)`, which each engine pads and compares in its own way.
+/// Its value has an item for each leaf of the type, with commas between: `n`, or nothing for another type.
 pub const PADDED_COLUMN: &str = "padded";
 
 #[derive(Debug, Clone, PartialEq)]

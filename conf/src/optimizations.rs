@@ -28,6 +28,7 @@ optimizations! {
     AggregationBelowJoins = "aggregation_below_joins",
     RollupFromFinest = "rollup_from_finest",
     DistinctAsGroups = "distinct_as_groups",
+    PackedFilters = "packed_filters",
     SmallPlans = "small_plans",
     PartitionPruning = "partition_pruning",
     BucketPruning = "bucket_pruning",

@@ -205,19 +205,21 @@ impl Variables {
         Ok(match kind {
             Kind::Flag => Setting::Flag(self.flag(name)),
             Kind::Number | Kind::ReadOnlyNumber => Setting::Number(self.number(name)),
-            // Connector/J escapes by this text, so it includes the modes that the dialect implies.
-            _ if name == "sql_mode" => {
-                let mut modes: Vec<_> = SQL_MODES.iter().copied().filter(|mode| self.has_sql_mode(mode)).collect();
-                modes.sort_unstable();
-                Setting::Text(modes.join(","))
-            }
+            _ if name == "sql_mode" => Setting::Text(self.sql_modes()),
             _ => Setting::Text(self.text(name).to_owned()),
         })
     }
 
+    /// Connector/J escapes by this text, so it includes the modes that the dialect implies.
+    fn sql_modes(&self) -> String {
+        let mut modes: Vec<_> = SQL_MODES.iter().copied().filter(|mode| self.has_sql_mode(mode)).collect();
+        modes.sort_unstable();
+        modes.join(",")
+    }
+
     /// Every variable with its value, by name.
-    pub fn list(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        names().map(|name| (name, self.text(name)))
+    pub fn list(&self) -> impl Iterator<Item = (&'static str, String)> {
+        names().map(|name| (name, if name == "sql_mode" { self.sql_modes() } else { self.text(name).to_owned() }))
     }
 
     /// The variables that differ from their defaults, apart from the time zone.

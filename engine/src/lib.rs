@@ -11,6 +11,7 @@ mod netting;
 mod operators;
 mod optimize;
 mod physical;
+mod pieces;
 mod planner;
 mod reuse;
 mod running;
@@ -28,10 +29,13 @@ use hydrofoil_conf::TableName;
 pub use expressions::evaluate;
 pub use held::Held;
 pub use netting::Removals;
+pub use pieces::in_pieces;
 pub use planner::{BatchStream, Engine, Plan};
 pub use reuse::ReusablePlan;
 pub use running::{MemoryBudget, Threads, aside};
-pub use scan::{CacheReport, Meter, Progress, ScanDescription, ScanSource, pin_files, row_number_field, text};
+pub use scan::{
+    Analysis, CacheReport, Meter, Progress, ScanDescription, ScanSource, pin_files, row_number_field, text,
+};
 pub use sending::PlanCodec;
 pub use write::{Picked, Placement, Tablet, as_stored};
 

@@ -1,6 +1,6 @@
 //! From a logical plan to a running one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,14 +17,15 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use datafusion::prelude::SessionConfig;
 use futures::stream::BoxStream;
 use hydrofoil_cache::DecodedCache;
-use hydrofoil_conf::{Config, Optimizations, Result};
+use hydrofoil_conf::{Config, Optimizations, Result, TableName};
+use parking_lot::RwLock;
 
 use crate::Pins;
 use crate::optimize::{Optimized, Optimizer, Query, WithSharedExec};
 use crate::physical::{finish_plan, first_rules, ready_to_run};
 use crate::reuse::{ReusablePlan, fix_parameters_outside_scans};
 use crate::running::{MemoryBudget, Run, Runner, Threads};
-use crate::scan::{CacheReport, Scan, ScanExec, with_remote_scans};
+use crate::scan::{Analysis, CacheReport, Scan, ScanExec, with_remote_scans};
 
 /// Up to this many scanned rows, handing batches between threads costs more than it gains.
 pub(crate) const SMALL_INPUT_ROWS: u64 = 100_000;
@@ -33,6 +34,7 @@ pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
 pub struct Engine {
     pub(crate) cache: Arc<DecodedCache>,
+    pub(crate) analyses: RwLock<HashMap<TableName, Arc<Analysis>>>,
     pub(crate) runner: Arc<Runner>,
     pub(crate) parallel: Mode,
     /// One partition and no run-time filters, so the plan runs on the caller's task and can be reused.
@@ -95,7 +97,13 @@ impl Engine {
         optimizer.enable_topk_dynamic_filter_pushdown = false;
 
         let cache = Arc::clone(&memory.cache);
-        Ok(Self { cache, runner: Runner::new(config, memory), parallel: mode(parallel), inline: mode(inline) })
+        Ok(Self {
+            cache,
+            analyses: Default::default(),
+            runner: Runner::new(config, memory),
+            parallel: mode(parallel),
+            inline: mode(inline),
+        })
     }
 
     pub fn cache(&self) -> &DecodedCache {

@@ -15,7 +15,9 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::*;
 
 use crate::parse::{self, Digits};
-use crate::scalar::calendar::{MICROS_PER_DAY, from_micros, to_micros, wall_clock};
+use crate::recipe::Recipe;
+use crate::scalar::Holder;
+use crate::scalar::calendar::{MICROS_PER_DAY, Zone, from_micros, to_micros, wall_clock};
 use crate::text::write_value;
 use crate::types::{DATETIME, TIME, is_lossless, overflow, power_of_ten, type_name};
 
@@ -26,7 +28,14 @@ pub fn cast(expr: Expr, from: &DataType, to: &DataType) -> Expr {
     } else if is_lossless(from, to) {
         datafusion::logical_expr::cast(expr, to.clone())
     } else {
-        convert(expr, to, *from == DataType::Utf8View && matches!(to, DataType::Date32 | DataType::Timestamp(..)))
+        convert(expr, to, reads_times(from, to))
+    }
+}
+
+fn reads_times(from: &DataType, to: &DataType) -> bool {
+    match (from, to) {
+        (DataType::List(from), DataType::List(to)) => reads_times(from.data_type(), to.data_type()),
+        _ => *from == DataType::Utf8View && matches!(to, DataType::Date32 | DataType::Timestamp(..)),
     }
 }
 
@@ -36,8 +45,7 @@ pub fn cast_exactly(expr: Expr, to: &DataType) -> Expr {
 }
 
 fn convert(expr: Expr, to: &DataType, may_read_instants: bool) -> Expr {
-    let (name, signature) = (format!("cast_to_{}", type_name(to)), Signature::any(1, Volatility::Immutable));
-    ScalarUDF::from(Convert { name, to: to.clone(), signature, may_read_instants }).call(vec![expr])
+    ScalarUDF::from(Convert::new(to, may_read_instants)).call(vec![expr])
 }
 
 /// A [`cast`] of text that names a zone gives the time in UTC. This makes each one in `expr` give it in `zone`.
@@ -47,6 +55,10 @@ pub fn with_casts_in_zone(expr: Expr, zone: &str) -> Result<Expr> {
     }
     let in_zone = |part: Expr| {
         let Expr::ScalarFunction(call) = &part else { return Ok(Transformed::no(part)) };
+        if let Some(Recipe::Holder(form, body, returns)) = call.func.inner().downcast_ref().map(Holder::recipe) {
+            let holder = Holder::new(form, with_casts_in_zone(*body, zone)?, returns);
+            return Ok(Transformed::yes(ScalarUDF::from(holder).call(call.args.clone())));
+        }
         Ok(match call.func.inner().downcast_ref::<Convert>().filter(|cast| cast.may_read_instants) {
             Some(cast) => {
                 let arguments = vec![call.args[0].clone(), lit(ScalarValue::Utf8View(Some(zone.to_owned())))];
@@ -63,12 +75,19 @@ pub fn cast_value(value: &ScalarValue, to: &DataType) -> Result<ScalarValue> {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Convert {
+pub(crate) struct Convert {
     name: String,
-    to: DataType,
+    pub to: DataType,
     signature: Signature,
-    /// It is from text to a date or a time.
+    /// It is from text to a date or a time, or from lists of the one to lists of the other.
     may_read_instants: bool,
+}
+
+impl Convert {
+    pub fn new(to: &DataType, may_read_instants: bool) -> Self {
+        let (name, signature) = (format!("cast_to_{}", type_name(to)), Signature::any(1, Volatility::Immutable));
+        Self { name, to: to.clone(), signature, may_read_instants }
+    }
 }
 
 impl ScalarUDFImpl for Convert {
@@ -121,13 +140,34 @@ pub fn cast_array(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (Utf8View, _) => from_text(array.as_string_view(), to),
         (_, Utf8View) => Ok(to_text(array)),
         (Timestamp(TimeUnit::Microsecond, Some(zone)), Date32 | Timestamp(_, None)) => {
-            let (instants, zone) = (array.as_primitive::<TimestampMicrosecondType>(), zone.parse()?);
+            let (instants, zone) = (array.as_primitive::<TimestampMicrosecondType>(), Zone::named(zone)?);
             let local: TimestampMicrosecondArray = instants.unary(|at| wall_clock(at, zone).unwrap_or(at));
             cast_array(&(Arc::new(local) as ArrayRef), to)
         }
         (List(_), List(item)) => {
             let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
             Ok(Arc::new(ListArray::try_new(item.clone(), offsets, cast_array(&values, item.data_type())?, nulls)?))
+        }
+        (Date32, Timestamp(TimeUnit::Microsecond, None)) if are_near_1970(array.as_primitive()) => {
+            let days = array.as_primitive::<Date32Type>();
+            Ok(Arc::new(days.unary::<_, TimestampMicrosecondType>(|days| i64::from(days) * MICROS_PER_DAY)))
+        }
+        // Arrow takes these through 128 bits, and checks each value.
+        (from @ (Int8 | Int16 | Int32 | Int64), Decimal128(_, 0)) if is_lossless(from, to) => {
+            let wide = checked(array, &Int64)?.as_primitive::<Int64Type>().unary::<_, Decimal128Type>(i128::from);
+            Ok(Arc::new(wide.with_data_type(to.clone())))
+        }
+        (&Decimal128(precision @ ..=18, scale), &Decimal128(digits, places @ 0..))
+            if places < scale && precision as i8 >= scale =>
+        {
+            let unit = power_of_ten((scale - places) as u8) as i64;
+            let round = |value: i64| value.wrapping_add(unit / 2 * value.signum()) / unit;
+            let rounded =
+                array.as_primitive::<Decimal128Type>().unary::<_, Decimal128Type>(|value| round(value as i64).into());
+            match rounded.values().iter().all(|value| value.abs() < power_of_ten(digits)) {
+                true => Ok(Arc::new(rounded.with_data_type(to.clone()))),
+                false => checked(array, to),
+            }
         }
         (Boolean, Decimal128(..)) => checked(&checked(array, &Int8)?, to),
         (Decimal128(..), Boolean) => checked(&checked(array, &Float64)?, to),
@@ -146,6 +186,11 @@ pub fn cast_array(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     }
 }
 
+/// Near enough to be counted in microseconds, under NULLs too.
+fn are_near_1970(days: &Date32Array) -> bool {
+    days.values().iter().fold(0, |all, days| all | days.unsigned_abs()) < 1 << 26
+}
+
 fn too_big(to: &DataType) -> datafusion::error::DataFusionError {
     overflow("a cast", to)
 }
@@ -157,10 +202,15 @@ fn checked(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
 
 fn to_text(array: &ArrayRef) -> ArrayRef {
     let mut texts = StringViewBuilder::with_capacity(array.len());
+    if let Some(numbers) = array.as_primitive_opt::<Int64Type>() {
+        let mut digits = itoa::Buffer::new();
+        numbers.iter().for_each(|number| texts.append_option(number.map(|number| digits.format(number))));
+        return Arc::new(texts.finish());
+    }
     let mut text = Vec::new();
     for row in 0..array.len() {
         text.clear();
-        write_value(array, row, &mut text);
+        write_value(array.as_ref(), row, &mut text);
         texts.append_option(str::from_utf8(&text).ok().filter(|_| array.is_valid(row)));
     }
     Arc::new(texts.finish())

@@ -3,16 +3,19 @@
 //! Each function has one meaning, and overflow is always an error. The crate knows no SQL text, dialect or session:
 //! a dialect chooses among these functions and gives them arguments of the types that they state.
 
+#[macro_use]
+pub mod simd;
+
 pub mod aggregate;
 mod cast;
 pub mod origin;
 pub mod parameters;
 pub mod parse;
+pub mod recipe;
 pub mod rollup;
 pub mod rules;
 pub mod scalar;
 pub mod sets;
-pub mod simd;
 pub mod text;
 pub mod types;
 

@@ -6,9 +6,9 @@ use std::io::Write;
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::*;
 use arrow::util::display::array_value_to_string;
-use chrono::{Datelike, NaiveDate};
+use chrono::Datelike;
 
-use crate::scalar::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, wall_clock};
+use crate::scalar::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone, date_of, wall_clock};
 
 /// Appends the text of one value. Strings and bytes are written as they are, and NULL as `NULL`.
 pub fn write_value(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
@@ -36,14 +36,15 @@ pub fn write_value(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
         }
         DataType::Timestamp(TimeUnit::Microsecond, zone) => {
             let micros = array.as_primitive::<TimestampMicrosecondType>().value(row);
-            let micros = zone.as_ref().and_then(|zone| wall_clock(micros, zone.parse().ok()?)).unwrap_or(micros);
+            let micros = zone.as_ref().and_then(|zone| wall_clock(micros, Zone::named(zone).ok()?)).unwrap_or(micros);
             write_date(micros.div_euclid(MICROS_PER_DAY) as i32, out);
             out.push(b' ');
             write_time(micros.rem_euclid(MICROS_PER_DAY), out);
         }
         DataType::List(_) => {
-            let items = array.as_list::<i32>().value(row);
-            write_group(*b"[]", items.len(), out, |index, out| write_member(&items, index, out));
+            let lists = array.as_list::<i32>();
+            let (first, count) = (lists.value_offsets()[row] as usize, lists.value_length(row) as usize);
+            write_group(*b"[]", count, out, |index, out| write_member(lists.values().as_ref(), first + index, out));
         }
         DataType::Map(..) => {
             let entries = array.as_map().value(row);
@@ -112,11 +113,19 @@ fn write_padded(value: impl itoa::Integer, width: usize, out: &mut Vec<u8>) {
     out.extend_from_slice(digits.as_bytes());
 }
 
+/// Two digits of each, after the mark.
+fn write_parts(mark: u8, [first, second]: [u8; 2], out: &mut Vec<u8>) {
+    out.extend_from_slice(&[mark, b'0' + first / 10, b'0' + first % 10, mark, b'0' + second / 10, b'0' + second % 10]);
+}
+
 pub fn write_decimal(unscaled: i128, scale: usize, out: &mut Vec<u8>) {
     if unscaled < 0 {
         out.push(b'-');
     }
-    write_padded(unscaled.unsigned_abs(), scale + 1, out);
+    match u64::try_from(unscaled.unsigned_abs()) {
+        Ok(narrow) => write_padded(narrow, scale + 1, out),
+        Err(_) => write_padded(unscaled.unsigned_abs(), scale + 1, out),
+    }
     if scale > 0 {
         out.insert(out.len() - scale, b'.');
     }
@@ -138,17 +147,14 @@ fn write_float(value: impl Into<f64> + Display + LowerExp + Copy, out: &mut Vec<
 }
 
 pub fn write_date(days: i32, out: &mut Vec<u8>) {
-    let Some(date) = NaiveDate::from_epoch_days(days) else {
+    let Some(date) = date_of(days) else {
         return write_integer(days, out);
     };
     if date.year() < 0 {
         out.push(b'-');
     }
     write_padded(date.year().unsigned_abs(), 4, out);
-    for part in [date.month(), date.day()] {
-        out.push(b'-');
-        write_padded(part, 2, out);
-    }
+    write_parts(b'-', [date.month(), date.day()].map(|part| part as u8), out);
 }
 
 pub fn write_time(micros: i64, out: &mut Vec<u8>) {
@@ -157,10 +163,7 @@ pub fn write_time(micros: i64, out: &mut Vec<u8>) {
     }
     let (seconds, fraction) = ((micros / MICROS_PER_SECOND).abs(), (micros % MICROS_PER_SECOND).abs());
     write_padded(seconds / 3600, 2, out);
-    for part in [seconds / 60 % 60, seconds % 60] {
-        out.push(b':');
-        write_padded(part, 2, out);
-    }
+    write_parts(b':', [seconds / 60 % 60, seconds % 60].map(|part| part as u8), out);
     if fraction > 0 {
         out.push(b'.');
         write_padded(fraction, 6, out);

@@ -130,15 +130,15 @@ impl Loads {
             let renamed = OLDER_NAMES.iter().find(|(older, _)| older == key).map_or(key.as_str(), |(_, name)| name);
             files.insert(renamed.to_owned(), value.clone());
         }
-        if let Some(key) = files
-            .keys()
-            .find(|key| ["path", "format", "columns_from_path"].contains(&key.as_str()) || key.starts_with("csv."))
-        {
+        if let Some(key) = files.keys().find(|key| {
+            ["path", "format", "columns_from_path", "nanoseconds"].contains(&key.as_str()) || key.starts_with("csv.")
+        }) {
             return Err(Error::invalid(format!(
                 "\"{key}\" is no property of a store; describe the files after DATA INFILE"
             )));
         }
         files.insert("path".to_owned(), path.to_owned());
+        files.insert("nanoseconds".to_owned(), if options.is_strict { "refuse" } else { "cut" }.to_owned());
         if !source.path_columns.is_empty() {
             files.insert("columns_from_path".to_owned(), source.path_columns.join(","));
         }

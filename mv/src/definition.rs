@@ -125,6 +125,7 @@ impl Definition {
     pub fn bind(view: &Arc<MaterializedView>, resolved: &Resolved) -> Result<Self> {
         let recorder = Recorder { resolved, used: Mutex::default() };
         let bound = bind_stored(&view.query, &recorder)?;
+        bound.require_storable()?;
         let input = |name: TableName| resolved.relation(&name).map(|relation| (name, relation));
         let inputs = recorder.used.into_inner().into_iter().map(input).collect::<Result<Vec<_>>>()?;
         if inputs.iter().any(|(name, _)| *name == view.name) {

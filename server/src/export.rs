@@ -56,7 +56,7 @@ async fn download(mut session: Session, options: &Properties, sql: &str) -> Resu
             variable => session.set_variable(variable, value)?,
         }
     }
-    let mut rows = session.execute_query(sql).await?;
+    let mut rows = session.execute_query(sql).await?.in_pieces();
     let writer = CsvWriter::for_download();
     writer.write_header(&rows.columns, &mut opening)?;
     if let Some(first) = rows.batches.try_next().await? {

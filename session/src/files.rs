@@ -10,9 +10,20 @@ use hydrofoil_sql::{FilesCall, Query};
 
 use crate::Instance;
 
+/// What a query's rows are for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Read,
+    /// They will be stored, so nothing may be cut from them unasked.
+    Write,
+}
+
 impl Instance {
-    pub(crate) async fn resolve_files(&self, query: &Query, resolved: &mut Resolved) -> Result<()> {
-        for call in query.files_calls()? {
+    pub(crate) async fn resolve_files(&self, query: &Query, purpose: Purpose, resolved: &mut Resolved) -> Result<()> {
+        for mut call in query.files_calls()? {
+            if purpose == Purpose::Write && !call.properties.keys().any(|key| key.eq_ignore_ascii_case("nanoseconds")) {
+                call.properties.insert("nanoseconds".to_owned(), "refuse".to_owned());
+            }
             let version = Box::pin(self.pin_files(&call)).await?;
             resolved.add_table(call.name.clone(), ScanSource::table(Arc::clone(&version.info().schema)));
             resolved.pins.insert(call.name, version);

@@ -47,6 +47,7 @@ impl Instance {
         storage.collect_garbage()?;
         let bytes = ByteCache::open(&config).await?;
         let engine = Arc::new(Engine::new(&config, &storage.path().join("spill"))?);
+        storage.metadata().snapshot().list("")?.into_iter().for_each(|(_, analysis)| engine.keep_analysis(analysis));
         let catalogs = Arc::new(Catalogs::new(Arc::clone(&bytes)));
         let views = Views::open(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&catalogs) as _).await?;
         let tables = Tables::open(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&views)).await?;

@@ -15,6 +15,7 @@ use hydrofoil_sql::{Bound, Lexed, Query, TEMPORARY_PARTITIONS_SUFFIX, bind};
 use hydrofoil_tables::WithPartitions;
 
 use crate::connections::Running;
+use crate::files::Purpose;
 use crate::plan_cache::CachedPlan;
 use crate::session::timeout;
 use crate::{Rows, Session, system, trino};
@@ -116,14 +117,35 @@ impl Session {
     }
 
     pub(crate) async fn resolve(&self, query: &Query, variables: &Variables, running: &Running) -> Result<Resolved> {
-        self.resolve_names(query.tables(&self.scope, variables.time_zone())?, query, variables, running).await
+        self.resolve_names(
+            query.tables(&self.scope, variables.time_zone())?,
+            (query, Purpose::Read),
+            variables,
+            running,
+        )
+        .await
+    }
+
+    pub(crate) async fn resolve_to_write(
+        &self,
+        query: &Query,
+        variables: &Variables,
+        running: &Running,
+    ) -> Result<Resolved> {
+        self.resolve_names(
+            query.tables(&self.scope, variables.time_zone())?,
+            (query, Purpose::Write),
+            variables,
+            running,
+        )
+        .await
     }
 
     /// `names` are those of the query's tables that the caller does not supply.
     pub(crate) async fn resolve_names(
         &self,
         mut names: Vec<TableName>,
-        query: &Query,
+        (query, purpose): (&Query, Purpose),
         variables: &Variables,
         running: &Running,
     ) -> Result<Resolved> {
@@ -142,7 +164,7 @@ impl Session {
         set_aside
             .into_iter()
             .try_for_each(|name| self.instance.tables.pin_temporary_partitions(name, &mut resolved))?;
-        self.instance.resolve_files(query, &mut resolved).await?;
+        self.instance.resolve_files(query, purpose, &mut resolved).await?;
         for name in resolved.system_tables.clone() {
             let source = system::source(&self.instance, &name, variables.time_zone())?;
             resolved.add_table(name, source);

@@ -52,6 +52,13 @@ pub struct Rows {
     pub batches: BatchStream,
 }
 
+impl Rows {
+    /// For a reader that encodes a whole batch at once.
+    pub fn in_pieces(self) -> Self {
+        Self { batches: hydrofoil_engine::in_pieces(self.batches), ..self }
+    }
+}
+
 pub struct Prepared {
     lexed: Lexed,
     columns: Option<SchemaRef>,

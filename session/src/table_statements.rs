@@ -15,6 +15,7 @@ use hydrofoil_sql::{
 use hydrofoil_tables::{Clock, Edit, InsertSettings, NewColumns, NewRows, WithPartitions, WriteTime};
 
 use crate::connections::Running;
+use crate::files::Purpose;
 use crate::query::Rewritten;
 use crate::temporary::require_lasting;
 use crate::{Outcome, Session};
@@ -143,8 +144,9 @@ impl Session {
     ) -> Result<u64> {
         let (tables, variables) = (&self.instance.tables, self.variables_for(query)?);
         let staging = async {
-            let mut resolved = self.resolve(query, &variables, running).await?;
+            let mut resolved = self.resolve_to_write(query, &variables, running).await?;
             let (bound, batches) = self.start_query(query, &variables, &mut resolved).await?;
+            bound.require_storable()?;
             let columns = (if names.is_empty() { &bound.column_names } else { names }, &bound.plan);
             let created = tables.create_unfinished(name, columns, clauses, self.clock()).await?;
             let mut write = tables.begin(&name.database, None).await?;
@@ -170,7 +172,7 @@ impl Session {
         let mut write = tables.begin(&table.name.database, insert.label.as_deref()).await?;
         let report = is_load.then(|| self.instance.loads.report_insert(&write, &table, &self.control.0.user, timeout));
         let staging = async {
-            let mut resolved = self.resolve(&insert.query, &variables, running).await?;
+            let mut resolved = self.resolve_to_write(&insert.query, &variables, running).await?;
             let rows = match bind_values(&insert.query, &self.context(&variables, false), &resolved)? {
                 Some(values) => NewRows::Values(values),
                 None => {
@@ -210,7 +212,7 @@ impl Session {
             };
             let mut names = edit.query.tables(&self.scope, variables.time_zone())?;
             names.retain(|name| *name != target);
-            let mut resolved = self.resolve_names(names, &edit.query, &variables, running).await?;
+            let mut resolved = self.resolve_names(names, (&edit.query, Purpose::Write), &variables, running).await?;
             resolved.add_table(target.clone(), ScanSource::table(Arc::clone(&addressed.info().schema)));
             resolved.pins.insert(target.clone(), addressed);
             let bound = bind(&edit.query, &self.context(&variables, false), &WithPartitions(&resolved))?;

@@ -1,4 +1,4 @@
-//! `CACHE SELECT` and `ANALYZE TABLE`, which read rows for the sake of what that leaves in the caches.
+//! `CACHE SELECT` and `ANALYZE TABLE`, which read rows only to speed up later queries.
 
 use bytesize::ByteSize;
 use futures::TryStreamExt;
@@ -16,7 +16,10 @@ impl Session {
         let (snapshot, staleness) = (self.instance.storage.metadata().snapshot(), self.variables.metadata_staleness());
         let resolved =
             self.instance.views.resolve(snapshot, [table.clone()].into(), running.arrival, staleness).await?;
-        self.instance.engine.analyze(table, &resolved.pins).await?;
+        let analysis = self.instance.engine.analyze(table, &resolved.pins).await?;
+        let key = [&*table.catalog, &table.database, &table.table].join("\u{1f}");
+        self.instance.storage.metadata().update(|change| change.put(&key, &analysis)).await?;
+        self.instance.engine.keep_analysis(analysis.into());
         let done = row![table.to_string(), "analyze", "status", "OK"];
         Ok(text_table(&["Table", "Op", "Msg_type", "Msg_text"], &[done])?.into())
     }

@@ -36,4 +36,4 @@ pub use rollup::{RollupClause, RollupStatement};
 pub use starrocks::parse_value;
 pub use statement::*;
 pub use table_statement::*;
-pub use trino::Type as TrinoType;
+pub use trino::{Type as TrinoType, overloads as trino_overloads};

@@ -15,7 +15,7 @@ use hydrofoil_mv::Views;
 use hydrofoil_storage::Storage;
 
 pub use ddl::{Clock, NewColumns, SchemaChange, UnfinishedTable};
-pub use definition::{Fitted, Fitting, Loss, Misfit, Placed, Table, WithPartitions};
+pub use definition::{Fitted, Fitting, Generated, Loss, Misfit, Placed, Table, WithPartitions, generated_columns};
 pub use dml::{Edit, InsertSettings, NewRows, WriteTime};
 pub use write::{Label, LabelState, Overwrite, Write, WriteOptions};
 

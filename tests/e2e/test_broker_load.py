@@ -130,6 +130,33 @@ def test_parquet_orc_json_and_negative_loads(shop, tmp_path):
     assert "did you mean `timeout`" in shop.error(f'LOAD LABEL h ({parquet}) PROPERTIES ("timeot" = "1")')
 
 
+@pytest.mark.parametrize("kind", ["parquet", "int96", "orc"])
+def test_nanoseconds_are_cut_only_when_asked(shop, tmp_path, kind):
+    def save(name, nanoseconds):
+        rows = pa.table({"id": [1, 2], "ats": pa.array([[0, None], [nanoseconds]], pa.list_(pa.timestamp("ns")))})
+        if kind == "orc":
+            pyarrow.orc.write_table(rows, tmp_path / name)
+        else:
+            pq.write_table(rows, tmp_path / name, use_deprecated_int96_timestamps=kind == "int96")
+        return {"path": tmp_path / name, "format": "orc" if kind == "orc" else "parquet"}
+
+    shop("CREATE TABLE times (id INT, ats ARRAY<DATETIME>)")
+    whole, finer = save("whole", 7_000), save("finer", 7_001)
+    # Reading it first puts the cut values in the cache.
+    assert shop(f"SELECT microsecond(ats[1]) FROM FILES({pairs(finer)}) WHERE id = 2") == [(7,)]
+    for start in ("INSERT INTO times", "CREATE TABLE copy AS"):
+        assert "`ats`: a time has digits past" in shop.error(f"{start} SELECT * FROM FILES({pairs(finer)})")
+    load = f'(DATA INFILE ("{finer["path"]}") INTO TABLE times FORMAT AS "{finer["format"]}") WITH BROKER'
+    shop(f"LOAD LABEL strict {load}")
+    assert "past the microsecond" in ended(shop, "strict")["ErrorMsg"]
+
+    shop(f'LOAD LABEL lenient {load} PROPERTIES ("strict_mode" = "false")')
+    assert ended(shop, "lenient")["State"] == "FINISHED"
+    for files in (whole, finer | {"nanoseconds": "cut"}):
+        shop(f"INSERT INTO times SELECT * FROM FILES({pairs(files)})")
+    assert shop("SELECT microsecond(ats[1]) FROM times WHERE id = 2") == [(7,)] * 3
+
+
 def test_a_load_can_be_cancelled_and_a_crash_cancels_it(server, shop, s3_relay, services):
     store = Store.s3(services.address("s3"))
     write(store, "a", b"x\t1\n")

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import pymysql
 import pytest
+import trino
 from pymysql.constants import COMMAND
 
 from harness.tools import ROOT
@@ -95,8 +96,10 @@ def test_bad_framing_before_a_login(server, sql, wire, number):
     assert sql.value("SELECT 1") == 1
 
 
-def test_damaged_statements(server, sql):
+@pytest.mark.parametrize("dialect", ["starrocks", "trino"])
+def test_damaged_statements(server, sql, dialect):
     """They are prepared, so all are parsed and queries are bound, but none runs."""
+    sql(f"SET sql_dialect = '{dialect}'")
     texts = "\n\n".join(file.read_text() for file in sorted((ROOT / "tests/slt").rglob("*.slt")))
     statements = re.findall(r"(?ms)^(?:statement|query) [^\n]*\n(.*?)(?:\n----|\n\n)", texts)
     # Binding a call of FILES() would read whatever path the damage left.
@@ -121,3 +124,29 @@ def test_damaged_statements(server, sql):
             accepted, number = accepted + 1, None
         assert number not in (INTERNAL_ERROR, 2006, 2013), f"seed {seed}: {text}"
     assert accepted > len(SEEDS) // 100
+
+
+def test_damaged_commands_of_trinos_clients(server):
+    commands = [
+        "PREPARE p FROM SELECT ?",
+        "EXECUTE IMMEDIATE 'SELECT ?, ?' USING DATE '2024-01-02', CAST(1 AS row(a array(integer)))",
+        "DESCRIBE OUTPUT p",
+        "SET SESSION query_max_run_time = '1h'",
+        "SET TIME ZONE 'UTC'",
+        "START TRANSACTION READ ONLY, ISOLATION LEVEL SERIALIZABLE",
+        "SHOW FUNCTIONS LIKE 'a#_%' ESCAPE '#'",
+        "SHOW COLUMNS FROM system.jdbc.types",
+        "CALL system.runtime.kill_query(query_id => 'none', message => 'm')",
+    ]
+    corpus = [re.findall(r"'[^']*'|\w+|\S", text) for text in commands]
+    words, outcomes = [token for tokens in corpus for token in tokens], set()
+    for seed in SEEDS[::4]:
+        chance = random.Random(seed)
+        tokens = damaged(chance, chance.choice(corpus), lambda c=chance: [c.choice(c.choice([words, ODD_TOKENS]))])
+        try:
+            trino.dbapi.connect(server.host, server.http_port, "test").cursor().execute(" ".join(tokens) or ";").fetchall()
+            outcomes.add("answered")
+        except trino.exceptions.TrinoUserError:
+            outcomes.add("refused")
+    assert outcomes == {"answered", "refused"}
+    assert "panicked" not in server.log()

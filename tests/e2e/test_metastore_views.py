@@ -72,6 +72,9 @@ def test_spark_views_give_sparks_answers(binary, services, tmp_path):
         spark.sql("INSERT INTO coded VALUES (1, 'a')")
         spark.sql("CREATE VIEW padded AS SELECT id FROM coded WHERE code = 'a '")
         assert "the CHAR column `code`" in sql.error("SELECT * FROM padded")
+        sql("SET sql_dialect = 'trino'")
+        assert sql("SELECT code, typeof(code) FROM coded WHERE code = 'a    '") == [("a  ", "char(3)")]
+        sql("SET sql_dialect = 'starrocks'")
         spark.sql("CREATE VIEW unpadded AS SELECT count(*) AS k, max(id) AS id FROM coded")
         check("unpadded")
 

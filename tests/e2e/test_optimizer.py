@@ -81,8 +81,10 @@ def test_orders_are_counted_before_they_are_joined(sql, duckdb):
     assert_same_rows(sql(query), duckdb.execute(query).fetchall(), query)
 
 
-def test_analyze_counts_every_column(sql):
+def test_analyze_counts_every_column(server, sql):
     assert sql("ANALYZE TABLE orders") == [("lake.tpch.orders", "analyze", "status", "OK")]
+    server.restart()
+    sql = server.client(database="lake.tpch")
     # Planning then reads no rows of the table, only the bounds in its footers.
     query = "SELECT count(*) FROM orders a JOIN orders b ON a.o_clerk = b.o_clerk AND a.o_comment = b.o_comment"
     used = "SELECT * FROM information_schema.data_cache"

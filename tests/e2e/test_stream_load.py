@@ -187,6 +187,7 @@ def test_an_expression_loses_no_value_silently(shop, load):
         ("n = greatest(cast(a AS int), 0)", "\\N", "x", "'x' is not a valid int"),
         ("n = a + 0", "9007199254740991", "9007199254740993", "has lost digits"),
         ("at = coalesce(str_to_date(a, '%d/%m/%Y'), str_to_date(a, '%Y.%m.%d'))", "2024.01.02", "x", "'x' is not"),
+        ("n = unix_timestamp(a)", "2024-01-02", "x", "'x' is not a valid datetime"),
         ("at = from_unixtime(a)", "", "1700000000000", "takes seconds"),
         ("at = convert_tz('2024-01-02 00:00:00', 'UTC', a)", "\\N", "Asia/Nowhere", "time zones"),
         ("doc = parse_json(a)", "", "{1", "'{1' is not JSON"),
@@ -282,14 +283,21 @@ def test_a_line_of_spaces_is_a_value_only_in_one_column_of_text(shop, load, tmp_
     assert load.ok("t", f" \n{TSV} \n")["NumberLoadedRows"] == 2
 
 
-@pytest.mark.parametrize(("record", "headers"), [("1\n", {"columns": "c0"}), ('{"c0":1}', {"format": "json"})])
-def test_short_records_for_a_wide_table_come_in_small_pieces(binary, tmp_path, record, headers):
+@pytest.mark.parametrize(
+    ("body", "headers"),
+    [
+        (lambda rows: "1\n" * rows, {"columns": "c0"}),
+        (lambda rows: '{"c0":1}' * rows, {"format": "json"}),
+        (lambda rows: json.dumps({"all": [{"c0": 1}] * rows}), {"format": "json", "json_root": "$.all"}),
+    ],
+)
+def test_short_records_for_a_wide_table_come_in_small_pieces(binary, tmp_path, body, headers):
     with Server(binary, tmp_path, 'memory_limit = "256 MiB"') as server:
         sql, rows = server.client(), 30_000
         sql("CREATE DATABASE shop")
         sql(f"CREATE TABLE shop.wide (c0 INT, {', '.join(f'c{n} DECIMAL(20)' for n in range(1, 1000))})")
         before = server.memory_bytes("VmHWM")
-        Loader(server, "shop").ok("wide", record * rows, **headers)
+        Loader(server, "shop").ok("wide", body(rows), **headers)
         # All at once, the values would take 480 MB.
         assert server.memory_bytes("VmHWM") - before < 420 << 20
         assert sql("SELECT sum(c0), count(c999) FROM shop.wide") == [(rows, 0)]
@@ -311,6 +319,24 @@ def test_loads_fill_computed_columns_and_temporary_partitions(server, shop, load
     assert shop("SELECT name, id, size FROM seen") == [("gone", 1, 4)]
     shop("ALTER TABLE seen REPLACE PARTITION (p) WITH TEMPORARY PARTITION (next)")
     assert shop("SELECT name, id, size FROM seen ORDER BY id") == [("ab", 2, 2), ("abc", 3, 3)]
+
+
+def test_a_generated_value_that_does_not_fit_rejects_only_its_row(shop, load):
+    shop("CREATE TABLE squares (n BIGINT, square INT AS n * n)")
+    reply = load.ok("squares", "3\n50000\n4000000000\n4\n", max_filter_ratio=0.5)
+    too_large, overflowed = rejected_rows(reply["ErrorURL"])
+    assert too_large.startswith("line 2: column `square`") and overflowed.startswith("line 3: column `square`")
+    load.ok("squares", "2\n5\n", where="square > 10")
+    assert shop("SELECT * FROM squares ORDER BY n") == [(3, 9), (4, 16), (5, 25)]
+
+
+def test_a_number_that_an_open_partial_update_gave_is_not_given_again(shop, load):
+    shop("CREATE TABLE numbered (k INT, id BIGINT AUTO_INCREMENT, v INT) PRIMARY KEY (k)")
+    load.transaction("begin", "open", table="numbered")
+    load.transaction("load", "open", "1\t1\n", table="numbered", columns="k, id", partial_update="true")
+    shop("INSERT INTO numbered VALUES (2, NULL, 0)")
+    assert load.transaction("commit", "open")["Status"] == "OK"
+    assert shop("SELECT k, id FROM numbered ORDER BY k") == [(1, 1), (2, 2)]
 
 
 def test_the_load_command_tells_its_label_when_a_commit_gets_no_reply(binary, server, shop, tmp_path):

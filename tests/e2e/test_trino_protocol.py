@@ -134,6 +134,12 @@ def test_session_properties_take_effect(protocol):
     assert protocol.answer("SET query_timeout = 5")["errorName"] == "SYNTAX_ERROR"
 
 
+def test_functions_are_listed_with_their_kinds(protocol):
+    listed = {(row[0], row[3], row[4]) for row in protocol.answer("SHOW FUNCTIONS")["data"]}
+    assert listed >= {("lower", "scalar", True), ("sum", "aggregate", True), ("random", "scalar", False)}
+    assert {row[0] for row in protocol.answer("SHOW FUNCTIONS LIKE 'to#_ut%' ESCAPE '#'")["data"]} == {"to_utf8"}
+
+
 def test_an_argument_stays_a_value(protocol):
     for text in ["x' OR '1'='1", "\\", "?", "--", "é\n/*"]:
         quoted = text.replace("'", "''")

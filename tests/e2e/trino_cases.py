@@ -116,6 +116,7 @@ CASES = {
     "describe output": ("DESCRIBE OUTPUT by_id", PREPARED),
     "commit": "COMMIT",
     "show catalogs": "SHOW CATALOGS LIKE 'mem%'",
+    "show no functions": "SHOW FUNCTIONS LIKE 'no such%'",
     "show schemas": "SHOW SCHEMAS FROM memory LIKE '%h%'",
     "show tables": 'SHOW TABLES FROM "memory"."shop"',
     "show tables with an escape": "SHOW TABLES LIKE 'item#_' ESCAPE '#'",

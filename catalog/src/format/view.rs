@@ -217,7 +217,7 @@ fn hive_type(text: &str, depth: usize) -> Option<String> {
 fn column(name: &str, hive_type: &str) -> Result<ViewColumn> {
     let in_column = |error: Error| error.context(format_args!("column `{name}`"));
     // The engines pad and compare it each in its own way.
-    if type_name::has_char(hive_type) {
+    if type_name::char_lengths(hive_type).is_some() {
         return Err(in_column(refusal("views with the type CHAR")));
     }
     let data_type = type_name::parse(hive_type).map_err(in_column)?;

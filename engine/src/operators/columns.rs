@@ -29,7 +29,7 @@ pub(super) fn bytes_of(columns: &[ArrayRef]) -> usize {
 }
 
 /// What the values take, whatever buffers they lie in.
-pub(super) fn used_bytes(column: &ArrayRef) -> usize {
+pub(crate) fn used_bytes(column: &ArrayRef) -> usize {
     let views = size_of::<u128>() * column.len();
     match column.data_type() {
         DataType::Utf8View => views + column.as_string_view().total_buffer_bytes_used(),

@@ -35,7 +35,7 @@ use crate::loops::sorted_by_id;
 pub(crate) use crate::loops::{mapped, rows_where};
 pub(crate) use crate::scan::BATCH_ROWS;
 pub(crate) use clusters::Clusters;
-pub(crate) use columns::compacted;
+pub(crate) use columns::{compacted, used_bytes};
 pub(crate) use compact::CompactExec;
 pub(crate) use group::{GroupExec, SentGroup};
 pub(crate) use join::{JoinExec, SentJoin, with_colocated_joins};

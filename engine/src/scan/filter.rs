@@ -85,15 +85,19 @@ impl Filter {
 
     /// `columns` are this filter's, for the whole batch.
     pub fn refine(&self, selection: Selection, columns: Vec<Packed>) -> Result<Selection> {
-        if let Some(passed) = self.test_packed(&columns) {
-            return Ok(selection.and(&passed));
+        match self.test_packed(&columns) {
+            Some(passed) => Ok(selection.and(&passed)),
+            None => self.refine_unpacked(selection, columns),
         }
+    }
+
+    pub fn refine_unpacked(&self, selection: Selection, columns: Vec<Packed>) -> Result<Selection> {
         Ok(match selection.listed_if_sparse() {
             Selection::All(rows) => Selection::of(self.test(columns, rows)?),
             Selection::Mask(mask) => match self.test(columns.clone(), mask.len()) {
                 Ok(passed) => Selection::of(&mask & &passed),
                 // It may have failed on a row that is deleted, or that an earlier filter rejects.
-                Err(_) => self.refine(Selection::listing(&mask), columns)?,
+                Err(_) => self.refine_unpacked(Selection::listing(&mask), columns)?,
             },
             ref selection @ Selection::Rows(ref rows) => {
                 let passed = self.test(selection.apply(columns)?, rows.len())?;

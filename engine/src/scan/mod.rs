@@ -17,6 +17,7 @@ mod join_filters;
 mod leaves;
 mod legacy_time;
 mod like;
+mod nanoseconds;
 mod open_file;
 mod orc;
 mod packed;
@@ -39,6 +40,7 @@ mod sketch;
 mod source;
 mod stored_rows;
 
+pub use analysis::Analysis;
 pub use caching::CacheReport;
 pub(crate) use conform::conform;
 pub use description::ScanDescription;

@@ -9,7 +9,7 @@ use datafusion::arrow::array::{Array, ArrayData};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
 use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use hydrofoil_cache::{DecodedCache, DecodedKey, FileKey, FileTag};
-use hydrofoil_catalog::{ColumnBounds, FileAccess, Predicate, Split, WriterClock, field_id};
+use hydrofoil_catalog::{ColumnBinding, ColumnBounds, FileAccess, Predicate, Split, WriterClock, field_id};
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_storage::{IndexBlock, IndexKind, SegmentIndex, row_group_bounds};
 use parquet::DecodeResult;
@@ -21,6 +21,7 @@ use parquet::file::metadata::{FileMetaData, FooterTail, ParquetMetaData, Parquet
 
 use super::conform::conform;
 use super::legacy_time::{correct_bounds, corrected_parquet};
+use super::nanoseconds;
 use super::packed::Packed;
 use super::parquet_pages::{decode_flat, is_stored_as};
 
@@ -182,9 +183,15 @@ impl ParquetFile {
             return Err(damaged_segment(file));
         }
         let (stored, rows) = (self.footer.metadata.schema().field(position), self.row_groups()[group].rows.len());
-        if let [(_, bytes)] = parts.as_slice()
+        let chunks = &self.footer.metadata.metadata().row_group(group).columns()[self.footer.leaves[position].clone()];
+        for (chunk, (_, bytes)) in chunks.iter().zip(&parts).filter(|_| self.split.binding == ColumnBinding::NameUncut)
+        {
+            if nanoseconds::are_in_parquet(chunk, bytes, rows).map_err(|cause| damaged(file, cause))? {
+                return Err(nanoseconds::refusal().context(format_args!("file {file}: column `{}`", field.name())));
+            }
+        }
+        if let ([chunk], [(_, bytes)]) = (chunks, parts.as_slice())
             && is_stored_as(stored.data_type(), field.data_type(), &self.footer.clock)
-            && let chunk = self.footer.metadata.metadata().row_group(group).column(self.footer.leaves[position].start)
             && let Some(arrays) = decode_flat(chunk, bytes, rows, field.data_type())
         {
             return Ok(arrays);

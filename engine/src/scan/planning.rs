@@ -18,7 +18,7 @@ use super::filter::Filter;
 use super::indexes::Tablets;
 use super::open_file::OpenFile;
 use super::sampling::Estimate;
-use super::{ScanDescription, ScanRequest};
+use super::{Analysis, ScanDescription, ScanRequest};
 use crate::expressions::compile;
 use crate::planner::SMALL_INPUT_ROWS;
 use crate::{Engine, Pins};
@@ -39,6 +39,7 @@ pub(crate) struct Scan {
     pub(super) tablets: Option<Arc<Tablets>>,
     /// The plan around it may run again on other rows, so it must not be told anything for certain.
     pub may_be_replanned: bool,
+    pub(super) analysis: Option<Arc<Analysis>>,
     /// Set by sampling.
     pub estimate: Option<Estimate>,
 }
@@ -82,7 +83,8 @@ impl Scan {
         };
         let caches = (&*engine.cache, engine.inline.task.memory_pool());
         let scan = Self::new(Arc::clone(request), Arc::new(description), filters, version.files(), caches);
-        let mut scan = Self { split_count: version.split_count(), tablets, ..scan };
+        let analysis = engine.analyses.read().get(&request.table).cloned();
+        let mut scan = Self { split_count: version.split_count(), tablets, analysis, ..scan };
         scan.rows_to_read = scan.count_rows().await.map_err(|error| scan.failure(error))?;
         Ok(scan)
     }
@@ -107,6 +109,7 @@ impl Scan {
             split_count: None,
             tablets: None,
             may_be_replanned: false,
+            analysis: None,
             estimate: None,
         }
     }

@@ -228,7 +228,14 @@ impl Reader {
         }
         let columns: Vec<usize> = filters.iter().flat_map(|filter| filter.columns.iter().copied()).collect();
         self.load(task, &columns, loaded).await?;
-        filters.iter().try_fold(pieces, |pieces, filter| refine(pieces, filter, loaded))
+        let are_packed = self.scan.request.enabled.has(Optimization::PackedFilters);
+        filters.iter().try_fold(pieces, |pieces, filter| match are_packed {
+            true => refine(pieces, filter, loaded),
+            false => narrow(pieces, |piece| {
+                let columns = piece.columns(loaded, &filter.columns);
+                filter.refine_unpacked(piece.selection, columns)
+            }),
+        })
     }
 
     async fn apply_runtime_filter(

@@ -80,7 +80,7 @@ impl Scan {
         let count = tasks.len().min(SAMPLED_ROW_GROUPS);
         let tasks: Vec<&RowGroupTask> = (0..count).map(|at| &tasks[evenly(at, count, tasks.len())]).collect();
 
-        let analysed = self.analysis().filter(|analysis| analysis.is_current(table_rows));
+        let analysed = self.analysis.as_ref().filter(|analysis| analysis.is_current(table_rows));
         let known = |key: &usize| analysed.as_ref()?.distinct(self.description.table_schema.field(*key).name());
         let unknown: Vec<usize> = keys.iter().copied().filter(|key| known(key).is_none()).collect();
         let (mut sketching, mut testing) = (Vec::new(), Vec::new());
@@ -210,7 +210,7 @@ impl Reader {
             let arrays: Vec<&ArrayRef> = batches.iter().map(|batch| batch.column(position)).collect();
             let mut sample = Sample { values: new_empty_array(field.data_type()), sketch: Sketch::default() };
             if are_keys {
-                arrays.into_iter().try_for_each(|array| sample.sketch.add(array))?;
+                sample.sketch.add(arrays)?;
             } else if !arrays.is_empty() {
                 sample.values = scattered(&arrays)?;
             }

@@ -15,21 +15,39 @@ pub(super) struct Sketch {
 }
 
 impl Sketch {
-    pub fn add(&mut self, values: &ArrayRef) -> Result<()> {
-        let mut hashes = vec![0; values.len()];
-        create_hashes([values], &RandomState::default(), &mut hashes)?;
-        // Sorting is the cost, so most repeats are dropped first.
-        let (bound, mut recent) = (self.bound(), [u64::MAX; 2048]);
-        let mixed = hashes.into_iter().map(|hash| (hash ^ hash >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15));
-        let is_new =
-            |hash: &u64| *hash < bound && std::mem::replace(&mut recent[(*hash >> 20) as usize % 2048], *hash) != *hash;
-        self.hashes.extend(mixed.filter(is_new));
+    pub fn add<'a>(&mut self, arrays: impl IntoIterator<Item = &'a ArrayRef>) -> Result<()> {
+        const RECENT: usize = 4096;
+        let (mut hashes, mut recent, mut bound) = (Vec::new(), vec![u64::MAX; RECENT], self.bound());
+        for values in arrays {
+            hashes.clear();
+            hashes.resize(values.len(), 0);
+            create_hashes([values], &RandomState::default(), &mut hashes)?;
+            // Sorting is the cost, so most repeats are dropped first. The loop has no branch to mispredict.
+            let mut kept = 0;
+            for row in 0..hashes.len() {
+                let hash = (hashes[row] ^ hashes[row] >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+                let is_low = hash < bound;
+                let place = &mut recent[(hash >> 20) as usize % RECENT];
+                let is_new = is_low & (*place != hash);
+                (*place, hashes[kept]) = (if is_low { hash } else { *place }, hash);
+                kept += usize::from(is_new);
+            }
+            self.hashes.extend_from_slice(&hashes[..kept]);
+            self.rows += values.len();
+            if self.hashes.len() > 2 * KEPT_HASHES {
+                self.keep_least();
+                bound = self.bound();
+            }
+        }
+        self.keep_least();
+        self.hashes.shrink_to(KEPT_HASHES);
+        Ok(())
+    }
+
+    fn keep_least(&mut self) {
         self.hashes.sort_unstable();
         self.hashes.dedup();
         self.hashes.truncate(KEPT_HASHES);
-        self.hashes.shrink_to(KEPT_HASHES);
-        self.rows += values.len();
-        Ok(())
     }
 
     pub fn bytes(&self) -> usize {
@@ -85,7 +103,7 @@ mod tests {
         let sketches = [8, 25, 41].map(|group| {
             let mut sketch = Sketch::default();
             let values = Int64Array::from_iter_values((group * 100_000..(group + 1) * 100_000).map(&value));
-            sketch.add(&(Arc::new(values) as ArrayRef)).unwrap();
+            sketch.add([&(Arc::new(values) as ArrayRef)]).unwrap();
             sketch
         });
         distinct_values(&sketches.each_ref(), 5e6)

@@ -5,8 +5,6 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
-use datafusion::execution::FunctionRegistry;
-use datafusion::logical_expr::AggregateUDF;
 use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::WindowExpr;
 use datafusion_proto::physical_plan::from_proto::{parse_physical_sort_expr, parse_physical_window_expr};
@@ -33,11 +31,11 @@ pub(crate) struct Receiver<'a> {
 }
 
 impl SentMessage {
-    fn of(message: impl Message) -> Self {
+    pub(super) fn of(message: impl Message) -> Self {
         Self(BASE64_STANDARD.encode(message.encode_to_vec()))
     }
 
-    fn read<M: Message + Default>(&self) -> Result<M> {
+    pub(super) fn read<M: Message + Default>(&self) -> Result<M> {
         M::decode(BASE64_STANDARD.decode(&self.0).map_err(unreadable)?.as_slice()).map_err(unreadable)
     }
 }
@@ -67,9 +65,5 @@ impl Receiver<'_> {
 
     pub fn window(&self, sent: &SentMessage, input: &Schema) -> Result<Arc<dyn WindowExpr>> {
         parse_physical_window_expr(&sent.read()?, &self.context, input, self.converter)
-    }
-
-    pub fn aggregate(&self, name: &str) -> Result<Arc<AggregateUDF>> {
-        self.context.task_ctx().udaf(name)
     }
 }

@@ -1,18 +1,25 @@
 //! Our operators as bytes, so that another process can run a plan or a part of one.
 //!
-//! Run-time filters, colocated joins and checkpoints do not travel: the receiver adds its own. Functions travel by name.
+//! Run-time filters, colocated joins and checkpoints do not travel: the receiver adds its own.
 
 mod expressions;
+mod functions;
+mod subqueries;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::common::{Result, exec_datafusion_err, internal_datafusion_err, not_impl_err};
 use datafusion::execution::TaskContext;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_proto::bytes::{
+    physical_plan_from_bytes_with_proto_converter, physical_plan_to_bytes_with_proto_converter,
+};
 use datafusion_proto::physical_plan::{
     PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
 };
@@ -22,6 +29,8 @@ use hydrofoil_conf::TableName;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::expressions::{Receiver, Sender, SentMessage};
+pub(crate) use self::functions::{is_own_aggregate, read_aggregate};
+use self::subqueries::InScope;
 use crate::Engine;
 use crate::joins::FenceExec;
 use crate::operators::{CompactExec, GroupExec, JoinExec, OrderExec, SentGroup, SentJoin, SentWindow, WindowExec};
@@ -58,7 +67,38 @@ impl Engine {
     }
 }
 
+impl PlanCodec {
+    pub fn send(&self, plan: Node) -> Result<Bytes> {
+        physical_plan_to_bytes_with_proto_converter(plan, self, &InScope::default())
+    }
+
+    pub fn receive(&self, bytes: &[u8], task: &TaskContext) -> Result<Node> {
+        physical_plan_from_bytes_with_proto_converter(bytes, task, self, &InScope::default())
+    }
+}
+
 impl PhysicalExtensionCodec for PlanCodec {
+    fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        functions::write_scalar(function, bytes)
+    }
+
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        functions::read_scalar(name, bytes)
+    }
+
+    fn try_encode_udaf(&self, function: &AggregateUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        bytes.extend(is_own_aggregate(function).then_some(1));
+        Ok(())
+    }
+
+    fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
+        read_aggregate(name, !bytes.is_empty())
+    }
+
+    fn try_decode_udwf(&self, name: &str, _: &[u8]) -> Result<Arc<WindowUDF>> {
+        functions::read_window(name)
+    }
+
     fn try_encode(
         &self,
         node: Node,

@@ -3,19 +3,18 @@ use std::fs::File;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
-use datafusion::arrow::datatypes::Int64Type;
+use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{JoinType, Result};
-use datafusion::execution::{FunctionRegistry, SessionStateBuilder, TaskContext};
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{Expr, ExprFunctionExt, LogicalPlanBuilder, col, lit};
+use datafusion::logical_expr::{Expr, ExprFunctionExt, LogicalPlanBuilder, col, lit, scalar_subquery};
 use datafusion::physical_plan::{collect, displayable};
-use datafusion_proto::bytes::{
-    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
-};
 use hydrofoil_cache::{ByteCache, DecodedCache};
 use hydrofoil_catalog::FileSet;
 use hydrofoil_conf::{Config, Optimizations, TableName};
 use hydrofoil_functions::aggregate::{max, sum};
+use hydrofoil_functions::cast_exactly;
+use hydrofoil_functions::scalar::{Arithmetic, Form};
 use parquet::arrow::ArrowWriter;
 
 use super::{Node, PlanCodec};
@@ -23,17 +22,8 @@ use crate::optimize::Optimizer;
 use crate::physical::ready_to_run;
 use crate::{Engine, Pins, ScanSource, pin_files};
 
-fn worker_task() -> Arc<TaskContext> {
-    let mut state = SessionStateBuilder::new().with_default_features().build();
-    for function in [sum(), max()] {
-        state.register_udaf(function).unwrap();
-    }
-    state.task_ctx()
-}
-
 fn sent(plan: &Node, codec: &PlanCodec) -> Result<Node> {
-    let bytes = physical_plan_to_bytes_with_extension_codec(Arc::clone(plan), codec)?;
-    physical_plan_from_bytes_with_extension_codec(&bytes, &worker_task(), codec)
+    codec.receive(&codec.send(Arc::clone(plan))?, &TaskContext::default())
 }
 
 pub(crate) fn sent_without_files(plan: &Node) -> Node {
@@ -55,11 +45,18 @@ async fn another_engine_runs_a_plan_that_it_received() {
     let name = TableName::new("lake", "shop", "t");
     let version = pin_files(&files, &name).await.unwrap();
 
+    let source = ScanSource::table(Arc::clone(&version.info().schema));
+    let table = LogicalPlanBuilder::scan(name.to_reference(), source, None).unwrap();
+    let greatest_k = table.clone().aggregate(Vec::<Expr>::new(), [max().call(vec![col("k")])]).unwrap();
+    let greatest_k = scalar_subquery(Arc::new(greatest_k.build().unwrap()));
+    // try(cast(abs(id * greatest_k) AS int)) holds a function of each kind.
+    let product = datafusion::functions::math::abs()
+        .call(vec![Arithmetic::Multiply.function().call(vec![col("id"), greatest_k])]);
+    let (attempt, inputs) = Form::Try.close(vec![], cast_exactly(product, &DataType::Int32), DataType::Int32).unwrap();
+    let value = attempt.call([vec![lit(true)], inputs].concat());
     let totals = |alias: &str| {
-        let source = ScanSource::table(Arc::clone(&version.info().schema));
-        let rows =
-            LogicalPlanBuilder::scan(name.to_reference(), source, None)?.filter(col("id").gt_eq(lit(100_i64)))?;
-        rows.aggregate([col("k")], [sum().call(vec![col("id")]).alias("total")])?.alias(alias)
+        let rows = table.clone().filter(col("id").gt_eq(lit(100_i64)))?;
+        rows.aggregate([col("k")], [sum().call(vec![value.clone()]).alias("total")])?.alias(alias)
     };
     let query = || {
         let all: Expr = WindowFunction::new(max(), vec![col("b.total")]).into();
@@ -79,14 +76,16 @@ async fn another_engine_runs_a_plan_that_it_received() {
     let received = sent(&plan, &worker.plan_codec([(name, version.files())].into())).unwrap();
     let text = |plan: &Node| displayable(plan.as_ref()).indent(false).to_string();
     assert_eq!(text(&received), text(&plan));
-    for operator in ["Scan: TABLE", "Group:", "Join:", "Window:", "Sort:", "SharedScanExec", "WithSharedExec"] {
+    for operator in
+        ["Scan: TABLE", "Group:", "Join:", "Window:", "Sort:", "SharedScanExec", "WithSharedExec", "ScalarSubqueryExec"]
+    {
         assert!(text(&plan).contains(operator), "no {operator} in {}", text(&plan));
     }
 
     let task = Arc::clone(&worker.parallel.task);
     let batches =
         collect(ready_to_run(received, task.session_config().options(), enabled).unwrap(), task).await.unwrap();
-    let mut expected: Vec<i64> = (0..7).map(|k| (100..ROWS).filter(|id| id % 7 == k).sum()).collect();
+    let mut expected: Vec<i64> = (0..7).map(|k| (100..ROWS).filter(|id| id % 7 == k).sum::<i64>() * 6).collect();
     expected.sort_by_key(|total| -total);
     for column in 0..2 {
         let values =

@@ -35,9 +35,11 @@ pub fn multiply(left: Expr, right: Expr, schema: &DFSchema) -> Result<Expr> {
 }
 
 impl Arithmetic {
+    pub(crate) const ALL: [Self; 6] = [Add, Subtract, Multiply, Divide, Quotient, Remainder];
+
     pub fn function(self) -> Arc<ScalarUDF> {
         static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 6]> = LazyLock::new(|| {
-            [Add, Subtract, Multiply, Divide, Quotient, Remainder].map(|operation| {
+            Arithmetic::ALL.map(|operation| {
                 Arc::new(ArithmeticFunction { operation, signature: Signature::any(2, Volatility::Immutable) }.into())
             })
         });
@@ -174,18 +176,26 @@ fn widening_product(a: i128, b: i128) -> i256 {
 
 /// The product of two 64-bit numbers is one instruction, and always has fewer than 39 digits.
 #[inline(always)]
-fn product(a: i128, b: i128) -> Option<i128> {
+pub(super) fn product(a: i128, b: i128) -> Option<i128> {
     match (i64::try_from(a), i64::try_from(b)) {
         (Ok(a), Ok(b)) => Some(i128::from(a) * i128::from(b)),
         _ => a.checked_mul(b).filter(fits),
     }
 }
 
+/// The processor divides 64 bits in one instruction, and 128 only by a call.
+#[inline(always)]
+pub(super) fn quotient(dividend: i128, divisor: i128) -> i128 {
+    let narrow = || i64::try_from(dividend).ok()?.checked_div(divisor.try_into().ok()?);
+    narrow().map_or_else(|| dividend / divisor, i128::from)
+}
+
+#[inline]
 pub(super) fn rounded_quotient(dividend: i128, factor: i256, divisor: i128) -> Option<i128> {
     // Half the divisor, added away from zero, makes the truncating division round.
     let half = (divisor / 2).abs() * dividend.signum();
     match factor.to_i128().and_then(|factor| product(dividend, factor)) {
-        Some(scaled) => Some((scaled + half) / divisor),
+        Some(scaled) => Some(quotient(scaled + half, divisor)),
         None => {
             let scaled = i256::from_i128(dividend).checked_mul(factor)?.checked_add(i256::from_i128(half))?;
             narrow(scaled.checked_div(i256::from_i128(divisor))?)

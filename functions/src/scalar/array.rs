@@ -1,22 +1,21 @@
 //! Functions that search, reorder and build arrays. Two arrays, or an array and a value, have one type of item.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, cast, concat, take};
 use arrow::datatypes::DataType::{self, Boolean, Int64, Utf8View};
-use arrow::datatypes::{Field, Float64Type, Int64Type, UInt64Type};
+use arrow::datatypes::{Decimal128Type, Field, Float64Type, Int64Type, UInt64Type};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, exec_err};
-use datafusion::logical_expr::ScalarUDF;
 use foldhash::HashSet;
 use rand::seq::SliceRandom;
 
 use super::collection::{NO_ITEM, Rows, check_items, collection, gather, items_at, positions};
-use super::kernel::{Arguments, Kernel};
+use super::kernel::Arguments;
 use super::string::check_length;
-use crate::types::{child_type, children};
+use crate::types::{MAX_PRECISION, child_type, children, overflow, power_of_ten};
 
 fn same_list(types: &[DataType]) -> DataType {
     DataType::new_list(child_type(&types[0], 0), true)
@@ -133,13 +132,7 @@ fn sort(args: &Arguments, nulls_first: bool) -> Result<ArrayRef> {
 
 function!(array_reverse, same_list, |args| reorder(args, <[usize]>::reverse));
 
-pub fn array_shuffle() -> Arc<ScalarUDF> {
-    static FUNCTION: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| {
-        let shuffle = |args: &Arguments| reorder(args, |positions| positions.shuffle(&mut rand::rng()));
-        Arc::new(Kernel::new("array_shuffle", same_list, shuffle).volatile().into())
-    });
-    FUNCTION.clone()
-}
+function!(array_shuffle, volatile, same_list, |args| reorder(args, |positions| positions.shuffle(&mut rand::rng())));
 
 fn reorder(args: &Arguments, reorder: impl Fn(&mut [usize])) -> Result<ArrayRef> {
     let rows = Rows::of(args, 0);
@@ -160,6 +153,29 @@ fn extreme(args: &Arguments, descending: bool) -> Result<ArrayRef> {
     let compare = make_comparator(rows.items, rows.items, SortOptions { descending, nulls_first })?;
     let first = |row| rows.range(row).min_by(|first, second| compare(*first, *second));
     Ok(take(rows.items, &args.map::<UInt64Type>(|row| Ok(first(row).map(|item| item as u64)))?, None)?)
+}
+
+// Of BIGINTs, decimals of 38 digits or doubles. NULL if no item is a number.
+function!(array_sum, |types| child_type(&types[0], 0), |args| match args.result_type {
+    Int64 => total::<Int64Type>(args, i64::checked_add),
+    DataType::Float64 => total::<Float64Type>(args, |a, b| Some(a + b + 0.0)
+        .filter(|sum| !sum.is_infinite() || !a.is_finite() || !b.is_finite())),
+    _ => total::<Decimal128Type>(args, |a, b| a
+        .checked_add(b)
+        .filter(|sum| sum.unsigned_abs() < power_of_ten(MAX_PRECISION) as u128)),
+});
+
+fn total<T: ArrowPrimitiveType>(
+    args: &Arguments,
+    add: impl Fn(T::Native, T::Native) -> Option<T::Native>,
+) -> Result<ArrayRef> {
+    let rows = Rows::of(args, 0);
+    let items = rows.items.as_primitive::<T>();
+    args.map::<T>(|row| {
+        let mut numbers = rows.range(row).filter(|&item| items.is_valid(item)).map(|item| items.value(item));
+        let sum = numbers.next().map(|first| numbers.try_fold(first, &add));
+        sum.map(|sum| sum.ok_or_else(|| overflow("addition", &args.result_type))).transpose()
+    })
 }
 
 // (array, position, length): a negative position counts from the end. Any outside the array gives no items.

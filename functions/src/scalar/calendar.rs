@@ -1,9 +1,11 @@
 //! The proleptic Gregorian calendar, on microseconds since 1970.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use arrow::array::timezone::Tz;
-use chrono::{DateTime, Datelike, Days, Months, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone};
+use arrow::error::ArrowError;
+use chrono::{Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone};
 
 pub const MICROS_PER_SECOND: i64 = 1_000_000;
 pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
@@ -14,16 +16,34 @@ pub const MOMENTS: Range<i64> = -719_528 * MICROS_PER_DAY..2_932_897 * MICROS_PE
 /// 0001-01-01, a Monday.
 const FIRST_DAY: i64 = -719_162 * MICROS_PER_DAY;
 
-pub fn from_micros(micros: i64) -> Option<NaiveDateTime> {
-    DateTime::from_timestamp_micros(micros).map(|at| at.naive_utc())
+/// Of days since 1970. Those from 1900 to 2100 are looked up, which is several times as fast.
+#[inline]
+pub fn date_of(days: i32) -> Option<NaiveDate> {
+    const COMMON: Range<i32> = -25_567..47_482;
+    static DATES: LazyLock<Vec<NaiveDate>> = LazyLock::new(|| COMMON.filter_map(NaiveDate::from_epoch_days).collect());
+    DATES.get(days.wrapping_sub(COMMON.start) as usize).copied().or_else(|| NaiveDate::from_epoch_days(days))
 }
 
+#[inline]
+pub fn day_of(micros: i64) -> i32 {
+    micros.div_euclid(MICROS_PER_DAY) as i32
+}
+
+#[inline]
+pub fn from_micros(micros: i64) -> Option<NaiveDateTime> {
+    let time = micros.rem_euclid(MICROS_PER_DAY);
+    let (seconds, nanos) = ((time / MICROS_PER_SECOND) as u32, (time % MICROS_PER_SECOND) as u32 * 1000);
+    Some(date_of(day_of(micros))?.and_time(NaiveTime::from_num_seconds_from_midnight_opt(seconds, nanos)?))
+}
+
+#[inline]
 pub fn to_micros(at: NaiveDateTime) -> i64 {
     at.and_utc().timestamp_micros()
 }
 
+#[inline]
 pub fn midnight(date: NaiveDate) -> i64 {
-    to_micros(date.and_time(NaiveTime::MIN))
+    i64::from(date.to_epoch_days()) * MICROS_PER_DAY
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,8 +90,12 @@ impl Unit {
     }
 
     /// The start of the period that holds `moment`, where periods of this length run from 0001-01-01.
+    #[inline]
     pub fn floor(self, moment: i64) -> Option<i64> {
         match self {
+            Self::Months(1) => {
+                Some(i64::from(day_of(moment) - date_of(day_of(moment))?.day0() as i32) * MICROS_PER_DAY)
+            }
             Self::Micros(micros) => moment.checked_sub(moment.checked_sub(FIRST_DAY)?.rem_euclid(micros)),
             Self::Months(months) => {
                 let month = month_number(from_micros(moment)?);
@@ -82,9 +106,22 @@ impl Unit {
         }
     }
 
+    /// The last day of the period that `floor` starts.
+    #[inline]
+    pub fn last_day(self, moment: i64) -> Option<i32> {
+        if self == Self::Months(1) {
+            let date = date_of(day_of(moment))?;
+            return Some(day_of(moment) + i32::from(date.num_days_in_month()) - date.day() as i32);
+        }
+        Some((self.after(self.floor(moment)?)? / MICROS_PER_DAY - 1) as i32)
+    }
+
     /// How many whole units pass from `start` to `end`.
+    #[inline]
     pub(crate) fn between(self, start: i64, end: i64) -> Option<i64> {
         match self {
+            // A constant divisor needs no division.
+            Self::Micros(MICROS_PER_DAY) => Some(end.checked_sub(start)? / MICROS_PER_DAY),
             Self::Micros(micros) => Some(end.checked_sub(start)? / micros),
             Self::Months(months) => {
                 let (early, late) = (from_micros(start.min(end))?, from_micros(start.max(end))?);
@@ -123,37 +160,72 @@ impl WeekMode {
         if self.starts_on_monday() { day.num_days_from_monday() } else { day.num_days_from_sunday() }.into()
     }
 
-    fn week_start(self, date: NaiveDate) -> Option<NaiveDate> {
-        date.checked_sub_days(Days::new(self.days_into_week(date.weekday())))
+    /// Days count from 1970-01-01, a Thursday.
+    fn week_start(self, day: i32) -> i32 {
+        day - (day + if self.starts_on_monday() { 3 } else { 4 }).rem_euclid(7)
     }
 
-    pub fn first_week_start(self, year: i32) -> Option<NaiveDate> {
-        self.week_start(NaiveDate::from_ymd_opt(year, 1, if self.first_week_has_four_days() { 4 } else { 7 })?)
+    pub fn first_week_start(self, year: i32) -> Option<i32> {
+        let day = NaiveDate::from_ymd_opt(year, 1, if self.first_week_has_four_days() { 4 } else { 7 })?;
+        Some(self.week_start(day.to_epoch_days()))
     }
 
-    pub fn year_and_week(self, date: NaiveDate) -> Option<(i32, i32)> {
-        let start = self.week_start(date)?;
+    #[inline]
+    pub fn year_and_week(self, day: i32) -> Option<(i32, i32)> {
+        let start = self.week_start(day);
         let deciding_day = match (self.0 & 2 != 0, self.first_week_has_four_days()) {
-            (false, _) => date,
-            (true, true) => start.checked_add_days(Days::new(3))?,
+            (false, _) => day,
+            (true, true) => start + 3,
             (true, false) => start,
         };
-        let year = deciding_day.year();
-        Some((year, (start - self.first_week_start(year)?).num_weeks() as i32 + 1))
+        let date = date_of(deciding_day)?;
+        let in_first_week = deciding_day - date.ordinal0() as i32 + if self.first_week_has_four_days() { 3 } else { 6 };
+        Some((date.year(), (start - self.week_start(in_first_week)) / 7 + 1))
     }
 }
 
-pub fn wall_clock(instant: i64, zone: Tz) -> Option<i64> {
-    let offset = zone.offset_from_utc_datetime(&from_micros(instant)?).fix().local_minus_utc();
-    Some(instant + i64::from(offset) * MICROS_PER_SECOND)
+#[derive(Clone, Copy)]
+pub struct Zone {
+    pub rules: Tz,
+    /// In microseconds, if it is known never to change.
+    fixed_offset: Option<i64>,
+}
+
+impl Zone {
+    pub fn named(name: &str) -> Result<Self, ArrowError> {
+        let zone = Self::from(name.parse::<Tz>()?);
+        let is_fixed = name == "UTC" || name.starts_with(['+', '-']);
+        Ok(Self { fixed_offset: wall_clock(0, zone).filter(|_| is_fixed), ..zone })
+    }
+}
+
+impl From<Tz> for Zone {
+    fn from(rules: Tz) -> Self {
+        Self { rules, fixed_offset: None }
+    }
+}
+
+#[inline]
+pub fn wall_clock(instant: i64, zone: impl Into<Zone>) -> Option<i64> {
+    let Zone { rules, fixed_offset } = zone.into();
+    let offset = fixed_offset.or_else(|| Some(micros_ahead(rules.offset_from_utc_datetime(&from_micros(instant)?))));
+    instant.checked_add(offset?)
 }
 
 /// A time that a change of clocks skips or repeats is read with the offset from before the change.
-pub fn instant(wall_clock: i64, zone: Tz) -> Option<i64> {
-    let local = from_micros(wall_clock)?;
-    let offset = match zone.offset_from_local_datetime(&local).earliest() {
-        Some(offset) => offset,
-        None => zone.offset_from_utc_datetime(&local.checked_sub_signed(TimeDelta::days(1))?),
-    };
-    Some(wall_clock - i64::from(offset.fix().local_minus_utc()) * MICROS_PER_SECOND)
+#[inline]
+pub fn instant(wall_clock: i64, zone: impl Into<Zone>) -> Option<i64> {
+    let Zone { rules, fixed_offset } = zone.into();
+    let offset = fixed_offset.or_else(|| {
+        let local = from_micros(wall_clock)?;
+        Some(micros_ahead(match rules.offset_from_local_datetime(&local).earliest() {
+            Some(offset) => offset,
+            None => rules.offset_from_utc_datetime(&local.checked_sub_signed(TimeDelta::days(1))?),
+        }))
+    });
+    wall_clock.checked_sub(offset?)
+}
+
+fn micros_ahead(offset: impl Offset) -> i64 {
+    i64::from(offset.fix().local_minus_utc()) * MICROS_PER_SECOND
 }

@@ -6,7 +6,7 @@ use arrow::datatypes::{Int32Type, Int64Type};
 use datafusion::common::{exec_datafusion_err, exec_err};
 use unicode_normalization::UnicodeNormalization;
 
-use super::string::check_length;
+use super::string::{check_length, parts};
 
 // One character for one, as Unicode's simple mappings have it: ß stays, and a final Σ is σ.
 function!(lower_each_character, |_| Utf8View, |args| {
@@ -86,11 +86,11 @@ function!(replace_everywhere, |_| Utf8View, |args| {
 // (text, delimiter, the most parts)
 function!(split_at_most, |_| DataType::new_list(Utf8View, true), |args| {
     let (texts, delimiters, limits) = (args.text(0)?, args.text(1)?, args.integers(2)?);
-    args.map_text_lists(|row, parts| {
+    args.map_text_lists(|row, out| {
         if limits.at(row) < 1 || delimiters.at(row).is_empty() {
             return exec_err!("split takes a delimiter that is not empty, and a limit of 1 or more");
         }
-        parts.extend(texts.at(row).splitn(limits.at(row) as usize, delimiters.at(row)).map(Some));
+        parts(texts.at(row), delimiters.at(row), limits.at(row) as usize).for_each(|part| out.append_value(part));
         Ok(true)
     })
 });

@@ -108,8 +108,12 @@ fn of_two(args: &Arguments, compute: impl Fn(f64, f64) -> f64) -> Result<ArrayRe
 }
 
 fn finish(args: &Arguments, results: impl Iterator<Item = f64>) -> Result<ArrayRef> {
-    let results: Vec<_> = results.map(|result| if result.is_nan() { f64::NAN } else { result }).collect();
-    let doubles: ArrayRef = Arc::new(arrow::array::Float64Array::new(results.into(), args.nulls.clone()));
+    let mut values = vec![0.0; args.rows];
+    let places = values.as_mut_slice();
+    vectorised!(for (place, result) in places.iter_mut().zip(results) {
+        *place = if result.is_nan() { f64::NAN } else { result };
+    });
+    let doubles: ArrayRef = Arc::new(arrow::array::Float64Array::new(values.into(), args.nulls.clone()));
     Ok(match args.result_type {
         Float64 => doubles,
         _ => Arc::new(doubles.as_primitive::<Float64Type>().unary::<_, Float32Type>(|double| double as f32)),
@@ -118,7 +122,8 @@ fn finish(args: &Arguments, results: impl Iterator<Item = f64>) -> Result<ArrayR
 
 fn test(args: &Arguments, holds: impl Fn(f64) -> bool) -> Result<ArrayRef> {
     let values = args.doubles(0)?;
-    Ok(booleans(args, |row| holds(values.at(row))))
+    let values = &values.as_slice()[..args.rows];
+    Ok(booleans(args, |row| holds(values[row])))
 }
 
 fn compare(args: &Arguments, holds: impl Fn(Ordering) -> bool) -> Result<ArrayRef> {

@@ -217,10 +217,8 @@ impl Fields {
             _ => NaiveDate::from_ymd_opt(year, self.month.unwrap_or(1), self.day.unwrap_or(1))?,
         };
         // The name of a day moves the date within its week.
-        let week = date.iso_week();
-        let date = self
-            .weekday
-            .map_or(Some(date), |day| NaiveDate::from_isoywd_opt(week.year(), week.week(), weekday(day)?))?;
+        let in_week = |day| NaiveDate::from_isoywd_opt(date.iso_week().year(), date.iso_week().week(), weekday(day)?);
+        let date = self.weekday.map_or(Some(date), in_week)?;
         let hour = self.hour + if self.is_afternoon && self.hour < 12 { 12 } else { 0 };
         date.and_hms_milli_opt(hour, self.minute, self.second, self.millis).map(to_micros)
     }

@@ -1,56 +1,80 @@
 //! Finds values in JSON, which is held as text. Text that is not JSON gives NULL.
 
-use std::borrow::Cow;
-
-use arrow::array::{ArrayRef, StringViewBuilder};
+use arrow::array::{ArrayRef, StringViewArray, StringViewBuilder};
 use arrow::datatypes::DataType::{self, Boolean, Int32, Int64, Utf8View};
 use arrow::datatypes::{Int32Type, Int64Type};
 use datafusion::common::{Result, exec_datafusion_err};
-use serde_json::value::RawValue;
 
-use super::kernel::Arguments;
+use super::json_document::{Document, Value, unquoted};
+use super::json_text::{JsonStyle, write_string};
+use super::kernel::{Arguments, Values};
 
 function!(parse_json, |_| Utf8View, |args| {
-    let texts = args.text(0)?;
-    args.map_slices(|row| whole(texts.at(row)))
+    let (texts, mut document) = (args.text(0)?, Document::default());
+    args.map_slices(|row| document.read(texts.at(row)).map(Value::text))
 });
 
 // (json, path like `$.a[0]."b.c"`): a string without its quotes, and any other value as written. JSON's null is NULL.
 function!(json_text, |_| Utf8View, |args| {
-    let mut finder = Finder::new(args, false);
+    let mut finder = Finder::new(args, false)?;
     args.map_texts(|row, out| {
-        Ok(finder.find(row)?.filter(|value| *value != "null").map(|value| out.push_str(&unquoted(value))).is_some())
+        Ok(finder
+            .find(row)?
+            .filter(|value| value.first_byte() != b'n')
+            .map(|value| out.push_str(&value.unquoted()))
+            .is_some())
     })
 });
 
 // (json, path): the value as it is written.
 function!(json_at, |_| Utf8View, |args| value_at(args, false));
 
-// The same for a path like `$.a[0]["b.c"]`, whose steps are names or positions, as suits. It reads no further.
+// The same for a path like `$.a[0]["b.c"]`, whose steps are names or positions, as suits. What follows need not be JSON.
 function!(json_streamed_to, |_| Utf8View, |args| value_at(args, true));
 
 fn value_at(args: &Arguments, is_streamed: bool) -> Result<ArrayRef> {
-    let mut finder = Finder::new(args, is_streamed);
-    args.map_texts(|row, out| Ok(finder.find(row)?.map(|value| out.push_str(value)).is_some()))
+    let mut finder = Finder::new(args, is_streamed)?;
+    args.map_texts(|row, out| Ok(finder.find(row)?.map(|value| out.push_str(value.text())).is_some()))
 }
 
 function!(json_exists, |_| Boolean, |args| {
-    let mut finder = Finder::new(args, false);
+    let mut finder = Finder::new(args, false)?;
     args.map_booleans(|row| Ok(finder.find(row)?.is_some()))
 });
 
 // (json, path): the items of an array or the members of an object, 1 for a scalar, and 0 if there is nothing.
 function!(json_length, |_| Int32, |args| {
-    let (mut finder, length) = (Finder::new(args, false), |value| Inside::of(value).map_or(1, Iterator::count));
+    let (mut finder, length) = (Finder::new(args, false)?, |value: Value| value.children().map_or(1, Iterator::count));
     args.map::<Int32Type>(|row| Ok(Some(finder.find(row)?.map_or(0, length) as i32)))
 });
 
-// The functions from here on take one value, with no space around it. This one gives 0 for a scalar.
+// (json, path as for `json_streamed_to`): the same, but 0 for a scalar and NULL if there is nothing.
 function!(json_size, |_| Int64, |args| {
-    let values = args.text(0)?;
-    args.map::<Int64Type>(|row| Ok(Some(Inside::of(values.at(row)).map_or(0, Iterator::count) as i64)))
+    let mut finder = Finder::new(args, true)?;
+    args.map::<Int64Type>(|row| Ok(finder.find(row)?.map(|value| value.children().map_or(0, Iterator::count) as i64)))
 });
 
+// (json, path): a JSON array of an object's names, in order.
+function!(json_keys, |_| Utf8View, |args| {
+    let (mut finder, mut names) = (Finder::new(args, false)?, Vec::new());
+    args.map_texts(|row, out| {
+        let object = finder.find(row)?.filter(|value| value.first_byte() == b'{');
+        let Some(members) = object.and_then(Value::children) else { return Ok(false) };
+        names.extend(members.filter_map(|(name, _)| name).map(Value::unquoted));
+        names.sort_unstable();
+        out.push('[');
+        for (index, name) in names.drain(..).enumerate() {
+            if index > 0 {
+                out.push_str(", ");
+            }
+            write_string(&name, JsonStyle::Spaced, out);
+        }
+        out.push(']');
+        Ok(true)
+    })
+});
+
+// The functions from here on take one value, with no space around it.
 // A string without its quotes, a number or a boolean as it is written, and otherwise NULL.
 function!(json_scalar, |_| Utf8View, |args| {
     let values = args.text(0)?;
@@ -61,89 +85,26 @@ function!(json_scalar, |_| Utf8View, |args| {
 });
 
 // NULL for anything but an array, or for the other two an object.
-function!(json_items, text_list, |args| list_inside(args, '[', |(_, value), out| out.append_value(value)));
-function!(json_member_values, text_list, |args| list_inside(args, '{', |(_, value), out| out.append_value(value)));
-function!(json_member_names, text_list, |args| list_inside(args, '{', |(name, _), out| out
-    .append_value(unquoted(name))));
+function!(json_items, text_list, |args| list_inside(args, b'[', |(_, value), out| out.append_value(value.text())));
+function!(json_member_values, text_list, |args| list_inside(args, b'{', |(_, value), out| out
+    .append_value(value.text())));
+function!(json_member_names, text_list, |args| list_inside(args, b'{', |(name, _), out| out
+    .append_option(name.map(Value::unquoted))));
 
 fn text_list(_: &[DataType]) -> DataType {
     DataType::new_list(Utf8View, true)
 }
 
-fn list_inside(args: &Arguments, open: char, add: fn((&str, &str), &mut StringViewBuilder)) -> Result<ArrayRef> {
-    let values = args.text(0)?;
+fn list_inside(
+    args: &Arguments,
+    open: u8,
+    add: fn((Option<Value>, Value), &mut StringViewBuilder),
+) -> Result<ArrayRef> {
+    let (values, mut document) = (args.text(0)?, Document::default());
     args.map_text_lists(|row, out| {
-        let inside = Inside::of(values.at(row)).filter(|_| values.at(row).starts_with(open));
+        let inside = document.read(values.at(row)).filter(|value| value.first_byte() == open).and_then(Value::children);
         Ok(inside.map(|inside| inside.for_each(|child| add(child, out))).is_some())
     })
-}
-
-pub(super) fn whole(text: &str) -> Option<&str> {
-    serde_json::from_str::<&RawValue>(text).ok().map(RawValue::get)
-}
-
-/// The value that the text starts with, and what follows.
-fn split_value(text: &str) -> Option<(&str, &str)> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
-    Some((values.next()?.ok()?.get(), text[values.byte_offset()..].trim_ascii_start()))
-}
-
-/// What is not a string stays as it is.
-pub(super) fn unquoted(value: &str) -> Cow<'_, str> {
-    match value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(plain) if !plain.contains('\\') => plain.into(),
-        Some(_) => serde_json::from_str(value).map_or(value.into(), Cow::Owned),
-        None => value.into(),
-    }
-}
-
-/// The members of an object, with their names in quotes, or the items of an array, with empty names.
-pub(super) struct Inside<'a> {
-    rest: &'a str,
-    is_object: bool,
-}
-
-impl<'a> Inside<'a> {
-    pub fn of(value: &'a str) -> Option<Self> {
-        Some(Self { rest: value.strip_prefix(['[', '{'])?.trim_ascii_start(), is_object: value.starts_with('{') })
-    }
-
-    /// Moves on to the start of the next value.
-    fn name(&mut self) -> Option<&'a str> {
-        if !self.is_object {
-            return Some("");
-        }
-        let (name, rest) = split_value(self.rest).filter(|(name, _)| name.starts_with('"'))?;
-        self.rest = rest.strip_prefix(':')?.trim_ascii_start();
-        Some(name)
-    }
-
-    fn value(&mut self) -> Option<&'a str> {
-        let (value, rest) = Some(self.rest).filter(|rest| !rest.starts_with([']', '}'])).and_then(split_value)?;
-        self.rest = rest.strip_prefix(',').map_or("]", str::trim_ascii_start);
-        Some(value)
-    }
-
-    /// The text from the value that the step leads to.
-    fn at(mut self, step: &Step) -> Option<&'a str> {
-        let mut position = 0;
-        loop {
-            let name = Some(self.rest).filter(|rest| !rest.starts_with([']', '}'])).and_then(|_| self.name())?;
-            if if self.is_object { step.name == Some(&unquoted(name)) } else { step.position == Some(position) } {
-                return Some(self.rest);
-            }
-            self.value()?;
-            position += 1;
-        }
-    }
-}
-
-impl<'a> Iterator for Inside<'a> {
-    type Item = (&'a str, &'a str);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        Some(self.rest).filter(|rest| !rest.starts_with([']', '}'])).and_then(|_| self.name().zip(self.value()))
-    }
 }
 
 struct Step<'a> {
@@ -153,29 +114,38 @@ struct Step<'a> {
 
 /// Remembers the last path, as it is nearly always a constant.
 struct Finder<'a> {
-    args: &'a Arguments,
+    texts: Values<&'a StringViewArray>,
+    paths: Values<&'a StringViewArray>,
     is_streamed: bool,
     path: Option<&'a str>,
     steps: Vec<Step<'a>>,
+    document: Document<'a>,
 }
 
 impl<'a> Finder<'a> {
-    fn new(args: &'a Arguments, is_streamed: bool) -> Self {
-        Self { args, is_streamed, path: None, steps: Vec::new() }
+    fn new(args: &'a Arguments, is_streamed: bool) -> Result<Self> {
+        let (texts, paths) = (args.text(0)?, args.text(1)?);
+        Ok(Self { texts, paths, is_streamed, path: None, steps: Vec::new(), document: Document::default() })
     }
 
-    fn find(&mut self, row: usize) -> Result<Option<&'a str>> {
-        let (text, path) = (self.args.text(0)?.at(row), self.args.text(1)?.at(row));
-        if self.path.replace(path) != Some(path) {
+    fn find(&mut self, row: usize) -> Result<Option<Value<'_, 'a>>> {
+        let (text, path) = (self.texts.at(row), self.paths.at(row));
+        if self.path.replace(path).is_none_or(|last| !std::ptr::eq(last, path) && last != path) {
             self.steps = if self.is_streamed { streamed_steps(path) } else { steps(path) }.ok_or_else(|| {
                 exec_datafusion_err!(
                     "the JSON path '{path}' is not supported; use names and positions, as in '$.a[0].b'"
                 )
             })?;
         }
-        let root = if self.is_streamed { Some(text.trim_ascii_start()) } else { whole(text) };
-        let start = self.steps.iter().fold(root, |text, step| Inside::of(text?)?.at(step));
-        Ok(start.and_then(split_value).map(|(value, _)| value))
+        let root = if self.is_streamed { self.document.read_start(text) } else { self.document.read(text) };
+        let found = self.steps.iter().fold(root, |value, step| {
+            let is_wanted = |(position, (name, _)): &(usize, (Option<Value>, Value))| match name {
+                Some(name) => step.name == Some(&name.unquoted()),
+                None => step.position == Some(*position),
+            };
+            value?.children()?.enumerate().find(is_wanted).map(|(_, (_, value))| value)
+        });
+        Ok(found.filter(|value| !value.text().is_empty()))
     }
 }
 

@@ -1,16 +1,18 @@
 //! Writes JSON in each dialect's form.
 
+use std::cmp::Ordering;
 use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType::Utf8View;
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::logical_expr::ScalarUDF;
 
-use super::json::{Inside, unquoted, whole};
+use super::json_document::{Document, Value};
 use super::kernel::Arguments;
 use super::strict_cast::write_java_float;
+use super::string::check_length;
 use crate::types::past_limit;
 
 const MAX_DEPTH: usize = 200;
@@ -47,10 +49,34 @@ function!(spaced_json, |_| Utf8View, |args| rewrite(args, JsonStyle::Spaced));
 function!(json_string, |_| Utf8View, |args| quote(args, JsonStyle::Spaced));
 function!(java_json_string, |_| Utf8View, |args| quote(args, JsonStyle::Compact));
 
-fn rewrite(args: &Arguments, style: JsonStyle) -> Result<ArrayRef> {
-    let texts = args.text(0)?;
+// (name, JSON or NULL, ...): an object in the spaced style. Of members with one name, the last is kept.
+function!(json_object, strict_in = 0, |_| Utf8View, |args| {
+    let texts = (0..args.arrays.len()).map(|index| args.text(index)).collect::<Result<Vec<_>>>()?;
+    let mut members = Vec::new();
     args.map_texts(|row, out| {
-        whole(texts.at(row)).map_or(Ok(false), |value| write(value, style, 0, out).map(|()| true))
+        members.clear();
+        for pair in texts.chunks(2).rev() {
+            let name =
+                pair[0].get(row).ok_or_else(|| exec_datafusion_err!("json_object takes no name that is NULL"))?;
+            members.push((name, pair[1].get(row).unwrap_or("null")));
+        }
+        members.sort_by_key(|(name, _)| *name);
+        members.dedup_by_key(|(name, _)| *name);
+        out.push('{');
+        for (index, (name, value)) in members.iter().enumerate() {
+            out.push_str(if index > 0 { ", " } else { "" });
+            write_string(name, JsonStyle::Spaced, out);
+            out.extend([": ", value]);
+        }
+        out.push('}');
+        check_length("json_object", out.len())
+    })
+});
+
+fn rewrite(args: &Arguments, style: JsonStyle) -> Result<ArrayRef> {
+    let (texts, mut document) = (args.text(0)?, Document::default());
+    args.map_texts(|row, out| {
+        document.read(texts.at(row)).map_or(Ok(false), |value| write(value, style, 0, out).map(|()| true))
     })
 }
 
@@ -62,46 +88,74 @@ fn quote(args: &Arguments, style: JsonStyle) -> Result<ArrayRef> {
     })
 }
 
-fn write(value: &str, style: JsonStyle, depth: usize, out: &mut String) -> Result<()> {
-    let Some(inside) = Inside::of(value) else {
-        match value.parse::<f64>() {
-            _ if value.starts_with('"') => write_string(&unquoted(value), style, out),
-            Ok(number) if style != JsonStyle::Spaced && value.contains(['.', 'e', 'E']) => {
-                let mut digits = Vec::new();
-                write_java_float(number, false, true, &mut digits);
-                out.extend(digits.into_iter().map(char::from));
-            }
-            _ => out.push_str(if value == "-0" { "0" } else { value }),
-        }
+fn write(value: Value, style: JsonStyle, depth: usize, out: &mut String) -> Result<()> {
+    let Some(children) = value.children() else {
+        write_scalar(value, style, out);
         return Ok(());
     };
     if depth == MAX_DEPTH {
         return Err(past_limit(format!("JSON is nested deeper than the limit of {MAX_DEPTH} levels; flatten it")));
     }
-    let (is_object, space) = (value.starts_with('{'), if style == JsonStyle::Spaced { " " } else { "" });
-    let mut children: Vec<_> = inside.map(|(name, child)| (unquoted(name), child)).collect();
-    if is_object && style != JsonStyle::Compact {
-        // Of members with one name, the last is kept.
-        children.reverse();
-        children.sort_by(|first, second| first.0.encode_utf16().cmp(second.0.encode_utf16()));
-        children.dedup_by(|first, second| first.0 == second.0);
-    }
-    out.push_str(&value[..1]);
-    for (index, (name, child)) in children.into_iter().enumerate() {
-        out.extend(if index > 0 { [",", space] } else { [""; 2] });
-        if is_object {
-            write_string(&name, style, out);
-            out.extend([":", space]);
+    let is_object = value.first_byte() == b'{';
+    let mark = |mark: char, out: &mut String| {
+        out.push(mark);
+        if style == JsonStyle::Spaced {
+            out.push(' ');
         }
-        write(child, style, depth + 1, out)?;
+    };
+    out.push(if is_object { '{' } else { '[' });
+    let write_child = |(index, (name, child)): (usize, (Option<Value>, Value))| {
+        if index > 0 {
+            mark(',', out);
+        }
+        if let Some(name) = name {
+            write_scalar(name, style, out);
+            mark(':', out);
+        }
+        write(child, style, depth + 1, out)
+    };
+    if is_object && style != JsonStyle::Compact {
+        let mut members: Vec<_> = children.collect();
+        // Of members with one name, the last is kept.
+        members.reverse();
+        members.sort_by(|first, second| order_of_names(first.0, second.0));
+        members.dedup_by(|first, second| order_of_names(first.0, second.0).is_eq());
+        members.into_iter().enumerate().try_for_each(write_child)?;
+    } else {
+        children.enumerate().try_for_each(write_child)?;
     }
     out.push(if is_object { '}' } else { ']' });
     Ok(())
 }
 
-fn write_string(text: &str, style: JsonStyle, out: &mut String) {
+/// Java's.
+fn order_of_names(first: Option<Value>, second: Option<Value>) -> Ordering {
+    let Some((first, second)) = first.zip(second) else { return Ordering::Equal };
+    match first.is_plain_string() && second.is_plain_string() {
+        true => first.unquoted().bytes().cmp(second.unquoted().bytes()),
+        false => first.unquoted().encode_utf16().cmp(second.unquoted().encode_utf16()),
+    }
+}
+
+fn write_scalar(value: Value, style: JsonStyle, out: &mut String) {
+    let is_fraction = |text: &str| text.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E'));
+    match (value.first_byte(), value.text()) {
+        (b'"', _) if !value.is_plain_string() => write_string(&value.unquoted(), style, out),
+        (b'-', "-0") => out.push('0'),
+        (b'-' | b'0'..=b'9', text) if style != JsonStyle::Spaced && is_fraction(text) => {
+            let mut digits = Vec::new();
+            write_java_float(text.parse().unwrap_or_default(), false, true, &mut digits);
+            out.extend(digits.into_iter().map(char::from));
+        }
+        (_, text) => out.push_str(text),
+    }
+}
+
+pub(super) fn write_string(text: &str, style: JsonStyle, out: &mut String) {
     out.push('"');
-    for character in text.chars() {
+    let plain = text.bytes().position(|byte| matches!(byte, ..b' ' | b'"' | b'\\' | 0x80..)).unwrap_or(text.len());
+    out.push_str(&text[..plain]);
+    for character in text[plain..].chars() {
         match character {
             '"' | '\\' => out.extend(['\\', character]),
             '\u{8}' | '\t' | '\n' | '\u{c}' | '\r' => out.extend(['\\', char::from(b"btn fr"[character as usize - 8])]),

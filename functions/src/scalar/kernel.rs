@@ -4,12 +4,13 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::*;
-use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::*;
 use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility};
 
 use crate::cast::cast_array;
+use crate::recipe::Recipe;
 use crate::types::DATETIME;
 
 /// Defines `pub fn NAME() -> Arc<ScalarUDF>` from a rule for the result type and a kernel.
@@ -18,14 +19,21 @@ macro_rules! function {
         function!($name, strict_in = usize::MAX, $returns, $kernel);
     };
     ($name:ident, strict_in = $count:expr, $returns:expr, $kernel:expr) => {
+        function!(@$name, $returns, $kernel, strict_in($count));
+    };
+    ($name:ident, volatile, $returns:expr, $kernel:expr) => {
+        function!(@$name, $returns, $kernel, volatile());
+    };
+    (@$name:ident, $returns:expr, $kernel:expr, $($option:tt)*) => {
         pub fn $name() -> std::sync::Arc<datafusion::logical_expr::ScalarUDF> {
             static FUNCTION: std::sync::LazyLock<std::sync::Arc<datafusion::logical_expr::ScalarUDF>> =
                 std::sync::LazyLock::new(|| {
                     let kernel = $crate::scalar::kernel::Kernel::new(stringify!($name), $returns, $kernel);
-                    std::sync::Arc::new(kernel.strict_in($count).into())
+                    std::sync::Arc::new(kernel.$($option)*.into())
                 });
             FUNCTION.clone()
         }
+        inventory::submit!($crate::recipe::Maker(stringify!($name), |_| $name()));
     };
 }
 
@@ -35,11 +43,13 @@ macro_rules! function_to {
         pub fn $name(to: &arrow::datatypes::DataType) -> std::sync::Arc<datafusion::logical_expr::ScalarUDF> {
             std::sync::Arc::new($crate::scalar::kernel::Kernel::giving(stringify!($name), to, $kernel).into())
         }
+        inventory::submit!($crate::recipe::Maker(stringify!($name), $name));
     };
 }
 
 #[derive(Debug)]
 pub struct Kernel {
+    maker: &'static str,
     name: String,
     returns: Returns,
     run: Run,
@@ -56,14 +66,26 @@ enum Returns {
 }
 
 impl Kernel {
-    pub fn new(name: &str, returns: fn(&[DataType]) -> DataType, run: Run) -> Self {
+    pub fn new(maker: &'static str, returns: fn(&[DataType]) -> DataType, run: Run) -> Self {
         let signature = Signature::variadic_any(Volatility::Immutable);
-        Self { name: name.to_owned(), returns: Returns::Rule(returns), run, strict_count: usize::MAX, signature }
+        Self {
+            maker,
+            name: maker.to_owned(),
+            returns: Returns::Rule(returns),
+            run,
+            strict_count: usize::MAX,
+            signature,
+        }
     }
 
-    pub fn giving(name: &str, to: &DataType, run: Run) -> Self {
-        let name = format!("{name}_to_{}", crate::type_name(to));
-        Self { returns: Returns::Given(to.clone()), ..Self::new(&name, |_| DataType::Null, run) }
+    pub fn giving(maker: &'static str, to: &DataType, run: Run) -> Self {
+        let name = format!("{maker}_to_{}", crate::type_name(to));
+        Self { name, returns: Returns::Given(to.clone()), ..Self::new(maker, |_| DataType::Null, run) }
+    }
+
+    pub fn recipe(&self) -> Recipe {
+        let to = if let Returns::Given(to) = &self.returns { to.clone() } else { DataType::Null };
+        Recipe::Named(self.maker.to_owned(), to)
     }
 
     /// Only a NULL among the first `count` arguments makes the result NULL.
@@ -185,6 +207,11 @@ impl<'a> Values<&'a StringViewArray> {
     pub fn at(&self, row: usize) -> &'a str {
         self.source.value(row & self.row_mask)
     }
+
+    /// For an argument in which the function is not strict.
+    pub fn get(&self, row: usize) -> Option<&'a str> {
+        self.source.is_valid(row & self.row_mask).then(|| self.at(row))
+    }
 }
 
 impl<'a> Values<&'a BinaryViewArray> {
@@ -214,8 +241,9 @@ impl Arguments {
     }
 
     pub fn map_optional_booleans(&self, mut compute: impl FnMut(usize) -> Result<Option<bool>>) -> Result<ArrayRef> {
-        let values = (0..self.rows).map(|row| if self.is_valid(row) { compute(row) } else { Ok(None) });
-        Ok(Arc::new(values.collect::<Result<BooleanArray>>()?))
+        let mut values = vec![false; self.rows];
+        let nulls = self.each_row(|row| Ok(compute(row)?.map(|value| values[row] = value).is_some()))?;
+        Ok(Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(self.rows, |row| values[row]), nulls)))
     }
 
     /// `write` fills an empty buffer, or returns false for NULL.
@@ -276,8 +304,25 @@ impl Arguments {
         self.values::<TimestampMicrosecondType>(index, &DATETIME)
     }
 
+    #[inline]
     pub fn is_valid(&self, row: usize) -> bool {
         self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
+    }
+
+    /// Visits each row that has no NULL argument. Gives the result's NULLs: those rows, and where `visit` says false.
+    #[inline(always)]
+    fn each_row(&self, mut visit: impl FnMut(usize) -> Result<bool>) -> Result<Option<NullBuffer>> {
+        let mut valid = BooleanBufferBuilder::new(self.rows);
+        match &self.nulls {
+            Some(nulls) => valid.append_buffer(nulls.inner()),
+            None => valid.append_n(self.rows, true),
+        }
+        for row in 0..self.rows {
+            if self.is_valid(row) && !visit(row)? {
+                valid.set_bit(row, false);
+            }
+        }
+        Ok(Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0))
     }
 
     /// Calls `compute` for each row that has no NULL argument.
@@ -285,19 +330,16 @@ impl Arguments {
         &self,
         mut compute: impl FnMut(usize) -> Result<Option<T::Native>>,
     ) -> Result<ArrayRef> {
-        let mut values = PrimitiveBuilder::<T>::with_capacity(self.rows);
-        for row in 0..self.rows {
-            values.append_option(if self.is_valid(row) { compute(row)? } else { None });
-        }
-        let values = values.finish();
+        let mut values = vec![T::Native::default(); self.rows];
+        let nulls = self.each_row(|row| Ok(compute(row)?.map(|value| values[row] = value).is_some()))?;
+        let values = PrimitiveArray::<T>::new(values.into(), nulls);
         // A decimal takes its precision and scale from the result type.
         let is_final = PrimitiveArray::<T>::is_compatible(&self.result_type);
         Ok(Arc::new(if is_final { values.with_data_type(self.result_type.clone()) } else { values }))
     }
 
     pub fn map_booleans(&self, mut compute: impl FnMut(usize) -> Result<bool>) -> Result<ArrayRef> {
-        let values = (0..self.rows).map(|row| self.is_valid(row).then(|| compute(row)).transpose());
-        Ok(Arc::new(values.collect::<Result<BooleanArray>>()?))
+        self.map_optional_booleans(|row| compute(row).map(Some))
     }
 
     /// For results that are part of an argument, or constant.

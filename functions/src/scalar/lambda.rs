@@ -16,15 +16,17 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl};
 use datafusion::logical_expr::{Signature, Volatility};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use serde::{Deserialize, Serialize};
 
 use super::collection::{Rows, collection, gather, items_at, positions};
 use super::kernel::{Arguments, invoke_strict_in};
+use crate::recipe::Recipe;
 use crate::rules::simplified;
 use crate::types::past_limit;
 
 const MAX_BODY_BYTES: usize = 1 << 18;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Form {
     /// (array), with the item as the parameter: the array of the results.
     Transform,
@@ -57,20 +59,11 @@ impl Form {
             inputs.extend((position == inputs.len()).then_some(part));
             Ok(Transformed::new(Column(input(position)), true, TreeNodeRecursion::Jump))
         })?;
-        let volatility = if closed.data.is_volatile() { Volatility::Volatile } else { Volatility::Immutable };
+        let function = Holder::new(self, closed.data, returns);
         // It has the names of the functions inside, so this bounds the growth of bodies that repeat one another.
-        let name = format!("{self:?}[{}]", closed.data);
-        if name.len() > MAX_BODY_BYTES {
+        if function.name.len() > MAX_BODY_BYTES {
             return Err(past_limit("the body of a lambda or TRY is too large; compute its parts in a subquery".into()));
         }
-        let function = Holder {
-            name,
-            form: self,
-            body: closed.data,
-            returns,
-            signature: Signature::variadic_any(volatility),
-            compiled: OnceLock::new(),
-        };
         Ok((Arc::new(function.into()), inputs.split_off(count)))
     }
 }
@@ -100,7 +93,7 @@ fn input(position: usize) -> Column {
 }
 
 #[derive(Debug)]
-struct Holder {
+pub(crate) struct Holder {
     name: String,
     form: Form,
     /// Over the parameters, and then the further arguments.
@@ -155,6 +148,16 @@ impl ScalarUDFImpl for Holder {
 }
 
 impl Holder {
+    pub fn new(form: Form, body: Expr, returns: DataType) -> Self {
+        let volatility = if body.is_volatile() { Volatility::Volatile } else { Volatility::Immutable };
+        let (name, signature) = (format!("{form:?}[{body}]"), Signature::variadic_any(volatility));
+        Self { name, form, body, returns, signature, compiled: OnceLock::new() }
+    }
+
+    pub fn recipe(&self) -> Recipe {
+        Recipe::Holder(self.form, Box::new(self.body.clone()), self.returns.clone())
+    }
+
     fn evaluate(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<ArrayRef> {
         let field = |(at, column): (usize, &ArrayRef)| Field::new(input(at).name, column.data_type().clone(), true);
         let schema = Arc::new(Schema::new(columns.iter().enumerate().map(field).collect::<Vec<_>>()));

@@ -1,10 +1,13 @@
 //! Mathematics. An argument outside a function's domain gives NULL.
 
-use arrow::array::ArrayRef;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::DataType::{self, Float64, Int8, Int64};
 use arrow::datatypes::{Decimal128Type, Float64Type, Int8Type, Int64Type};
 use datafusion::common::Result;
 
+use super::arithmetic::{product, quotient};
 use super::kernel::Arguments;
 use crate::cast::cast_array;
 use crate::types::{MAX_PRECISION, decimal, decimal_shape, overflow, power_of_ten};
@@ -19,10 +22,10 @@ function!(sign, |_| Int8, |args| {
 });
 
 // (decimal or double, places): the result keeps the scale. Halves round away from zero.
-function!(round, rounded_type, |args| to_places(args, f64::round, |rest, unit| (rest / (unit / 2)).signum()));
+function!(round, rounded_type, |args| to_places(args, f64::round, |sign, is_half| sign * i8::from(is_half)));
 function!(truncate, rounded_type, |args| to_places(args, f64::trunc, |_, _| 0));
-function!(floor, rounded_type, |args| to_places(args, f64::floor, |rest, _| rest.signum().min(0)));
-function!(ceil, rounded_type, |args| to_places(args, f64::ceil, |rest, _| rest.signum().max(0)));
+function!(floor, rounded_type, |args| to_places(args, f64::floor, |sign, _| sign.min(0)));
+function!(ceil, rounded_type, |args| to_places(args, f64::ceil, |sign, _| sign.max(0)));
 
 function!(sqrt, |_| Float64, |args| of_one(args, f64::sqrt));
 function!(cbrt, |_| Float64, |args| of_one(args, f64::cbrt));
@@ -79,10 +82,11 @@ fn change_sign(args: &Arguments, flips: impl Fn(bool) -> bool) -> Result<ArrayRe
         args.map::<Float64Type>(|row| Ok(Some(values.at(row) * f64::from(factor(values.at(row) < 0.0)) + 0.0)))?
     } else {
         let values = args.integers(0)?;
-        args.map::<Int64Type>(|row| {
-            let changed = values.at(row).checked_mul(factor(values.at(row) < 0).into());
-            changed.map(Some).ok_or_else(|| overflow("negation", &Int64))
-        })?
+        let (values, flipped) = (values.as_slice(), |value: i64| value.wrapping_mul(factor(value < 0).into()));
+        if values.contains(&i64::MIN) && (0..args.rows).any(|row| args.is_valid(row) && values[row] == i64::MIN) {
+            return Err(overflow("negation", &Int64));
+        }
+        Arc::new(Int64Array::new(values.iter().map(|value| flipped(*value)).collect(), args.nulls.clone()))
     };
     cast_array(&result, &args.result_type)
 }
@@ -91,8 +95,8 @@ fn rounded_type(types: &[DataType]) -> DataType {
     decimal_shape(&types[0]).map_or(Float64, |(precision, scale)| decimal(precision - scale + 1, scale))
 }
 
-/// `step` takes what is cut off and the unit kept, and says how many units to add.
-fn to_places(args: &Arguments, to_whole: impl Fn(f64) -> f64, step: impl Fn(i128, i128) -> i128) -> Result<ArrayRef> {
+/// `step` takes the sign of what is cut off, and whether that is half a unit or more. It says how many units to add.
+fn to_places(args: &Arguments, to_whole: impl Fn(f64) -> f64, step: impl Fn(i8, bool) -> i8) -> Result<ArrayRef> {
     let places = args.integers(1)?;
     let Some((precision, scale)) = decimal_shape(&args.result_type) else {
         let values = args.doubles(0)?;
@@ -106,6 +110,19 @@ fn to_places(args: &Arguments, to_whole: impl Fn(f64) -> f64, step: impl Fn(i128
             }
         });
     };
+    if let (Some(decimals), &[places @ (0..)]) =
+        (args.arrays[0].as_primitive_opt::<Decimal128Type>(), places.as_slice())
+        && precision <= 18
+        && places < scale.into()
+    {
+        let unit = power_of_ten(scale - places as u8) as i64;
+        let rounded = decimals.unary::<_, Decimal128Type>(|value| {
+            let rest = value as i64 % unit;
+            let added = i64::from(step(rest.signum() as i8, rest.abs() >= unit / 2)) * unit;
+            (value as i64 - rest).wrapping_add(added).into()
+        });
+        return Ok(Arc::new(rounded.with_data_type(args.result_type.clone())));
+    }
     let values = args.values::<Decimal128Type>(0, &args.result_type)?;
     args.map::<Decimal128Type>(|row| {
         let value = values.at(row);
@@ -114,7 +131,9 @@ fn to_places(args: &Arguments, to_whole: impl Fn(f64) -> f64, step: impl Fn(i128
             dropped if dropped > MAX_PRECISION.into() => return Ok(Some(0)),
             dropped => power_of_ten(dropped as u8),
         };
-        let rounded = (value / unit + step(value % unit, unit)).checked_mul(unit);
+        let units = quotient(value, unit);
+        let rest = value - units * unit;
+        let rounded = product(units + i128::from(step(rest.signum() as i8, rest.abs() >= unit / 2)), unit);
         let rounded = rounded.filter(|rounded| rounded.abs() < power_of_ten(precision));
         rounded.map(Some).ok_or_else(|| overflow("rounding", &args.result_type))
     })

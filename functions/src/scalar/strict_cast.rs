@@ -10,6 +10,7 @@ use arrow::datatypes::{Time64MicrosecondType, TimestampMicrosecondType};
 use chrono::{NaiveDate, NaiveTime};
 use datafusion::common::{Result, exec_err, not_impl_err};
 
+use super::arithmetic::quotient;
 use super::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, instant, midnight, wall_clock};
 use super::kernel::Arguments;
 use super::time::{in_range, zone};
@@ -72,6 +73,14 @@ fn convert(args: &Arguments) -> Result<ArrayRef> {
         {
             narrowed(Arc::clone(&args.arrays[0]))
         }
+        (Float64, Decimal128(precision, scale @ ..=22)) => {
+            let (values, factor, bound) =
+                (args.doubles(0)?, power_of_ten(*scale as u8) as f64, power_of_ten(*precision));
+            args.map::<Decimal128Type>(|row| match shortest_digits_rounded(values.at(row), factor) {
+                Some(rounded) => Ok(Some(rounded.into()).filter(|rounded: &i128| rounded.abs() < bound)),
+                None => Ok(unscaled(&format!("{:e}", values.at(row)), to)),
+            })
+        }
         (Float32 | Float64, Decimal128(..)) | (Decimal128(..), Float32 | Float64) => {
             let texts = cast_array(&args.arrays[0], &Utf8View)?;
             convert(&Arguments { arrays: vec![texts], nulls: args.nulls.clone(), result_type: to.clone(), ..*args })
@@ -83,11 +92,19 @@ fn convert(args: &Arguments) -> Result<ArrayRef> {
         }
         (Decimal128(_, scale), _) if to.is_integer() => {
             let (values, unit) = (args.values::<Decimal128Type>(0, from)?, power_of_ten(*scale as u8));
-            let whole = |value: i128| (value + unit / 2 * value.signum()) / unit;
+            let whole = |value: i128| quotient(value + unit / 2 * value.signum(), unit);
             narrowed(args.map::<Int64Type>(|row| Ok(whole(values.at(row)).try_into().ok()))?)
         }
         _ => narrowed(Arc::clone(&args.arrays[0])),
     }
+}
+
+/// Rounds `value * factor` as its shortest decimal digits would be, if that has under 15 digits. A halfway point of
+/// so few digits is the shortest form of the double nearest to it, so comparing the two doubles decides.
+fn shortest_digits_rounded(value: f64, factor: f64) -> Option<i64> {
+    let below = Some(value.abs() * factor).filter(|scaled| *scaled < 1e14)? as i64;
+    let size = below + i64::from(value.abs() >= (below as f64 + 0.5) / factor);
+    Some(if value < 0.0 { -size } else { size })
 }
 
 fn read<T: ArrowPrimitiveType>(args: &Arguments, parse: impl Fn(&str) -> Option<T::Native>) -> Result<ArrayRef> {
@@ -261,11 +278,34 @@ function!(month_interval_text, |_| Utf8View, |args| {
     })
 });
 
+/// Checks all the bytes for UTF-8 at once.
 fn ascii_texts(args: &Arguments, write: impl Fn(usize, &mut Vec<u8>)) -> Result<ArrayRef> {
-    let mut bytes = Vec::new();
-    args.map_texts(|row, out| {
+    let (mut all, mut bytes) = (BinaryBuilder::with_capacity(args.rows, 32 * args.rows), Vec::new());
+    for row in 0..args.rows {
         bytes.clear();
-        write(row, &mut bytes);
-        Ok(str::from_utf8(&bytes).map(|text| out.push_str(text)).is_ok())
-    })
+        args.is_valid(row).then(|| write(row, &mut bytes));
+        all.append_option(args.is_valid(row).then_some(&bytes));
+    }
+    Ok(Arc::new(StringViewArray::from(&StringArray::try_from_binary(all.finish())?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn a_double_is_rounded_as_its_text_is() {
+        let mut random = rand::rngs::StdRng::seed_from_u64(7);
+        for _ in 0..20_000 {
+            let (scale, digits) = (random.random_range(0..12), random.random_range(0..13));
+            let halfway = format!("{}5e-{}", random.random_range(-(10_i64.pow(digits))..10_i64.pow(digits)), scale + 1);
+            let halfway: f64 = halfway.parse().unwrap();
+            for value in [halfway, halfway.next_up(), halfway.next_down(), halfway * 1.1] {
+                let rounded = shortest_digits_rounded(value, power_of_ten(scale) as f64).map(i128::from);
+                assert_eq!(rounded, unscaled(&value.to_string(), &Decimal128(38, scale as i8)), "{value} to {scale}");
+            }
+        }
+    }
 }

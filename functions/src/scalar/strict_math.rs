@@ -55,6 +55,15 @@ function!(unless, strict_in = 1, |types| types[2].clone(), |args| {
     }
 });
 
+// (message, whether there is to be a value, value): the value, and an error for a row that lacks one.
+function!(unless_lost, strict_in = 1, |types| types[2].clone(), |args| {
+    let (is_needed, values) = (args.column(1)?, args.column(2)?);
+    match (0..args.rows).any(|row| values.is_null(row) && is_needed.as_boolean().value(row)) {
+        true => exec_err!("{}", args.text(0)?.at(0)),
+        false => Ok(values),
+    }
+});
+
 // (integer, base from 2 to 36): in lower case, with a sign.
 function!(to_base, |_| Utf8View, |args| {
     let (numbers, bases) = (args.integers(0)?, args.integers(1)?);

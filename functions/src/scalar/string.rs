@@ -1,9 +1,8 @@
 //! Strings. Positions count characters from 1, and a negative one counts from the end.
 
 use std::fmt::Write;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, ListBuilder, StringViewBuilder};
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType::{self, Int32, Utf8View};
 use arrow::datatypes::Int32Type;
 use datafusion::common::Result;
@@ -70,7 +69,7 @@ function!(locate, |_| Int32, |args| {
     args.map::<Int32Type>(|row| {
         let start = starts.as_ref().map_or(1, |starts| starts.at(row));
         let rest = if start == 1 { Some(texts.at(row)) } else { from_position(texts.at(row), start.max(0)) };
-        let found = rest.and_then(|rest| Some(rest[..rest.find(needles.at(row))?].chars().count()));
+        let found = rest.and_then(|rest| Some(rest[..find(rest, needles.at(row))?].chars().count()));
         Ok(Some(found.map_or(0, |skipped| start as i32 + skipped as i32)))
     })
 });
@@ -95,13 +94,13 @@ function!(replace, |_| Utf8View, |args| {
     let (texts, olds, news) = (args.text(0)?, args.text(1)?, args.text(2)?);
     args.map_texts(|row, out| {
         let (text, old) = (texts.at(row), olds.at(row));
-        let mut copied = 0;
-        for (start, _) in text.match_indices(old).take_while(|_| !old.is_empty()) {
-            out.extend([&text[copied..start], news.at(row)]);
-            copied = start + old.len();
-            check_length("replace", out.len())?;
+        for (index, part) in parts(text, old, if old.is_empty() { 1 } else { usize::MAX }).enumerate() {
+            if index > 0 {
+                out.push_str(news.at(row));
+                check_length("replace", out.len())?;
+            }
+            out.push_str(part);
         }
-        out.push_str(&text[copied..]);
         Ok(true)
     })
 });
@@ -114,7 +113,7 @@ function!(split_part, |_| Utf8View, |args| {
         let index = (position.unsigned_abs() as usize).checked_sub(1)?;
         match (delimiter.is_empty(), position > 0) {
             (true, _) => from_position(text, position).map(|rest| first_characters(rest, 1)),
-            (false, true) => text.split(delimiter).nth(index),
+            (false, true) => parts(text, delimiter, usize::MAX).nth(index),
             (false, false) => text.rsplit(delimiter).nth(index),
         }
     })
@@ -123,13 +122,13 @@ function!(split_part, |_| Utf8View, |args| {
 // (text, delimiter): an empty delimiter gives the characters.
 function!(split, |_| DataType::new_list(Utf8View, true), |args| {
     let (texts, delimiters) = (args.text(0)?, args.text(1)?);
-    let mut lists = ListBuilder::new(StringViewBuilder::new());
-    for row in 0..args.rows {
-        let delimiter = delimiters.at(row);
-        let parts = texts.at(row).split(delimiter).filter(|part| !(delimiter.is_empty() && part.is_empty()));
-        lists.append_option(args.is_valid(row).then(|| parts.map(Some)));
-    }
-    Ok(Arc::new(lists.finish()))
+    args.map_text_lists(|row, out| {
+        match delimiters.at(row) {
+            "" => texts.at(row).split_inclusive(|_| true).for_each(|character| out.append_value(character)),
+            delimiter => parts(texts.at(row), delimiter, usize::MAX).for_each(|part| out.append_value(part)),
+        }
+        Ok(true)
+    })
 });
 
 // Of a BIGINT, text or bytes, in upper case.
@@ -147,6 +146,27 @@ function!(hex, |_| Utf8View, |args| {
         Ok(true)
     })
 });
+
+/// `str::find` takes longer to prepare a search than a short text takes to search.
+fn find(text: &str, needle: &str) -> Option<usize> {
+    let Some((&first, rest)) = needle.as_bytes().split_first() else { return Some(0) };
+    match text.len() {
+        ..64 => text.as_bytes().windows(needle.len()).position(|at| at[0] == first && at[1..].iter().eq(rest)),
+        _ => memchr::memmem::find(text.as_bytes(), needle.as_bytes()),
+    }
+}
+
+/// As `str::splitn`. The delimiter may be empty only if `most` is 1.
+pub(super) fn parts<'a>(text: &'a str, delimiter: &'a str, mut most: usize) -> impl Iterator<Item = &'a str> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let text = rest.take()?;
+        most -= 1;
+        let Some(end) = (most > 0).then(|| find(text, delimiter)).flatten() else { return Some(text) };
+        rest = Some(&text[end + delimiter.len()..]);
+        Some(&text[..end])
+    })
+}
 
 fn from_position(text: &str, position: i64) -> Option<&str> {
     let index = (position.unsigned_abs() as usize).checked_sub(1)?;

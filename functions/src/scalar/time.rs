@@ -1,10 +1,13 @@
 //! Dates and times. A unit is a constant, named as [`Unit::named`] reads it; so is a zone, except in `convert_zone`.
 
+use std::cell::Cell;
 use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, Date32Array, StringViewBuilder, make_array};
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, Date32Array, ListArray, StringViewBuilder, make_array,
+};
 use arrow::datatypes::DataType::{self, Date32, Int32, Int64};
 use arrow::datatypes::{Date32Type, Int32Type, Int64Type, TimestampMicrosecondType};
 use chrono::{Datelike, NaiveDate};
@@ -29,9 +32,9 @@ function!(second, |_| Int32, |args| time_part(args, MICROS_PER_SECOND, 60));
 function!(microsecond, |_| Int32, |args| time_part(args, 1, MICROS_PER_SECOND));
 
 // (moment, MySQL's mode)
-function!(week, |_| Int32, |args| week_part(args, |mode, date| Some(mode.year_and_week(date)?.1)));
+function!(week, |_| Int32, |args| week_part(args, |mode, day| Some(mode.year_and_week(day)?.1)));
 function!(year_week, |_| Int32, |args| {
-    week_part(args, |mode, date| mode.with_whole_weeks().year_and_week(date).map(|(year, week)| year * 100 + week))
+    week_part(args, |mode, day| mode.with_whole_weeks().year_and_week(day).map(|(year, week)| year * 100 + week))
 });
 
 // (unit, moment): keeps the moment's type. Weeks start on Monday.
@@ -85,10 +88,7 @@ function!(clamped_months_between, |_| Int64, |args| {
 // (moment, unit): the last day of its month, quarter or year.
 function!(last_day, |_| Date32, |args| {
     let (moments, unit) = (args.moments(0)?, unit(args, 1)?);
-    args.map::<Date32Type>(|row| {
-        let next = unit.floor(moments.at(row)).and_then(|start| unit.after(start));
-        Ok(next.map(|next| (next / MICROS_PER_DAY - 1) as i32))
-    })
+    args.map::<Date32Type>(|row| Ok(unit.last_day(moments.at(row))))
 });
 
 // (year, day of the year): NULL if there is no such day.
@@ -106,9 +106,15 @@ function!(to_wall_clock, |types| without_instants(&types[0]), |args| {
     wall_clocks(&args.arrays[0], (args.text(1)?.at(0) != "UTC").then(|| zone(args, 1)).transpose()?)
 });
 
-// (text, zone): a time that names a zone of its own is written again for that one. Other text stays as it is.
-function!(local_text, |_| DataType::Utf8View, |args| {
-    let (texts, zone) = (args.arrays[0].as_string_view(), zone(args, 1)?);
+// (text or lists of it, zone): a time that names a zone of its own is written again for that one. Other text stays.
+function!(local_text, |types| types[0].clone(), |args| local_texts(&args.arrays[0], zone(args, 1)?.rules));
+
+fn local_texts(texts: &ArrayRef, zone: Tz) -> Result<ArrayRef> {
+    if let Some(lists) = texts.as_list_opt::<i32>() {
+        let (item, offsets, items, nulls) = lists.clone().into_parts();
+        return Ok(Arc::new(ListArray::try_new(item, offsets, local_texts(&items, zone)?, nulls)?));
+    }
+    let texts = texts.as_string_view();
     let (mut local, mut written) = (StringViewBuilder::with_capacity(texts.len()), String::new());
     for text in texts {
         match text.and_then(parse::written_time).filter(|time| time.offset.is_some()) {
@@ -120,7 +126,7 @@ function!(local_text, |_| DataType::Utf8View, |args| {
         }
     }
     Ok(Arc::new(local.finish()))
-});
+}
 
 // (moment, zone, zone): NULL for an unknown zone.
 function!(convert_zone, |_| DATETIME, |args| {
@@ -136,10 +142,19 @@ function!(convert_zone, |_| DATETIME, |args| {
     })
 });
 
-// (moment, zone): whole seconds, and 0 before 1970.
+// (moment or text, zone): whole seconds, and 0 before 1970. Text may name a zone of its own.
 function!(to_unix_seconds, |_| Int64, |args| {
-    let (moments, zone) = (args.moments(0)?, zone(args, 1)?);
-    args.map::<Int64Type>(|row| Ok(instant(moments.at(row), zone).map(|at| at.max(0) / MICROS_PER_SECOND)))
+    let (zone, seconds) = (zone(args, 1)?, |at: i64| at.max(0) / MICROS_PER_SECOND);
+    if *args.arrays[0].data_type() == DataType::Utf8View {
+        let texts = args.text(0)?;
+        let read = |time: parse::WrittenTime| match time.offset {
+            Some(_) => time.in_zone(&chrono::Utc).map(to_micros),
+            None => instant(to_micros(time.wall_clock), zone),
+        };
+        return args.map::<Int64Type>(|row| Ok(parse::written_time(texts.at(row)).and_then(read).map(seconds)));
+    }
+    let moments = args.moments(0)?;
+    args.map::<Int64Type>(|row| Ok(instant(moments.at(row), zone).map(seconds)))
 });
 
 // (seconds, zone): NULL before 1970 and after 9999.
@@ -156,8 +171,8 @@ pub(super) fn unit(args: &Arguments, index: usize) -> Result<Unit> {
     Unit::named(name).ok_or_else(|| exec_datafusion_err!("'{name}' is not a unit of time; use {}", Unit::NAMES))
 }
 
-pub(super) fn zone(args: &Arguments, index: usize) -> Result<Tz> {
-    Ok(args.text(index)?.at(0).parse()?)
+pub(super) fn zone(args: &Arguments, index: usize) -> Result<Zone> {
+    Ok(Zone::named(args.text(index)?.at(0))?)
 }
 
 pub(super) fn in_range(moment: Option<i64>) -> Result<Option<i64>> {
@@ -166,19 +181,18 @@ pub(super) fn in_range(moment: Option<i64>) -> Result<Option<i64>> {
 
 fn date_part(args: &Arguments, part: impl Fn(NaiveDate) -> i32) -> Result<ArrayRef> {
     let dates = cast_array(&args.arrays[0], &Date32)?;
-    Ok(each_day::<Int32Type>(dates.as_primitive(), |days| NaiveDate::from_epoch_days(days).map(&part)))
+    Ok(each_day::<Int32Type>(dates.as_primitive(), |days| date_of(days).map(&part)))
 }
 
-/// Most batches span fewer days than they have rows, so each day is computed once.
+/// `value` runs on the garbage under NULLs too. It gives `None` only for a day that no calendar has.
 fn each_day<T: ArrowPrimitiveType>(dates: &Date32Array, value: impl Fn(i32) -> Option<T::Native>) -> ArrayRef {
-    if let Some((first, last)) = arrow::compute::min(dates).zip(arrow::compute::max(dates))
-        && (last.abs_diff(first) as usize) < dates.len() / 2
-        && let Some(values) = (first..=last).map(&value).collect::<Option<Vec<_>>>()
-    {
-        let found = |days: i32| values.get(days.wrapping_sub(first) as usize).copied().unwrap_or_default();
-        return Arc::new(dates.unary::<_, T>(found));
-    }
-    Arc::new(dates.unary_opt::<_, T>(value))
+    let has_failed = Cell::new(false);
+    let failed = || {
+        has_failed.set(true);
+        T::Native::default()
+    };
+    let values = dates.unary::<_, T>(|days| value(days).unwrap_or_else(failed));
+    Arc::new(if has_failed.get() { dates.unary_opt::<_, T>(value) } else { values })
 }
 
 #[inline(always)]
@@ -187,11 +201,9 @@ fn time_part(args: &Arguments, unit: i64, count: i64) -> Result<ArrayRef> {
     args.map_all::<Int32Type>(|row| (moments.at(row).rem_euclid(unit * count) / unit) as i32)
 }
 
-fn week_part(args: &Arguments, part: impl Fn(WeekMode, NaiveDate) -> Option<i32>) -> Result<ArrayRef> {
+fn week_part(args: &Arguments, part: impl Fn(WeekMode, i32) -> Option<i32>) -> Result<ArrayRef> {
     let (moments, modes) = (args.moments(0)?, args.integers(1)?);
-    args.map::<Int32Type>(
-        |row| Ok(from_micros(moments.at(row)).and_then(|at| part(WeekMode(modes.at(row)), at.date()))),
-    )
+    args.map::<Int32Type>(|row| Ok(part(WeekMode(modes.at(row)), day_of(moments.at(row)))))
 }
 
 /// Marked times lie around this instant, which is 146,000 years ago.
@@ -205,7 +217,7 @@ pub fn mark_wall_clock(time: i64) -> Option<i64> {
 }
 
 /// No `zone` is UTC.
-fn wall_clocks(array: &ArrayRef, zone: Option<Tz>) -> Result<ArrayRef> {
+fn wall_clocks(array: &ArrayRef, zone: Option<Zone>) -> Result<ArrayRef> {
     let data_type = without_instants(array.data_type());
     if data_type == *array.data_type() {
         return Ok(array.clone());

@@ -2,11 +2,13 @@
 
 use std::fmt::Write;
 
+use arrow::array::StringViewArray;
+use arrow::compute::take;
 use arrow::datatypes::DataType::Utf8View;
-use arrow::datatypes::TimestampMicrosecondType;
-use chrono::{Datelike, Days, NaiveDate, NaiveDateTime, Timelike, Weekday};
+use arrow::datatypes::{TimestampMicrosecondType, UInt32Type};
+use chrono::{Datelike, NaiveDate, NaiveDateTime, Timelike, Weekday};
 
-use super::calendar::{MICROS_PER_DAY, MOMENTS, Unit, WeekMode, from_micros, to_micros};
+use super::calendar::{MICROS_PER_DAY, MOMENTS, Unit, WeekMode, date_of, day_of, from_micros, to_micros};
 use super::string::check_length;
 use crate::parse::{full_year, take_micros, take_number};
 use crate::types::DATETIME;
@@ -30,6 +32,15 @@ pub(super) const DAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday"
 // (moment, pattern)
 function!(format_time, |_| Utf8View, |args| {
     let (moments, patterns) = (args.moments(0)?, args.text(1)?);
+    let names = |names: &[&str], number: fn(NaiveDate) -> u32| {
+        let numbers = args.map::<UInt32Type>(|row| Ok(date_of(day_of(moments.at(row))).map(number)))?;
+        Ok(take(&StringViewArray::from_iter_values(names), &numbers, None)?)
+    };
+    match (args.arrays[1].len(), patterns.at(0)) {
+        (1, "%W") => return names(&DAYS, |date| date.weekday().num_days_from_monday()),
+        (1, "%M") => return names(&MONTHS, |date| date.month0()),
+        _ => {}
+    }
     args.map_texts(|row, out| {
         let is_written = from_micros(moments.at(row)).and_then(|at| write(at, patterns.at(row), out)).is_some();
         Ok(is_written && check_length("date_format", out.len())?)
@@ -98,8 +109,10 @@ fn write(at: NaiveDateTime, pattern: &str, out: &mut String) -> Option<()> {
             'W' => out.write_str(day),
             'a' => out.write_str(&day[..3]),
             'w' => write!(out, "{}", at.weekday().num_days_from_sunday()),
-            'U' | 'u' | 'V' | 'v' => write!(out, "{:02}", week_mode(letter).year_and_week(at.date())?.1),
-            'X' | 'x' => write!(out, "{:04}", week_mode(letter).year_and_week(at.date())?.0),
+            'U' | 'u' | 'V' | 'v' => {
+                write!(out, "{:02}", week_mode(letter).year_and_week(at.date().to_epoch_days())?.1)
+            }
+            'X' | 'x' => write!(out, "{:04}", week_mode(letter).year_and_week(at.date().to_epoch_days())?.0),
             'H' => write_padded(at.hour(), 2, out),
             'k' => write!(out, "{}", at.hour()),
             'h' | 'I' => write_padded(at.hour12().1, 2, out),
@@ -120,8 +133,10 @@ fn write(at: NaiveDateTime, pattern: &str, out: &mut String) -> Option<()> {
 pub(super) fn write_padded(number: impl itoa::Integer, width: usize, out: &mut String) -> std::fmt::Result {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(number);
-    out.extend(std::iter::repeat_n('0', width.saturating_sub(digits.len())));
-    out.write_str(digits)
+    (digits.len()..width).for_each(|_| out.push('0'));
+    // For so few, this is faster than a call to copy them.
+    digits.bytes().for_each(|digit| out.push(char::from(digit & 0x7F)));
+    Ok(())
 }
 
 fn ordinal_suffix(day: u32) -> &'static str {
@@ -193,8 +208,7 @@ impl Parts {
         let year = self.year? as i32;
         let date = match (self.week, self.weekday, self.day_of_year) {
             (Some((mode, week)), Some(weekday), _) => {
-                let days = Days::new(u64::from(week) * 7 + mode.days_into_week(weekday));
-                mode.first_week_start(year)? + days - Days::new(7)
+                date_of(mode.first_week_start(year)? + (week as i32 - 1) * 7 + mode.days_into_week(weekday) as i32)?
             }
             (.., Some(day)) => NaiveDate::from_yo_opt(year, day)?,
             _ => NaiveDate::from_ymd_opt(year, self.month, self.day)?,

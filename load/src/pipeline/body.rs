@@ -13,7 +13,8 @@ use hydrofoil_tables::Table;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
-use super::{Content, Origin, PIECE_BYTES, Piece, Pieces, Tally, most_piece_rows};
+use super::json_path::Step;
+use super::{Content, Origin, PIECE_BYTES, Piece, Pieces, Tally, json, most_piece_rows};
 use crate::options::{Format, Options};
 
 /// It must end with an error unless it is whole.
@@ -30,7 +31,7 @@ type Sender = mpsc::Sender<Result<Option<Content>>>;
 
 enum Cutter {
     Csv { parser: CsvParser, is_first: bool, may_end_rows_with_cr: bool },
-    Json(JsonParser),
+    Json { parser: JsonParser, root: Option<Vec<Step>> },
 }
 
 pub fn cut(
@@ -41,7 +42,9 @@ pub fn cut(
     tally: &Arc<Tally>,
 ) -> Pieces {
     let cutter = match options.format {
-        Format::Json => Cutter::Json(JsonParser::new(options.envelope().is_some())),
+        Format::Json => {
+            Cutter::Json { parser: JsonParser::new(options.envelope().is_some()), root: options.json.root.clone() }
+        }
         _ => Cutter::Csv {
             parser: CsvParser { width: has_one_field(table, options).then_some(1), ..CsvParser::new(&options.csv) },
             is_first: true,
@@ -95,7 +98,15 @@ impl Cutter {
             let end = self.record_marks(text).nth(most_marks).unwrap_or(text.len());
             let is_last = has_ended && end == text.len();
             let (content, length, next_line) = self.cut(&Window::new(&text[..end], is_last, line)?)?;
-            if content.is_some_and(|content| sender.blocking_send(Ok(Some(content))).is_err()) || is_last {
+            let send = |content| sender.blocking_send(Ok(Some(content))).is_ok();
+            let is_sent = match (content, &self) {
+                (Some(Content::Json(documents)), Self::Json { root: Some(root), .. }) if most_marks > most_rows => {
+                    let is_sent = json::divided(&documents, root, most_rows).map(|mut parts| parts.all(send));
+                    is_sent.unwrap_or_else(|| send(Content::Json(documents)))
+                }
+                (content, _) => content.is_none_or(send),
+            };
+            if !is_sent || is_last {
                 return Ok(());
             }
             (wanted, most_marks) = match length {
@@ -110,7 +121,7 @@ impl Cutter {
     /// The offsets of bytes of which each record has at least one.
     fn record_marks<'a>(&self, text: &'a [u8]) -> impl Iterator<Item = usize> + use<'a> {
         let (first, second) = match self {
-            Self::Json(_) => (b'{', b'{'),
+            Self::Json { .. } => (b'{', b'{'),
             Self::Csv { parser, .. } => match &parser.dialect.row_end {
                 RowEnd::Text(end) => (end.as_bytes()[0], end.as_bytes()[0]),
                 _ => (b'\r', b'\n'),
@@ -122,7 +133,7 @@ impl Cutter {
     /// With the length of the text that it takes up, and the line that follows.
     fn cut(&mut self, window: &Window) -> Result<(Option<Content>, usize, usize)> {
         match self {
-            Self::Json(parser) => {
+            Self::Json { parser, .. } => {
                 let (objects, length) = parser.parse(window)?;
                 Ok((Some(Content::Json(objects)), length, window.line_at(length)))
             }

@@ -45,7 +45,8 @@ impl Mapping {
                 is_first.then(|| csv::check_start(self, rows)).transpose()?;
                 csv::source(self, rows)
             }
-            Content::Json(objects) => json::source(self, objects.iter())?,
+            Content::Json(objects) => json::source(self, objects.iter(), self.options.json.root.as_deref())?,
+            Content::JsonRows(rows) => json::source(self, rows.iter().map(|(line, row)| (*line, row.as_str())), None)?,
             Content::Typed(rows) => {
                 Source { rows: rows.num_rows(), columns: rows.columns().to_vec(), ..Source::default() }
             }
@@ -70,7 +71,7 @@ impl Mapping {
                 let objects =
                     documents.iter().flat_map(|(offset, objects)| objects.iter().map(|(_, text)| (*offset, text)));
                 if self.options.format == Format::Json {
-                    json::source(self, objects)?
+                    json::source(self, objects, self.options.json.root.as_deref())?
                 } else {
                     csv::source(self, &rows)
                 }
@@ -113,15 +114,24 @@ impl Mapping {
                 misfits.retain(|misfit| !deletes.value(misfit.row));
             }
             // WHERE may drop a row that does not fit, but cannot judge by a value that was not read.
-            if self.condition.as_ref().is_some_and(|test| test.columns.iter().any(|read| read == name)) {
+            if self.is_tested(name) {
                 let is_unread = |misfit: &&Misfit| matches!(feed, Feed::Computed(_)) || source.is_valid(misfit.row);
                 note(&mut unread, misfits.iter().filter(is_unread).cloned());
             }
             note(&mut reasons, misfits);
             columns.push((name, values));
         }
-        let rows = batch(columns.clone(), count)?;
-        note(&mut reasons, self.homeless(&rows)?);
+        let is_upsert = |misfit: &Misfit| deletes.as_ref().is_none_or(|deletes| !deletes.value(misfit.row));
+        for (expression, column) in &self.generated {
+            let name = self.table.columns()[column.position].name.as_str();
+            let computed = expression.evaluate(&batch(columns.clone(), count)?, false)?;
+            let Fitted { values, misfits } = column.fit(&self.table, &computed.values)?;
+            let place = format!("column `{name}`");
+            let misfits = within(&place, computed.misfits).chain(misfits).filter(is_upsert);
+            note(if self.is_tested(name) { &mut unread } else { &mut reasons }, misfits);
+            columns[column.position].1 = values;
+        }
+        note(&mut reasons, self.homeless(&batch(columns.clone(), count)?)?);
 
         let mut kept = BooleanBufferBuilder::new(count);
         kept.append_n(count, true);
@@ -139,6 +149,10 @@ impl Mapping {
         reasons.keys().for_each(|row| kept.set_bit(*row, false));
         columns.extend(deletes.map(|deletes| (OPERATION, Arc::new(deletes) as ArrayRef)));
         Ok((filter_record_batch(&batch(columns, count)?, &BooleanArray::new(kept.finish(), None))?, reasons))
+    }
+
+    fn is_tested(&self, column: &str) -> bool {
+        self.condition.as_ref().is_some_and(|test| test.columns.iter().any(|read| read == column))
     }
 
     /// With the values as they were before they were fitted.

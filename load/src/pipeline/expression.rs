@@ -21,7 +21,10 @@ pub struct Expression {
 
 impl Expression {
     pub fn bind(text: &str, schema: &Schema, context: &Context) -> Result<Self> {
-        let expr = bind_expression(text, schema, context)?;
+        Self::new(bind_expression(text, schema, context)?, schema)
+    }
+
+    pub fn new(expr: Expr, schema: &Schema) -> Result<Self> {
         let columns: Vec<_> = expr.column_refs().into_iter().map(|column| column.name.clone()).collect();
         let read = columns.iter().map(|name| schema.field_with_name(name).cloned());
         let schema = DFSchema::try_from(Schema::new(read.collect::<Result<Vec<_>, _>>()?))?;

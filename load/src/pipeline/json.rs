@@ -6,12 +6,13 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, BinaryViewBuilder, BooleanBuilder};
 use datafusion::arrow::datatypes::DataType;
 use hydrofoil_conf::{Error, PropertyReader, Result};
+use hydrofoil_engine::text::JsonObjects;
 use hydrofoil_storage::ColumnType;
 
 use super::changes::{ChangeReader, Envelope};
 use super::json_path::{self, PathTree, Step};
 use super::mapping::SourceField;
-use super::{Mapping, Record, Source};
+use super::{Content, Mapping, Record, Source};
 
 #[derive(Clone)]
 pub struct JsonOptions {
@@ -82,17 +83,21 @@ impl JsonOptions {
     }
 }
 
-pub(super) fn source<'a>(mapping: &Mapping, records: impl Iterator<Item = Record<'a>>) -> Result<Source<'a>> {
+pub(super) fn source<'a>(
+    mapping: &Mapping,
+    records: impl Iterator<Item = Record<'a>>,
+    root: Option<&[Step]>,
+) -> Result<Source<'a>> {
     let (options, fields) = (&mapping.options.json, mapping.record_fields());
-    let mut root = PathTree::default();
-    root.add(options.root.as_deref().unwrap_or_default(), 0);
+    let root = root.map(PathTree::of);
     let mut changes = options.envelope.as_ref().map(|envelope| ChangeReader::new(mapping, envelope));
     let used: Vec<_> = (0..fields.len()).filter(|number| fields[*number].is_used).collect();
     let mut builders: Vec<_> = used.iter().map(|_| (BinaryViewBuilder::new(), BooleanBuilder::new())).collect();
     let (mut source, mut cells) = (Source::default(), Vec::new());
 
     for (line, document) in records {
-        let objects = objects_at(&root, document).unwrap_or_else(|reason| {
+        let objects = root.as_ref().map_or_else(|| Ok(vec![document]), |root| objects_at(root, document));
+        let objects = objects.unwrap_or_else(|reason| {
             source.refused.push(((line, document), reason));
             Vec::new()
         });
@@ -131,6 +136,25 @@ pub(super) fn source<'a>(mapping: &Mapping, records: impl Iterator<Item = Record
         });
     }
     Ok(Source { rows: source.records.len(), ..source })
+}
+
+/// A document can hold any number of rows at its root. So documents with over `most_rows` become several pieces.
+pub(super) fn divided<'a>(
+    documents: &'a JsonObjects,
+    root: &[Step],
+    most_rows: usize,
+) -> Option<impl Iterator<Item = Content> + 'a> {
+    let root = PathTree::of(root);
+    let mut rows = Vec::new();
+    for (line, document) in documents.iter() {
+        rows.extend(objects_at(&root, document).ok()?.into_iter().map(|row| (line, row)));
+    }
+    let (mut rows, owned) =
+        ((rows.len() > most_rows).then(|| rows.into_iter().peekable())?, |(line, row): Record| (line, row.to_owned()));
+    Some(std::iter::from_fn(move || {
+        rows.peek()?;
+        Some(Content::JsonRows(rows.by_ref().take(most_rows).map(owned).collect()))
+    }))
 }
 
 fn objects_at<'a>(root: &PathTree, document: &'a str) -> Result<Vec<&'a str>, String> {

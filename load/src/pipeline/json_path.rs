@@ -49,6 +49,12 @@ pub fn parse(path: &str) -> Option<Vec<Step>> {
 }
 
 impl PathTree {
+    pub fn of(path: &[Step]) -> Self {
+        let mut tree = Self::default();
+        tree.add(path, 0);
+        tree
+    }
+
     pub fn add(&mut self, path: &[Step], number: usize) {
         match path.split_first() {
             None => self.ends.push(number),

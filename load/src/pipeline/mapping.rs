@@ -9,7 +9,7 @@ use hydrofoil_catalog::Datum;
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, did_you_mean};
 use hydrofoil_sql::{Context, Scope};
 use hydrofoil_storage::{Aggregation, Column, ColumnType, Model};
-use hydrofoil_tables::{Table, Tables, WriteOptions};
+use hydrofoil_tables::{Generated, Table, Tables, WriteOptions, generated_columns};
 
 use super::expression::Expression;
 use super::json_path::PathTree;
@@ -39,6 +39,8 @@ pub struct Mapping {
     /// The columns to write, by their place in the table.
     pub(super) outputs: Vec<(usize, Feed)>,
     pub(super) operation: Option<Feed>,
+    /// The write computes them. They are tried here first, so that a value which does not fit rejects only its row.
+    pub(super) generated: Vec<(Expression, Generated)>,
     /// Over the outputs, and the fields that have other names.
     pub(super) condition: Option<Expression>,
     pub(super) partitions: Option<HashSet<Vec<Datum>>>,
@@ -112,6 +114,11 @@ impl Mapping {
         });
         let condition = condition.transpose()?;
 
+        let schema = table.definition.schema();
+        let generated = generated_columns(&table.definition)?.into_iter().filter(|_| !options.is_partial);
+        let generated = generated.map(|column| Ok((Expression::new(column.expr.clone(), &schema)?, column)));
+        let generated = generated.collect::<Result<_>>()?;
+
         let fields = describe_fields(&table, &source, &outputs, operation.as_ref(), condition.as_ref());
         let used = source.fields().iter().zip(&fields).filter(|(_, field)| field.is_used);
         let used = Arc::new(Schema::new(used.map(|(field, _)| Arc::clone(field)).collect::<Vec<_>>()));
@@ -135,6 +142,7 @@ impl Mapping {
             used,
             outputs,
             operation,
+            generated,
             condition,
         };
         mapping.check().map(|()| mapping)

@@ -58,6 +58,8 @@ pub enum Content {
     /// With whether they are the first of their file.
     CsvRows(CsvRows, bool),
     Json(JsonObjects),
+    /// Some of the objects at the root of one large document, with its line.
+    JsonRows(Vec<(usize, String)>),
     /// Each after its offset.
     Messages(Vec<(i64, Bytes)>),
     /// The mapping's used fields.

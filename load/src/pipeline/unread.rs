@@ -77,6 +77,7 @@ impl Suspects {
     fn check_call(&self, expr: &Expr, call: &ScalarFunction, misfits: &mut Vec<Misfit>) {
         let known_flaw = match call.name() {
             "parse_json" => Some("is not JSON"),
+            "to_unix_seconds" => Some("is not a valid datetime"),
             "from_unix_seconds" => Some("is out of range for from_unixtime, which takes seconds"),
             "convert_zone" => Some("has no time in convert_tz; check its time zones"),
             name if name.starts_with("cast_to_") || name == "parse_time" => None,

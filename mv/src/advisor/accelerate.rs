@@ -8,7 +8,7 @@ use datafusion::arrow::array::Array;
 use datafusion::arrow::datatypes::DataType;
 use futures::TryStreamExt;
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, TableName, Variables, quote_identifier};
-use hydrofoil_functions::text;
+use hydrofoil_functions::{parse, text};
 use hydrofoil_sql::outline::{outline, write_literal};
 use hydrofoil_sql::{Literal, ObjectName, Query, Scope, StoredQuery, bind};
 
@@ -162,11 +162,15 @@ fn first_value(column: &dyn Array) -> Literal {
     let mut bytes = Vec::new();
     text::write_value(column, 0, &mut bytes);
     let text = String::from_utf8_lossy(&bytes).into_owned();
-    match column.data_type() {
-        DataType::Timestamp(..) => Literal::Text(text.split(' ').next().unwrap_or_default().to_owned()),
-        data_type if data_type.is_integer() || data_type.is_decimal() => Literal::Number(text),
-        _ => Literal::Text(text),
-    }
+    let typed = match column.data_type() {
+        DataType::Date32 | DataType::Timestamp(..) => parse::datetime(&text).map(|at| Literal::Date(at.date())),
+        DataType::Boolean => Some(Literal::Bool(text == "1")),
+        data_type if data_type.is_floating() => {
+            text.parse().ok().filter(|number: &f64| number.is_finite()).map(Literal::Float)
+        }
+        data_type => data_type.is_numeric().then(|| Literal::Number(text.clone())),
+    };
+    typed.unwrap_or(Literal::Text(text))
 }
 
 fn require_used(view: &TableName, verdicts: &BTreeMap<TableName, Verdict>) -> Result<()> {

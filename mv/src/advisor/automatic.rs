@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hydrofoil_conf::{AdvisorConfig, Error, Result, TableName, TimeZone, Variables};
+use hydrofoil_conf::{AdvisorConfig, Dialect, Error, Result, TableName, TimeZone, Variables};
 
 use super::DATABASE;
 use super::provisional::Provisional;
-use super::recommend::{inputs_of_views, is_within};
+use super::recommend::{inputs_of_views, is_within, sort_by_worth};
 use crate::{MaterializedView, Views};
 
 /// No statement can give a view this creator.
@@ -67,7 +67,13 @@ impl Manager {
             return Ok(());
         }
         self.rejected.retain(|_, when| when.elapsed() < self.retire_after);
-        for mut view in self.views.wanted(demands, &self.variables, PREFIX).await? {
+        let (of_trino, others) = demands.into_iter().partition(|demand| demand.template.dialect == Dialect::Trino);
+        let mut in_trino = self.variables.clone();
+        in_trino.set("sql_dialect", Some("trino"))?;
+        let mut wanted = self.views.wanted(others, &self.variables, PREFIX).await?;
+        wanted.extend(self.views.wanted(of_trino, &in_trino, PREFIX).await?);
+        sort_by_worth(&mut wanted);
+        for mut view in wanted {
             if used + view.bytes > self.budget || self.rejected.contains_key(&view.name) {
                 continue;
             }

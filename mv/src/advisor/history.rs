@@ -7,9 +7,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use datafusion::arrow::array::timezone::Tz;
 use hydrofoil_conf::Variables;
 use hydrofoil_functions::parse;
-use hydrofoil_functions::scalar::Unit;
+use hydrofoil_functions::scalar::{Unit, WrittenTime};
 use hydrofoil_sql::outline::{outline, write_literal};
 use hydrofoil_sql::{Literal, Query, StoredQuery};
 use parking_lot::Mutex;
@@ -135,7 +136,14 @@ fn template(examples: &[StoredQuery]) -> Option<StoredQuery> {
 /// A value of the same kind that tells nothing. Those of one query differ, so that its filters do not fold together.
 fn stand_in(index: usize, literal: &Literal) -> Literal {
     let digits = (index % 100 + 1).to_string();
+    let is_zone = |text: &str| text.parse::<Tz>().is_ok();
+    let is_time = |text| {
+        WrittenTime::read(text)
+            .or(WrittenTime::of_day(text))
+            .is_some_and(|time| time.zone.is_empty() || is_zone(time.zone))
+    };
     match literal {
+        Literal::Text(text) if is_zone(text) || text.contains(':') && is_time(text) => literal.clone(),
         Literal::Text(text) if text.contains('-') && parse::datetime(text).is_some() => literal.clone(),
         Literal::Text(text) if Unit::named(&text.to_lowercase()).is_some() => literal.clone(),
         Literal::Text(_) => Literal::Text(digits),
@@ -173,5 +181,7 @@ mod tests {
         assert_eq!(stand_in(0, &text("20240101")), text("1"));
         assert_eq!(stand_in(1, &Literal::Number("4111111111111111".to_owned())), Literal::Number("2".to_owned()));
         assert_eq!(stand_in(2, &text("2024-03-01 10:00:00")), text("2024-03-01 10:00:00"));
+        assert_eq!(stand_in(2, &text("2024-03-01 10:00 Asia/Tokyo")), text("2024-03-01 10:00 Asia/Tokyo"));
+        assert_eq!(stand_in(2, &text("10:00 hunter2")), text("3"));
     }
 }

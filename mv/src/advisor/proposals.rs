@@ -8,7 +8,7 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::logical_expr::LogicalPlan;
 use hydrofoil_catalog::Predicate;
-use hydrofoil_conf::{Error, Result, TableName, Variables};
+use hydrofoil_conf::{Dialect, Error, Result, TableName, Variables};
 use hydrofoil_sql::StoredQuery;
 use hydrofoil_storage::ColumnType;
 
@@ -174,7 +174,9 @@ impl Views {
             let bytes = sample.bytes(rows, design.keys.keys(), aggregates.len()) + sample.sketch_bytes(rows, sketches);
             let layout = design.layout(&can_sort, rows, |time| sample.distinct(&truncated("month", time)));
             let query = write(design.query(Some(&example.time_zone).filter(|zone| *zone != variables.time_zone())));
-            let digest = xxhash_rust::xxh3::xxh3_64(format!("{}{}", query.time_zone, design.query(None)).as_bytes());
+            let mark = if query.dialect == Dialect::Trino { "trino" } else { "" };
+            let digest =
+                xxhash_rust::xxh3::xxh3_64(format!("{mark}{}{}", query.time_zone, design.query(None)).as_bytes());
             let table: String = largest.table.chars().filter(|letter| !letter.is_control()).take(40).collect();
             let name = view_name(database, &format!("{prefix}{table}_{:08x}", digest as u32));
             proposals.views.push(Proposal {

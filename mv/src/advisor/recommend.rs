@@ -34,7 +34,7 @@ pub struct UnusedView {
 }
 
 impl Views {
-    /// The statements are for a session with `variables`. A view that has been idle for `retire_after` is to go.
+    /// The statements are for a session with `variables`, and for the queries in its dialect. A view that has been idle for `retire_after` is to go.
     pub async fn recommend(&self, variables: &Variables, retire_after: Duration) -> Result<Advice> {
         let create = self.wanted(self.advisor.history.demands(Duration::MAX), variables, "").await?;
         Ok(Advice { create, drop: self.unused(retire_after)? })
@@ -47,7 +47,9 @@ impl Views {
         prefix: &str,
     ) -> Result<Vec<Proposal>> {
         let mut open = Vec::new();
-        for demand in demands.into_iter().take(MAX_DEMANDS) {
+        for demand in
+            demands.into_iter().filter(|demand| demand.template.dialect == variables.dialect()).take(MAX_DEMANDS)
+        {
             // A query fails here if one of its tables has gone since.
             if let Ok(false) = self.is_served(&demand.examples[demand.examples.len() - 1]).await {
                 open.push(demand);
@@ -56,8 +58,7 @@ impl Views {
         let proposals = self.propose(&open, variables, (DATABASE, prefix)).await;
         let (snapshot, mut views) = (self.storage.metadata().snapshot(), proposals.views);
         views.retain(|view| view.runs >= MIN_RUNS && matches!(Object::find(&snapshot, &view.name), Ok(None)));
-        let worth = |view: &Proposal| view.benefit.as_secs_f64() / view.bytes as f64;
-        views.sort_by(|left, right| worth(right).total_cmp(&worth(left)));
+        sort_by_worth(&mut views);
         Ok(views)
     }
 
@@ -81,6 +82,11 @@ impl Views {
         }
         Ok(unused)
     }
+}
+
+pub(super) fn sort_by_worth(views: &mut [Proposal]) {
+    let worth = |view: &Proposal| view.benefit.as_secs_f64() / view.bytes as f64;
+    views.sort_by(|left, right| worth(right).total_cmp(&worth(left)));
 }
 
 pub(super) fn is_within(time: DateTime<Utc>, age: Duration) -> bool {

@@ -130,7 +130,8 @@ impl From<Outcome> for Answer {
     fn from(outcome: Outcome) -> Self {
         let no_rows = || Rows { columns: Arc::new(Schema::empty()), batches: stream::empty().boxed() };
         match outcome {
-            Outcome::Rows(Rows { columns, batches }) => {
+            Outcome::Rows(rows) => {
+                let Rows { columns, batches } = rows.in_pieces();
                 let columns = portable_schema(&columns);
                 let schema = Arc::clone(&columns);
                 let batches = batches.map(move |batch| converted(&batch?, &schema)).boxed();

@@ -23,6 +23,7 @@ impl Signature {
         let (base, numbers, children) = match of {
             Decimal(precision, scale) => ("decimal", vec![u32::from(*precision), u32::from(*scale)], vec![]),
             Varchar(length) => ("varchar", length.iter().copied().collect(), vec![]),
+            Char(length) => ("char", vec![*length], vec![]),
             Time(digits) => ("time", precision(digits), vec![]),
             Timestamp(digits) => ("timestamp", precision(digits), vec![]),
             Zoned(digits, _) => ("timestamp with time zone", precision(digits), vec![]),

@@ -17,7 +17,7 @@ use datafusion::parquet::file::properties::WriterProperties;
 use futures::TryStreamExt;
 use hydrofoil_catalog::{CsvDialect, OutputFiles};
 use hydrofoil_conf::{Error, Properties, PropertyReader, Result};
-use hydrofoil_engine::BatchStream;
+use hydrofoil_engine::{BatchStream, in_pieces};
 use hydrofoil_sql::Query;
 
 use self::csv::CsvWriter;
@@ -54,10 +54,10 @@ impl Session {
         reader.finish()?;
 
         let writing = async {
-            let mut resolved = self.resolve(query, &variables, running).await?;
+            let mut resolved = self.resolve_to_write(query, &variables, running).await?;
             let (bound, batches) = self.start_query(query, &variables, &mut resolved).await?;
             let columns = named(bound.plan.schema().as_arrow(), &bound.column_names);
-            format.write(columns, batches, &mut files, file_bytes).await
+            format.write(columns, in_pieces(batches), &mut files, file_bytes).await
         };
         match in_time(running, write_timeout(&variables), writing).await {
             Ok(rows) => Ok(rows),

@@ -17,6 +17,7 @@ const TYPES: &[(&str, i64, Option<u64>, Option<u64>)] = &[
     ("array", 2003, None, None),
     ("bigint", -5, Some(19), Some(10)),
     ("boolean", 16, None, None),
+    ("char", 1, Some(65_536), None),
     ("date", 91, Some(14), None),
     ("decimal", 3, Some(38), Some(10)),
     ("double", 8, Some(53), Some(2)),
@@ -55,9 +56,10 @@ pub(super) fn column(table: &TableName, column: &Column, position: u64) -> Row {
     let (size, digits) = match column.field.data_type() {
         DataType::Decimal128(precision, scale) => (Some(u64::from(*precision)), u64::try_from(*scale).ok()),
         DataType::Time64(_) | DataType::Timestamp(..) => (size, Some(6)),
+        _ if base == "char" => (name.trim_matches(|letter: char| !letter.is_ascii_digit()).parse().ok(), None),
         _ => (size, None),
     };
-    let bytes = size.filter(|size| *size == UNBOUNDED);
+    let bytes = size.filter(|size| *size == UNBOUNDED || base == "char");
     [
         row![&table.catalog, &table.database, &table.table, column.field.name()],
         vec![number.into()],

@@ -24,7 +24,7 @@ pub(super) struct Column {
 
 impl Column {
     pub fn type_name(&self) -> String {
-        TrinoType::of(self.field.data_type()).to_string()
+        TrinoType::of_column(&self.field).to_string()
     }
 
     pub fn extra(&self) -> Option<&'static str> {

@@ -3,13 +3,14 @@
 use datafusion::arrow::array::{RecordBatch, StringViewArray};
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::compute::kernels::comparison::like;
+use datafusion::arrow::datatypes::DataType;
 use hydrofoil_conf::{Error, Result, Setting, Variables};
-use hydrofoil_sql::{TrinoCommand, TrinoListing};
+use hydrofoil_sql::{TrinoCommand, TrinoListing, trino_overloads};
 
 use super::{TrinoSession, namespace};
 use crate::Session;
 use crate::connections::Running;
-use crate::listing::{lines, row, text_table};
+use crate::listing::{TEXT, lines, row, schema, table, text_table};
 
 impl Session {
     pub(super) async fn trino_listing(
@@ -52,6 +53,24 @@ impl Session {
                     row![name, column.type_name(), extra.unwrap_or_default(), comment.unwrap_or_default()]
                 };
                 text_table(&["Column", "Type", "Extra", "Comment"], &columns.iter().map(describe).collect::<Vec<_>>())
+            }
+            TrinoListing::Functions => {
+                let mut overloads: Vec<_> = trino_overloads().collect();
+                overloads.sort_unstable();
+                let describe = |&(name, parameters, is_of_rows): &(&str, &str, bool)| {
+                    let is_deterministic = !["rand", "random", "shuffle", "uuid"].contains(&name);
+                    let start = row![name, "", parameters, if is_of_rows { "aggregate" } else { "scalar" }];
+                    [start, vec![is_deterministic.into()], row![""]].concat()
+                };
+                let columns = [
+                    ("Function", TEXT),
+                    ("Return Type", TEXT),
+                    ("Argument Types", TEXT),
+                    ("Function Type", TEXT),
+                    ("Deterministic", DataType::Boolean),
+                    ("Description", TEXT),
+                ];
+                table(schema(&columns), &overloads.iter().map(describe).collect::<Vec<_>>())
             }
             TrinoListing::Session => {
                 let defaults = Variables::of_server(&instance.config);

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{
     EmptyRelation, Expr, Join, LogicalPlan, LogicalPlanBuilder, Operator, SubqueryAlias, TableSource,
 };
 use datafusion::sql::sqlparser::ast::{self, JoinOperator, TableFactor};
-use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
+use hydrofoil_conf::{Error, ErrorKind, PADDED_COLUMN, Result, TableName};
 use hydrofoil_functions::origin::special_type;
 use hydrofoil_functions::rules::marked_dependent;
 use hydrofoil_functions::sets::TYPE_KEY;
@@ -180,8 +180,9 @@ impl Binder<'_> {
 
     /// Reads a table, with instants on the session's wall clock, or for Trino on UTC's.
     fn scan(&self, table: &TableName, source: Arc<dyn TableSource>) -> Result<Rows> {
-        if self.foreign.is_some() || self.trino().is_some() {
-            crate::foreign::refuse_padded_columns(self.query, &source.schema())?;
+        let stored = source.schema();
+        if self.foreign.is_some() && self.trino().is_none() {
+            crate::foreign::refuse_padded_columns(self.query, &stored)?;
         }
         let mut plan = LogicalPlanBuilder::scan(table.to_reference(), source, None)?.build()?;
         let names: Vec<_> = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
@@ -200,7 +201,16 @@ impl Binder<'_> {
             let columns = outputs(&plan).map(convert).collect::<Result<Vec<_>>>()?;
             plan = project(plan, names.iter().map(String::as_str).zip(columns))?;
         }
-        Ok(Rows { plan, names, declared })
+        let rows = Rows { plan, names, declared };
+        let is_padded = |position| stored.field(position).metadata().contains_key(PADDED_COLUMN);
+        match self.trino().filter(|_| (0..stored.fields().len()).any(is_padded)) {
+            // Hive stores a char without its padding, and Spark with it.
+            Some(rules) => rows.map(|position, column| match is_padded(position) {
+                true => rules.convert(column, &Type::of_column(stored.field(position))),
+                false => Ok(column),
+            }),
+            None => Ok(rows),
+        }
     }
 
     fn view(&self, name: &TableName, view: &StoredQuery) -> Result<Rows> {

@@ -88,6 +88,20 @@ pub struct Bound {
     pub is_repeatable: bool,
 }
 
+impl Bound {
+    /// A new table would hold a `char` as text that ends with spaces, which no longer equals the text without them.
+    pub fn require_storable(&self) -> Result<()> {
+        let is_padded =
+            |text: &String| text.parse().is_ok_and(|own: Type| own.has(|inner| matches!(inner, Type::Char(_))));
+        match self.column_names.iter().zip(&self.trino_types).find(|(_, own)| is_padded(own)) {
+            Some((name, own)) => {
+                Err(Error::unsupported(format!("column `{name}` is {own}, which cannot be stored; cast it to varchar")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
 pub fn bind(query: &Query, context: &Context, relations: &dyn Relations) -> Result<Bound> {
     let mut kept_constant = HashSet::new();
     loop {

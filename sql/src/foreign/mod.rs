@@ -113,7 +113,7 @@ pub fn refuse_padded_columns(query: &Query, table: &Schema) -> Result<()> {
     let mut padded = table.fields().iter().filter(|field| field.metadata().contains_key(PADDED_COLUMN));
     match padded.find(|field| syntax::may_read(query, field.name())) {
         Some(field) => Err(Error::unsupported(format!(
-            "the CHAR column `{}` is supported only in StarRocks' dialect; read it through a view that is made in that",
+            "the CHAR column `{}` is not supported in a view of Hive's or Spark's; define the view again with CREATE VIEW",
             field.name()
         ))),
         None => Ok(()),

@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
     ValueWithSpan, Visit, VisitMut, Visitor, VisitorMut, visit_expressions,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
-use hydrofoil_conf::{Variables, quote_identifier};
+use hydrofoil_conf::{Dialect, Variables, quote_identifier};
 
 use super::{Aggregate, Term, Test, write_literal};
 use crate::parser::tokens::byte_range;
@@ -55,6 +55,13 @@ impl VisitorMut for Speller<'_> {
             Expr::InSubquery { expr: tested, subquery, .. } => {
                 self.subqueries.push(ast::Query::clone(subquery));
                 *expr = binary(Expr::clone(tested), BinaryOperator::NotEq, verbatim(OPEN));
+            }
+            // Trino's types are left unparsed, as the place of their text.
+            Expr::Cast { data_type: ast::DataType::Custom(name, _), .. }
+                if self.written_for.dialect() == Dialect::Trino =>
+            {
+                let span = name.0.first().and_then(|part| part.as_ident()).map(|name| byte_range(name.span));
+                *name = vec![Ident::new(&self.lexed.sql()[span.unwrap_or_default()])].into();
             }
             Expr::Function(call) => {
                 let name = name_parts(&call.name).join(".").to_lowercase();
@@ -378,7 +385,8 @@ pub fn aggregates_in(expr: &Expr) -> Vec<Expr> {
     find(expr, |part| {
         let Expr::Function(call) = part else { return false };
         let name = name_parts(&call.name).join(".");
-        call.over.is_none() && aggregates::names().any(|known| known.eq_ignore_ascii_case(&name))
+        let mut names = aggregates::names().chain(crate::trino::aggregates::names());
+        call.over.is_none() && names.any(|known| known.eq_ignore_ascii_case(&name))
     })
 }
 

@@ -9,7 +9,7 @@ mod lifting;
 mod selects;
 mod writing;
 
-use hydrofoil_conf::{Dialect, Error, Result, Variables};
+use hydrofoil_conf::{Error, Result, Variables};
 
 pub use self::writing::write_literal;
 use crate::{Query, Relations, Scope};
@@ -76,10 +76,8 @@ pub fn outline(
     written_for: &Variables,
     relations: &dyn Relations,
 ) -> Result<Outline> {
-    if query.dialect() == Dialect::Trino || written_for.dialect() == Dialect::Trino {
-        return Err(Error::unsupported(
-            "views are recommended only in StarRocks' dialect; SET sql_dialect = 'starrocks'",
-        ));
+    if query.dialect() != written_for.dialect() {
+        return Err(Error::unsupported("a view is written in the dialect of its query; SET sql_dialect to that one"));
     }
     selects::Outliner::new(relations, read_with.time_zone(), written_for).run(query, scope)
 }

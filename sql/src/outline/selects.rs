@@ -287,8 +287,8 @@ impl<'a> Outliner<'a> {
             Relation::ForeignView(view) => {
                 Ok(self.table(table, &path, view.columns.iter().map(|column| column.name.clone()).collect()))
             }
-            Relation::View(view) if view.dialect == hydrofoil_conf::Dialect::Trino => {
-                Err(unsupported(&format!("a view for `{table}`, which was defined in Trino's dialect,")))
+            Relation::View(view) if view.dialect != self.written_for.dialect() => {
+                Err(unsupported(&format!("a view for `{table}`, which was defined in another dialect,")))
             }
             Relation::View(view) if view.time_zone != *self.time_zone => {
                 Err(unsupported(&format!("a view for `{table}`, which was defined in another time zone,")))

@@ -1,6 +1,6 @@
 //! Writes literals back as SQL, and a query with other literals.
 
-use hydrofoil_conf::Variables;
+use hydrofoil_conf::{Dialect, Variables};
 
 use crate::scanner::{Kind, Scanner};
 use crate::{Literal, Query};
@@ -18,6 +18,8 @@ pub fn write_literal(literal: &Literal, variables: &Variables) -> String {
         }
         Literal::Text(text) => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''")),
         Literal::Bytes(bytes) => format!("x'{}'", hex::encode(bytes)),
+        Literal::Date(date) if variables.dialect() == Dialect::Trino => format!("DATE '{date}'"),
+        Literal::DateTime(at) if variables.dialect() == Dialect::Trino => format!("TIMESTAMP '{at}'"),
         Literal::Date(date) => format!("'{date}'"),
         Literal::DateTime(at) => format!("'{at}'"),
     }

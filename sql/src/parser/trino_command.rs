@@ -81,6 +81,7 @@ pub enum TrinoListing {
     Schemas(Option<String>),
     Tables(Option<ObjectName>),
     Columns(ObjectName),
+    Functions,
     Session,
 }
 
@@ -251,7 +252,7 @@ impl Parser<'_> {
         if self.eat_any(&["CREATE TABLE", "CREATE VIEW", "CREATE MATERIALIZED VIEW"]).is_some() {
             return Ok(Some(TrinoCommand::ShowCreate(self.name(3)?)));
         }
-        let Some(subject) = self.eat_any(&["CATALOGS", "SCHEMAS", "TABLES", "COLUMNS", "SESSION"]) else {
+        let Some(subject) = self.eat_any(&["CATALOGS", "SCHEMAS", "TABLES", "COLUMNS", "FUNCTIONS", "SESSION"]) else {
             return Ok(None);
         };
         let listing = match subject {
@@ -259,6 +260,7 @@ impl Parser<'_> {
             "SCHEMAS" => TrinoListing::Schemas(self.container(1)?.map(|mut name| name.remove(0))),
             "TABLES" => TrinoListing::Tables(self.container(2)?),
             "COLUMNS" => TrinoListing::Columns(self.container(3)?.ok_or_else(|| self.expected("FROM"))?),
+            "FUNCTIONS" => TrinoListing::Functions,
             _ => TrinoListing::Session,
         };
         let pattern = self.eat("LIKE").then(|| self.trino_pattern()).transpose()?;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, ScalarUDF, lit};
 use hydrofoil_conf::{Error, Result};
-use hydrofoil_functions::scalar::{self, Arithmetic};
+use hydrofoil_functions::scalar;
 use hydrofoil_functions::types::{MAX_PRECISION, child_type};
 
 use super::coercion::{common_type, condition, number, unify};
 use super::functions::Kind::*;
 use super::functions::Meaning::*;
 use super::functions::{Call, Function, array, takes};
-use super::operators::{arithmetic, case, coalesce, text};
+use super::operators::{case, coalesce, text};
 use crate::nested::{self, fields, transform};
 use crate::typed::Typed;
 
@@ -86,12 +86,7 @@ fn sum(mut call: Call) -> Result<Typed> {
         whole if whole.is_integer() => DataType::Int64,
         _ => DataType::Float64,
     };
-    let none = Typed::literal(datafusion::common::ScalarValue::Null).cast(&total_type);
-    let totals = nested::reduce(items, none, |total, item| {
-        let both = arithmetic(Arithmetic::Add, total.clone(), item.clone())?;
-        Ok(coalesce(vec![both, total, item])?.cast(&total_type))
-    })?;
-    nested::item(totals, 1)
+    Typed::call(scalar::array_sum(), vec![items.cast(&DataType::new_list(total_type, true))])
 }
 
 fn join(mut call: Call) -> Result<Typed> {

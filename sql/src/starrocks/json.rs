@@ -66,8 +66,7 @@ fn unquoted(value: Typed) -> Result<Typed> {
 }
 
 fn keys(mut call: Call) -> Result<Typed> {
-    let names = Typed::call(scalar::json_member_names(), vec![at(call.take(), call.take_or(Typed::text("$")))?])?;
-    parsed(written(Typed::call(scalar::array_sort_nulls_first(), vec![names])?)?)
+    Ok(Typed::call(scalar::json_keys(), vec![call.take(), call.take_or(Typed::text("$"))])?.declared_as(Type::Json))
 }
 
 fn members(values: Vec<Typed>) -> Result<Typed> {
@@ -79,11 +78,12 @@ fn object(call: Call) -> Result<Typed> {
     if !call.args.len().is_multiple_of(2) {
         return Err(Error::invalid("json_object takes a value after each name"));
     }
-    let names = array(call.args.iter().step_by(2).cloned().map(text).collect())?;
-    let values = members(call.args.into_iter().skip(1).step_by(2).collect())?;
-    let declared = Type::map(Type::Varchar(None), Type::Json);
-    let names = names.held_as(&Type::array(Type::Varchar(None)))?;
-    parsed(written(Typed::call(scalar::map_from_arrays(), vec![names, values])?.declared_as(declared))?)
+    if call.args.is_empty() {
+        return parsed(Typed::text("{}"));
+    }
+    let member = |(index, arg): (usize, Typed)| if index % 2 == 0 { Ok(text(arg)) } else { written(arg) };
+    let members = call.args.into_iter().enumerate().map(member).collect::<Result<_>>()?;
+    Ok(Typed::call(scalar::json_object(), members)?.declared_as(Type::Json))
 }
 
 fn read_as(call: Call, data_type: &DataType) -> Result<Typed> {

@@ -235,6 +235,8 @@ fn unix_timestamp(mut call: Call) -> Result<Typed> {
     let zone = call.zone();
     let moment = match call.args.len() {
         0 => return Ok(Typed::literal(call.session().now.timestamp())),
+        // By way of the session's clock, an instant could fall in an hour that it shows twice.
+        1 if call.args[0].data_type == DataType::Utf8View => call.take(),
         1 => super::coercion::moment(call.take())?,
         _ => Typed::call(scalar::parse_time(), vec![text(call.take()), mysql_pattern(call.take())])?,
     };

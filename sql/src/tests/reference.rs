@@ -9,7 +9,7 @@ const INTRODUCTION: &str = "# Functions
 
 This page is generated from the tables in `sql/src`. [SQL](sql.md#functions) and [Trino's dialect](trino-sql.md#functions)
 say what the functions mean. An argument with `?` may be left out, and one with `...` may be repeated.
-A `moment` is a date or a timestamp.
+A `moment` is a date or a timestamp. `CAST`, `TRY_CAST`, `EXTRACT`, `POSITION`, `GROUPING`, `UNNEST` and `json_each` are syntax, and are not listed.
 ";
 
 fn section(page: &mut String, title: &str, functions: impl Iterator<Item = (&'static str, String)>) {

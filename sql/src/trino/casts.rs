@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::functions::unicode;
+use datafusion::functions::{string, unicode};
 use datafusion::logical_expr::lit;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_functions::scalar::{self, JsonStyle, WrittenTime};
@@ -10,7 +10,7 @@ use hydrofoil_functions::types::{DATETIME, TIME, is_lossless};
 
 use super::Type::{self, *};
 use super::time::{instant, local, zone_named, zone_of};
-use super::types::VARCHAR;
+use super::types::{LONGEST_CHAR, VARCHAR};
 use super::{Trino, call, integer, json, refusal, unless};
 use crate::nested;
 use crate::starrocks::operators::case;
@@ -52,10 +52,21 @@ impl Trino<'_> {
                 nested::with_value(value, |value| self.convert_nested(value, to))?
             }
             (Array(_) | Map(..) | Row(_), _) => self.convert_nested(value, to)?,
-            (Varchar(_), Varchar(Some(most))) if from.length().is_none_or(|length| length > u64::from(*most)) => {
+            (Varchar(None), Char(LONGEST_CHAR)) => {
+                return Err(refusal("mixing a char with a varchar that has no length (cast the char to varchar)"));
+            }
+            (Varchar(_) | Char(_), Char(length)) => {
+                call(scalar::pad_right(), [value, integer((*length).into()), Typed::text(" ")])?
+            }
+            (Char(_), _) if to.is_number() && !matches!(to, Decimal(..)) || *to == Boolean => {
+                self.convert(unpadded(value)?, to)?
+            }
+            (Varchar(_) | Char(_), Varchar(Some(most)))
+                if from.length().is_none_or(|length| length > u64::from(*most)) =>
+            {
                 call(scalar::substring(), [value, integer(1), integer((*most).into())])?
             }
-            (Varchar(_), Varchar(_) | Varbinary) => value,
+            (Varchar(_) | Char(_), Varchar(_) | Varbinary) => value,
             (_, Varchar(None)) => text(value)?,
             (_, Varchar(Some(most))) => {
                 let text = text(value)?;
@@ -104,7 +115,7 @@ impl Trino<'_> {
 
     fn only_relabels(self, from: &Type, to: &Type) -> bool {
         let is_widening = self.common_type(from, to).as_ref() == Some(to);
-        is_widening && from.arrow() == to.arrow() && !to.has(|inner| matches!(inner, Zoned(..)))
+        is_widening && from.arrow() == to.arrow() && !to.has(|inner| matches!(inner, Zoned(..) | Char(_)))
     }
 
     fn convert_nested(self, value: Typed, to: &Type) -> Result<Typed> {
@@ -148,6 +159,9 @@ impl Trino<'_> {
     /// A column of a view, for a reader in another dialect, whose zone is this one.
     pub fn exported(self, value: Typed) -> Result<Typed> {
         let own = value.sql_type();
+        if let Char(_) = own {
+            return unpadded(value);
+        }
         if !own.has(|inner| matches!(inner, Zoned(..) | DayInterval | MonthInterval)) {
             return Ok(value);
         }
@@ -162,6 +176,12 @@ impl Trino<'_> {
         });
         self.convert(value.declared_as(in_zone), &plain)
     }
+}
+
+/// Text without the spaces at its end.
+pub fn unpadded(value: Typed) -> Result<Typed> {
+    let length = value.sql_type().length();
+    call(string::rtrim(), [value.cast(&DataType::Utf8View), Typed::text(" ")])?.held_as(&Type::varchar(length))
 }
 
 pub fn mixed_zones() -> Error {
@@ -191,9 +211,7 @@ pub fn required(
     if result.value().is_some_and(|result| !result.is_null()) {
         return Ok(result);
     }
-    nested::with_value(result, |result| {
-        unless(result.expr.clone().is_null().and(value.expr.is_not_null()), message, result)
-    })
+    call(scalar::unless_lost(), [Typed::text(message), Typed::boolean(value.expr.is_not_null()), result])
 }
 
 /// With at most that many digits after the second.
@@ -222,7 +240,7 @@ pub fn text(value: Typed) -> Result<Typed> {
         }
         DayInterval => call(scalar::day_interval_text(), [value])?,
         MonthInterval => call(scalar::month_interval_text(), [value])?,
-        Unknown | Varchar(_) | Date | Uuid => value,
+        Unknown | Varchar(_) | Char(_) | Date | Uuid => value,
         number if number.is_number() => value,
         _ => return Err(cannot_cast(&own, &VARCHAR)),
     };

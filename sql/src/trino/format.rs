@@ -46,7 +46,7 @@ fn converted(rules: Trino, conversion: &str, value: Typed) -> Result<Typed> {
     let (width, places) = sizes.split_once('.').map_or((sizes, None), |(width, places)| (width, Some(places)));
     let width = if width.is_empty() { 0 } else { width.parse::<u32>().map_err(|_| refuse())? };
     let places = places.map(|places| places.parse::<u8>().map_err(|_| refuse())).transpose()?;
-    let is_plain = own.is_number() || matches!(own, Unknown | Boolean | Varchar(_) | Date);
+    let is_plain = own.is_number() || matches!(own, Unknown | Boolean | Varchar(_) | Char(_) | Date);
     let digits = match (letter, places) {
         ("s", _) if is_plain && matches!(flags, "" | "-") => java_text(value)?,
         ("d", None) if own.is_integer() => text(value)?,

@@ -52,7 +52,7 @@ pub const GROUPS: &[(&str, &[Function])] = &[
     ("The session", SESSION),
 ];
 
-fn all() -> impl Iterator<Item = &'static Function> {
+pub(super) fn all() -> impl Iterator<Item = &'static Function> {
     GROUPS.iter().flat_map(|(_, functions)| *functions)
 }
 

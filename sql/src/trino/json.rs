@@ -38,11 +38,11 @@ fn starts_with(value: &Typed, characters: &str) -> Result<Expr> {
 }
 
 fn extract(args: Call) -> Result<Typed> {
-    let found = args.to(scalar::json_streamed_to())?;
+    let found = || args.to(scalar::json_streamed_to());
     match args.name {
-        "json_extract" => call(JsonStyle::Compact.rewriter(), [found])?.held_as(&Json),
-        "json_size" => call(scalar::json_size(), [found]),
-        _ => call(scalar::json_scalar(), [found])?.held_as(&Type::varchar(args.first_type().length())),
+        "json_extract" => call(JsonStyle::Compact.rewriter(), [found()?])?.held_as(&Json),
+        "json_size" => args.to(scalar::json_size()),
+        _ => call(scalar::json_scalar(), [found()?])?.held_as(&Type::varchar(args.first_type().length())),
     }
 }
 
@@ -127,7 +127,12 @@ fn written(value: Typed, style: JsonStyle) -> Result<Typed> {
         _ if own == Boolean || own.is_number() => text(value),
         Timestamp(_) if style == JsonStyle::Spaced => quoted(value.cast(&VARCHAR.arrow())),
         Varchar(_) | Date | Timestamp(_) => quoted(text(value)?),
-        Array(_) => enclosed("[", transform(value, inner)?, "]"),
+        Array(item) if item.is_integer() && space.is_empty() => Ok(value.cast(&VARCHAR.arrow())),
+        Array(_) => {
+            let items = transform(value, |item| to_json(item, style))?;
+            let joined = call(scalar::array_join(), [items, Typed::text(format!(",{space}")), Typed::text("null")])?;
+            call(scalar::concat(), [Typed::text("["), joined, Typed::text("]")])
+        }
         Map(key, _) if key.is_number() || matches!(**key, Boolean | Varchar(_) | Unknown) => {
             let named =
                 nested::transform_entries(value, |mut pair| Ok(vec![java_text(pair.remove(0))?, pair.remove(0)]))?;

@@ -52,6 +52,7 @@ impl Trino<'_> {
         let to = match type_name.parse()? {
             Json => return json::parse(written),
             to if written.constant_text().is_none() => return self.cast(written, &to, false),
+            Char(_) => Char(text.chars().count() as u32),
             Decimal(..) => {
                 let number = if text.contains('.') { text.clone() } else { format!("{text}.") };
                 let number = plain::value(&Literal::Number(number), Prefix::None);

@@ -39,6 +39,13 @@ impl<'a> Trino<'a> {
     }
 }
 
+/// Each overload's name, its parameters, and whether it is an aggregate or a window function.
+pub fn overloads() -> impl Iterator<Item = (&'static str, &'static str, bool)> {
+    let scalars = functions::all().map(|(names, parameters, _)| (names, *parameters, false));
+    let all = scalars.chain(aggregates::FUNCTIONS.iter().map(|(names, parameters, _)| (names, *parameters, true)));
+    all.flat_map(|(names, parameters, is_of_rows)| names.split(' ').map(move |name| (name, parameters, is_of_rows)))
+}
+
 fn call<const N: usize>(function: Arc<ScalarUDF>, args: [Typed; N]) -> Result<Typed> {
     Typed::call(function, args.into())
 }

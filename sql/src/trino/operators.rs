@@ -10,7 +10,8 @@ use hydrofoil_functions::scalar::{self, Arithmetic};
 use hydrofoil_functions::types::{MAX_PRECISION, is_lossless};
 
 use super::Type::{self, *};
-use super::types::VARCHAR;
+use super::casts::unpadded;
+use super::types::{LONGEST_CHAR, VARCHAR};
 use super::{Trino, call, refusal, unless};
 use crate::nested;
 use crate::starrocks::literal::exactly_as;
@@ -127,6 +128,9 @@ impl Trino<'_> {
             let to = arrays[0].sql_type();
             return Typed::call(scalar::array_concat(), arrays)?.held_as(&to);
         }
+        if matches!(self.common_type_of(values.iter().map(Typed::sql_type))?, Char(_)) {
+            return self.concat_padded(values);
+        }
         let values = self.unify(values)?;
         match values[0].sql_type() {
             Varchar(_) => Typed::call(scalar::concat(), values)?.held_as(&VARCHAR),
@@ -135,11 +139,29 @@ impl Trino<'_> {
         }
     }
 
+    fn concat_padded(self, values: Vec<Typed>) -> Result<Typed> {
+        let length = |value: &Typed| if value.sql_type() == Unknown { Some(0) } else { value.sql_type().length() };
+        match values
+            .iter()
+            .map(length)
+            .sum::<Option<u64>>()
+            .filter(|sum| *sum <= LONGEST_CHAR.into() && values.len() == 2)
+        {
+            Some(sum) => {
+                let padded = |value: Typed| self.convert(value.clone(), &Char(length(&value).unwrap_or(0) as u32));
+                Typed::call(scalar::concat(), values.into_iter().map(padded).collect::<Result<_>>()?)?
+                    .held_as(&Char(sum as u32))
+            }
+            None => Err(Error::invalid("a char can be joined to one other text of a known length; cast it to varchar")),
+        }
+    }
+
     /// In types that StarRocks' rules compare as Trino does. Those spare a column a cast where they can.
     pub fn comparable(self, values: Vec<Typed>) -> Result<Vec<Typed>> {
         match self.common_type_of(values.iter().map(Typed::sql_type))? {
             Sketch => Err(Error::invalid("cannot compare HyperLogLog values")),
             Date | Timestamp(_) | Varchar(_) => Ok(values),
+            Char(LONGEST_CHAR) => values.into_iter().map(unpadded).collect(),
             exact if exact.shape().is_some() => Ok(values),
             _ => self.unify(values),
         }
@@ -234,12 +256,14 @@ impl Trino<'_> {
     ) -> Result<Typed> {
         let Map(key_type, value_type) = map.sql_type() else { return Err(Error::invalid("a map was expected")) };
         let common = self.common_type_of([*key_type, key.sql_type()])?;
+        let is_padded = common.has(|inner| matches!(inner, Char(_)));
+        let map = if is_padded { self.convert(map, &Type::map(common.clone(), *value_type.clone()))? } else { map };
         Ok(call(function, [map, self.convert(key, &common)?])?.declared_as(*value_type))
     }
 
     pub fn like(self, value: Typed, pattern: Typed, escape: &str, negated: bool) -> Result<Expr> {
         match (value.sql_type(), pattern.sql_type()) {
-            (Varchar(_) | Unknown, Varchar(_) | Unknown) => {
+            (Varchar(_) | Char(_) | Unknown, Varchar(_) | Unknown) => {
                 let pattern = call(scalar::like_pattern(), [plain::text(pattern), Typed::text(escape)])?;
                 Ok(plain::like(value, pattern, negated, false))
             }

@@ -59,6 +59,7 @@ impl Trino<'_> {
             "decimal" if own.is_integer() => return own.shape().map(|(precision, scale)| Decimal(precision, scale)),
             "decimal" => (matches!(own, Decimal(..)), Decimal(1, 0)),
             "varchar" => (matches!(own, Varchar(_)), Varchar(Some(0))),
+            "char" => (matches!(own, Char(_)), Char(0)),
             "time" => (matches!(own, Time(_)), Time(0)),
             "moment" => (own.is_moment(), Date),
             "timestamp" if own == Date => return Some(Timestamp(0)),

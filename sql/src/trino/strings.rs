@@ -8,7 +8,7 @@ use hydrofoil_conf::{Error, Result};
 use hydrofoil_functions::scalar;
 
 use super::Type::{self, *};
-use super::casts::required;
+use super::casts::{required, unpadded};
 use super::functions::Function;
 use super::types::VARCHAR;
 use super::{call, format, integer, unless};
@@ -19,11 +19,18 @@ use crate::typed::Typed;
 
 pub const FUNCTIONS: &[Function] = &[
     ("length", "varchar", |call| call.giving(unicode::character_length(), &Bigint)),
+    ("length", "char", |call| call.giving(unicode::character_length(), &Bigint)),
     ("length", "varbinary", |call| call.giving(scalar::byte_length(), &Bigint)),
     ("lower", "varchar", |call| call.keeping_type(scalar::lower_each_character())),
+    ("lower", "char", |call| call.keeping_type(scalar::lower_each_character())),
     ("upper", "varchar", |call| call.keeping_type(scalar::upper_each_character())),
+    ("upper", "char", |call| call.keeping_type(scalar::upper_each_character())),
     ("reverse", "varchar", |call| call.keeping_type(unicode::reverse())),
     ("trim ltrim rtrim", "varchar, varchar?", trim),
+    ("trim ltrim rtrim", "char, varchar?", |mut call| {
+        call.args[0] = unpadded(call.args[0].clone())?;
+        trim(call)
+    }),
     ("concat", "any, any...", |call| call.rules().concat(call.args)),
     ("concat_ws", "varchar, varchar...", |call| call.giving(string::concat_ws(), &VARCHAR)),
     ("concat_ws", "varchar, array(varchar)", |mut call| {
@@ -31,6 +38,9 @@ pub const FUNCTIONS: &[Function] = &[
         call.to(scalar::array_join())
     }),
     ("substr substring", "varchar, bigint, bigint?", |call| call.keeping_type(scalar::substring())),
+    ("substr substring", "char, bigint, bigint?", |call| {
+        call.giving(scalar::substring(), &Type::varchar(call.first_type().length()))
+    }),
     ("strpos", "varchar, varchar", |mut call| {
         call.args.reverse();
         call.giving(scalar::locate(), &Bigint)

@@ -1,11 +1,12 @@
 //! Trino's types. Several share one Arrow type, so an expression carries its own beside that.
 
+use std::cell::RefCell;
 use std::fmt::{self, Display};
 use std::iter::Peekable;
 use std::str::FromStr;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_conf::{Error, PADDED_COLUMN, Result};
 use hydrofoil_functions::types::{DATETIME, MAX_PRECISION, TIME, child_type, decimal_shape, map_type};
 
 use super::{Trino, refusal};
@@ -24,6 +25,8 @@ pub enum Type {
     Double,
     Decimal(u8, u8),
     Varchar(Option<u32>),
+    /// It is held with its padding.
+    Char(u32),
     Varbinary,
     Date,
     /// With its digits after the second.
@@ -45,6 +48,7 @@ pub enum Type {
 use Type::*;
 
 pub const VARCHAR: Type = Varchar(None);
+pub const LONGEST_CHAR: u32 = 65_536;
 
 const PLAIN: [(&str, Type); 16] = [
     ("unknown", Unknown),
@@ -66,7 +70,16 @@ const PLAIN: [(&str, Type); 16] = [
 ];
 
 impl Type {
-    /// The type of a table's column.
+    pub fn of_column(column: &Field) -> Self {
+        let own = Self::of(column.data_type());
+        let Some(lengths) = column.metadata().get(PADDED_COLUMN) else { return own };
+        let lengths = RefCell::new(lengths.split(','));
+        own.with_leaves(&|leaf| {
+            lengths.borrow_mut().next().and_then(|text| text.parse().ok()).map_or(leaf.clone(), Char)
+        })
+    }
+
+    /// Of a value that has no other declared.
     pub fn of(data_type: &DataType) -> Self {
         let child = |parent: &DataType, index| Self::of(&child_type(parent, index));
         match data_type {
@@ -123,6 +136,7 @@ impl Type {
     pub(crate) fn length(&self) -> Option<u64> {
         match self {
             Varchar(length) => length.map(u64::from),
+            Char(length) => Some(u64::from(*length)),
             _ => None,
         }
     }
@@ -193,7 +207,7 @@ impl Type {
             Real => DataType::Float32,
             Double => DataType::Float64,
             Decimal(precision, scale) => DataType::Decimal128(*precision, *scale as i8),
-            Varchar(_) | Json | Uuid => DataType::Utf8View,
+            Varchar(_) | Char(_) | Json | Uuid => DataType::Utf8View,
             Varbinary | Sketch => DataType::BinaryView,
             Date => DataType::Date32,
             Time(_) => TIME,
@@ -228,6 +242,10 @@ impl Trino<'_> {
                 }
             }
             (Varchar(first), Varchar(second)) => Varchar(first.zip(*second).map(|(first, second)| first.max(second))),
+            (Char(_), Char(_) | Varchar(_)) | (Varchar(_), Char(_)) => {
+                let longest = left.length().zip(right.length()).map_or(u64::MAX, |(first, second)| first.max(second));
+                Char(longest.min(LONGEST_CHAR.into()) as u32)
+            }
             (Time(_), Time(_)) => Time(digits),
             (Zoned(_, zone), other) | (other, Zoned(_, zone)) if other.is_moment() => {
                 let others = if let Zoned(_, others) = other { others } else { self.zone };
@@ -262,6 +280,7 @@ impl Display for Type {
             Decimal(precision, scale) => write!(f, "decimal({precision},{scale})"),
             Varchar(None) => write!(f, "varchar"),
             Varchar(Some(length)) => write!(f, "varchar({length})"),
+            Char(length) => write!(f, "char({length})"),
             Time(digits) => write!(f, "time({digits})"),
             Timestamp(digits) => write!(f, "timestamp({digits})"),
             Zoned(digits, _) => write!(f, "timestamp({digits}) with time zone"),
@@ -344,6 +363,8 @@ impl<'a, I: Iterator<Item = &'a str> + Clone> Reader<I> {
         self.eat("without time zone");
         Some(match (name.as_str(), &numbers[..]) {
             ("varchar", [] | [_]) => Type::varchar(numbers.first().map(|length| u64::from(*length))),
+            ("char", []) => Char(1),
+            ("char", [length @ ..=LONGEST_CHAR]) => Char(*length),
             ("decimal", []) => Decimal(MAX_PRECISION, 0),
             ("decimal", [precision @ 1..=38]) => Decimal(*precision as u8, 0),
             ("decimal", [precision @ 1..=38, scale]) if scale <= precision => Decimal(*precision as u8, *scale as u8),

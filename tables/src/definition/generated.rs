@@ -3,19 +3,29 @@
 use std::collections::HashMap;
 
 use chrono::DateTime;
+use datafusion::arrow::array::ArrayRef;
 use datafusion::logical_expr::Expr;
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, TimeZone, Variables};
 use hydrofoil_sql::{Context, Scope, bind_expression};
 use hydrofoil_storage::{Column, ColumnDefault, NativeTable};
 
-pub(crate) struct Generated {
+use super::{Fitted, Table};
+
+pub struct Generated {
     pub position: usize,
     /// Over the table's schema.
     pub expr: Expr,
-    pub time_zone: TimeZone,
+    time_zone: TimeZone,
 }
 
-pub(crate) fn generated_columns(table: &NativeTable) -> Result<Vec<Generated>> {
+impl Generated {
+    /// `values` are those of its expression.
+    pub fn fit(&self, table: &Table, values: &ArrayRef) -> Result<Fitted> {
+        table.assign(self.position, values, true, self.time_zone.zone())
+    }
+}
+
+pub fn generated_columns(table: &NativeTable) -> Result<Vec<Generated>> {
     let mut generated = Vec::new();
     for (position, column) in table.columns.iter().enumerate() {
         let Some(ColumnDefault::Generated { expression, time_zone }) = &column.default else { continue };

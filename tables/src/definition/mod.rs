@@ -19,7 +19,8 @@ use hydrofoil_storage::{Column, ColumnDefault, ColumnType, NativeTable, Snapshot
 
 pub use self::fit::{Fitted, Fitting, Loss, Misfit};
 pub(crate) use self::fit::{fit_column, fit_text};
-pub(crate) use self::generated::{Generated, generated_columns, generating_column};
+pub(crate) use self::generated::generating_column;
+pub use self::generated::{Generated, generated_columns};
 pub use self::membership::WithPartitions;
 pub use self::placement::Placed;
 pub(crate) use self::placement::period_end;

@@ -121,6 +121,8 @@ impl Write {
         let mut draft = self.tables.storage.draft(&snapshot, (*table.definition).clone())?;
         let deleted = self.locked.as_ref().map(|locked| locked.deleted.clone()).unwrap_or_default();
         let resolver = Resolver::new(Arc::clone(&self.tables), table, &draft)?;
+        let staged_numbers = steps.iter().map(|staged| staged.held_number.clone());
+        let held_numbers = Vec::from_iter(staged_numbers.chain([resolver.computed.held.clone()]));
         let resolve = move || {
             draft.delete_rows(deleted)?;
             resolver.apply(&steps, &mut draft).map(|()| draft)
@@ -130,7 +132,7 @@ impl Write {
         let is_changed = redefined.is_some() || draft.changed_partitions().next().is_some();
         if is_changed {
             draft.commit(transaction)?;
-            self.tables.writes.counters.store(transaction, id)?;
+            self.tables.writes.counters.store(transaction, id, &held_numbers)?;
         }
         Ok(is_changed)
     }

@@ -95,7 +95,7 @@ impl Write {
             }
             for staged in &self.staged {
                 current(&snapshot, staged.table.id, &staged.name)?;
-                self.tables.writes.counters.store(transaction, staged.table.id)?;
+                self.tables.writes.counters.store(transaction, staged.table.id, [&staged.held_number])?;
                 staged.files.iter().for_each(|files| transaction.keep(Arc::clone(files)));
             }
             // It fails if the label has been committed, and stands for the write if that lapses.

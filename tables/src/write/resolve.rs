@@ -29,7 +29,7 @@ const FOLDED_SHARE: usize = 8;
 pub(super) struct Resolver {
     tables: Arc<Tables>,
     table: Table,
-    computed: Computed,
+    pub computed: Computed,
     files: Arc<NewFiles>,
     runtime: Handle,
 }

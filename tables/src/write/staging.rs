@@ -16,7 +16,7 @@ use hydrofoil_storage::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::computed::Computed;
+use super::computed::{Computed, HeldNumber};
 use super::fold::condensed;
 use super::in_order::CHANGES_GROUP_ROWS;
 use super::{Overwrite, WriteOptions};
@@ -43,6 +43,8 @@ pub(super) struct Staged {
     /// `None` once a record holds them.
     #[serde(skip)]
     pub files: Option<Arc<NewFiles>>,
+    #[serde(skip)]
+    pub held_number: HeldNumber,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -80,7 +82,7 @@ impl Tables {
         options: &WriteOptions,
         most_partitions: usize,
     ) -> Result<(Staged, u64)> {
-        let files = self.storage.new_files();
+        let (files, computed) = (self.storage.new_files(), Computed::new(self, table)?);
         let given = options.columns.clone().unwrap_or_else(|| (0..table.columns().len()).collect());
         let mut staged = Staged {
             name: table.name.clone(),
@@ -91,10 +93,11 @@ impl Tables {
             cleared: Cleared::Partitions(options.partitions.iter().flatten().cloned().collect()),
             pieces: Vec::new(),
             files: Some(Arc::clone(&files)),
+            held_number: computed.held.clone(),
         };
         staged.check(&given)?;
 
-        let (layout, computed, mut count) = (staged.layout(Kind::Changes), Computed::new(self, table)?, 0);
+        let (layout, mut count) = (staged.layout(Kind::Changes), 0);
         let batches = batches.try_filter(|batch| future::ready(batch.num_rows() > 0)).map(|batch| {
             let batch = batch?;
             count += batch.num_rows() as u64;
@@ -158,8 +161,9 @@ fn placed(
     // A partial update learns only at its commit which rows are new, and so need a number.
     let numbers_later = wanted.len() < table.columns().len()
         && table.columns()[table.definition.key.len()..].iter().any(|column| column.is_auto_increment());
-    if !numbers_later {
-        computed.fill(wanted, &mut columns, |row| deletes.value(row))?;
+    match numbers_later {
+        true => computed.hold(wanted, &columns, |row| deletes.value(row)),
+        false => computed.fill(wanted, &mut columns, |row| deletes.value(row))?,
     }
     let column = |position: &usize| wanted.binary_search(position).ok().map(|at| Arc::clone(&columns[at]));
     let placed = table.place_by(&Vec::from_iter(table.partition_columns().iter().filter_map(column)))?;

@@ -20,8 +20,8 @@ use super::version::{ListedVersion, parquet_split};
 use super::{CONCURRENT_REQUESTS, types};
 use crate::store::Stores;
 use crate::{
-    CsvDialect, Datum, FileAccess, FileFormat, RecordSyntax, RowColumn, RowEncoding, RowFormat, Split, TableFormat,
-    TableInfo, TableVersion,
+    ColumnBinding, CsvDialect, Datum, FileAccess, FileFormat, RecordSyntax, RowColumn, RowEncoding, RowFormat, Split,
+    TableFormat, TableInfo, TableVersion,
 };
 
 const SAMPLED_TEXT_FILES: usize = 16;
@@ -37,6 +37,7 @@ pub struct FileSet {
     sampled_files: usize,
     sampled_rows: usize,
     fills_missing_columns: bool,
+    refuses_nanoseconds: bool,
 }
 
 enum Content {
@@ -75,11 +76,22 @@ impl FileSet {
         let sampled_rows = count("auto_detect_sample_rows")?.unwrap_or(SAMPLED_ROWS);
         let path_columns = reader.text("columns_from_path").into_iter().flat_map(|names| names.split(','));
         let path_columns = path_columns.map(|name| name.trim().to_owned()).collect();
+        let refuses_nanoseconds = reader.choice("nanoseconds", &["cut", "refuse"])? == Some("refuse");
         let stores = Arc::new(Stores::from_properties(&mut reader, cache)?);
         reader.finish()?;
 
         let (location, files) = (pattern.to_string(), pattern.files(&stores, private).await?);
-        Ok(Self { stores, location, files, content, path_columns, sampled_files, sampled_rows, fills_missing_columns })
+        Ok(Self {
+            stores,
+            location,
+            files,
+            content,
+            path_columns,
+            sampled_files,
+            sampled_rows,
+            fills_missing_columns,
+            refuses_nanoseconds,
+        })
     }
 
     pub fn location(&self) -> &str {
@@ -134,6 +146,7 @@ impl FileSet {
                 format: format.clone(),
                 constants: (first_path_column..schema.fields().len()).map(constant).collect::<Result<_>>()?,
                 row_count: row_counts.get(number).copied(),
+                binding: if self.refuses_nanoseconds { ColumnBinding::NameUncut } else { ColumnBinding::Name },
                 ..parquet_split(file.clone())
             }))
         };

@@ -75,9 +75,9 @@ fn registered_info(context: &Context, table: &HiveTable) -> Result<Arc<TableInfo
         fields.push(if is_timestamp { field.with_data_type(types::WALL_CLOCK) } else { field });
     }
     let declared = table.columns.iter().chain(&table.partition_columns);
-    for column in declared.filter(|column| type_name::has_char(&column.type_name)) {
+    for (column, lengths) in declared.filter_map(|column| Some((column, type_name::char_lengths(&column.type_name)?))) {
         for field in fields.iter_mut().filter(|field| *field.name() == column.name) {
-            field.metadata_mut().insert(PADDED_COLUMN.to_owned(), String::new());
+            field.metadata_mut().insert(PADDED_COLUMN.to_owned(), lengths.clone());
         }
     }
     let partitioning = table.partition_columns.iter().map(|column| column.name.clone()).collect();

@@ -18,11 +18,14 @@ pub fn column(name: &str, text: &str) -> Result<RowColumn> {
     Ok(RowColumn { field: types::field(name, data_type)?, limits })
 }
 
-/// At any depth.
-pub fn has_char(text: &str) -> bool {
+/// The value for `PADDED_COLUMN`, if it has a `char` at any depth.
+pub fn char_lengths(text: &str) -> Option<String> {
     let mut limits = Vec::new();
     parse_within(text, DEEPEST_NESTING, &mut limits);
-    limits.iter().any(|limit| matches!(limit, TextLimit::Char(_)))
+    let length =
+        |limit: &TextLimit| if let TextLimit::Char(length) = limit { length.to_string() } else { String::new() };
+    let lengths: Vec<_> = limits.iter().map(length).collect();
+    lengths.iter().any(|length| !length.is_empty()).then(|| lengths.join(","))
 }
 
 fn parse_within(text: &str, depth: usize, limits: &mut Vec<TextLimit>) -> Option<DataType> {

@@ -10,7 +10,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use serde::{Deserialize, Serialize};
 
 use super::{Aggregate, Formula, GroupExec, Grouping, KeyPart};
-use crate::sending::{Receiver, Sender, SentMessage, unreadable};
+use crate::sending::{Receiver, Sender, SentMessage, is_own_aggregate, read_aggregate, unreadable};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SentGroup {
@@ -31,6 +31,7 @@ enum SentKey {
 #[derive(Serialize, Deserialize)]
 struct SentAggregate {
     function: String,
+    is_own: bool,
     alias: String,
     is_distinct: bool,
     ignores_nulls: bool,
@@ -48,6 +49,7 @@ impl SentGroup {
         };
         let aggregate = |Aggregate { function, arguments, filter, .. }: &Aggregate| SentAggregate {
             function: function.fun().name().to_owned(),
+            is_own: is_own_aggregate(function.fun()),
             alias: function.name().to_owned(),
             is_distinct: function.is_distinct(),
             ignores_nulls: function.ignore_nulls(),
@@ -78,7 +80,7 @@ impl SentGroup {
             sets.into_iter().map(|set| set.into_iter().map(key).collect()).collect::<Result<_>>()?;
         let aggregate = |sent: SentAggregate| {
             let arguments = sent.arguments.iter().map(|formula| Arc::clone(&formulas[*formula].expression));
-            let call = AggregateExprBuilder::new(receiver.aggregate(&sent.function)?, arguments.collect());
+            let call = AggregateExprBuilder::new(read_aggregate(&sent.function, sent.is_own)?, arguments.collect());
             let call = call.schema(Arc::clone(&rows)).alias(sent.alias).with_distinct(sent.is_distinct);
             let call = call.with_ignore_nulls(sent.ignores_nulls).build()?;
             Aggregate::new(Arc::new(call), &rows, sent.arguments, sent.filter)

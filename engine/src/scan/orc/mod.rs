@@ -18,7 +18,9 @@ use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{Field, FieldRef};
 use hydrofoil_cache::{DecodedCache, DecodedKey};
-use hydrofoil_catalog::{ColumnBounds, FileAccess, FileFormat, HiveOrc, OrcTail, Split, TextLimit, damaged_orc};
+use hydrofoil_catalog::{
+    ColumnBinding, ColumnBounds, FileAccess, FileFormat, HiveOrc, OrcTail, Split, TextLimit, damaged_orc,
+};
 use hydrofoil_conf::{Error, Result};
 use orc_rust::proto::Metadata;
 use prost::Message;
@@ -161,7 +163,8 @@ impl RowGroups for OrcFile {
         if !missing.is_empty() {
             let (tail, layout) = (&self.footer.tail, self.layout(group).await?);
             let columns = missing.iter().map(|&index| &tail.columns[wanted[index].0]);
-            let streams = layout.fetch(columns, tail, &*self.files).await?;
+            let mut streams = layout.fetch(columns, tail, &*self.files).await?;
+            streams.refuses_nanoseconds = self.split.binding == ColumnBinding::NameUncut;
             for index in missing {
                 // Another reader, such as another sample for a join, may have decoded it during the fetch.
                 if let Some(chunk) = self.cache.get_again(key(&wanted[index])) {

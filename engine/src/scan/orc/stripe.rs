@@ -21,6 +21,7 @@ pub(super) struct Layout {
 
 pub(super) struct Streams<'a> {
     pub tail: &'a OrcTail,
+    pub refuses_nanoseconds: bool,
     layout: &'a Layout,
     stored: HashMap<(usize, Kind), Bytes>,
 }
@@ -65,7 +66,7 @@ impl Layout {
             }
         }
         let buffers = files.read(&tail.file, &ranges).await?;
-        Ok(Streams { tail, layout: self, stored: keys.into_iter().zip(buffers).collect() })
+        Ok(Streams { tail, refuses_nanoseconds: false, layout: self, stored: keys.into_iter().zip(buffers).collect() })
     }
 }
 

@@ -25,6 +25,7 @@ pub(super) struct Timestamps {
     epoch_seconds: i64,
     clock: WriterClock,
     is_instant: bool,
+    refuses_nanoseconds: bool,
 }
 
 impl Timestamps {
@@ -49,12 +50,17 @@ impl Timestamps {
                 ..WriterClock::default()
             },
             is_instant,
+            refuses_nanoseconds: streams.refuses_nanoseconds,
         })
     }
 
     pub fn take(&mut self, count: usize) -> Result<ArrayRef> {
         let mut times = self.seconds.take(count)?;
-        for (time, nanoseconds) in times.iter_mut().zip(self.nanoseconds.take(count)?) {
+        for (time, stored) in times.iter_mut().zip(self.nanoseconds.take(count)?) {
+            let nanoseconds = with_zeros(stored).ok_or_else(misfit)?;
+            if self.refuses_nanoseconds && nanoseconds % 1000 != 0 {
+                return Err(crate::scan::nanoseconds::refusal());
+            }
             *time = microseconds(time.saturating_add(self.epoch_seconds), nanoseconds).ok_or_else(misfit)?;
         }
         let instants: ArrayRef = Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"));
@@ -64,10 +70,13 @@ impl Timestamps {
     }
 }
 
-fn microseconds(seconds: i64, stored: i64) -> Option<i64> {
+fn with_zeros(stored: i64) -> Option<i64> {
     // The three low bits count the zeros that were dropped, less one.
     const FACTORS: [i64; 8] = [1, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
-    let nanoseconds = (stored >> 3).checked_mul(FACTORS[(stored & 7) as usize])?;
+    (stored >> 3).checked_mul(FACTORS[(stored & 7) as usize])
+}
+
+fn microseconds(seconds: i64, nanoseconds: i64) -> Option<i64> {
     // Writers round a time's milliseconds towards zero, which before 1970 is up.
     let seconds = seconds.checked_sub((seconds < 0 && nanoseconds >= 1_000_000).into())?;
     let fraction = Some(nanoseconds.div_euclid(1000)).filter(|micros| micros.abs() < SECOND_MICROS)?;

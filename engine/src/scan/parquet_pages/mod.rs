@@ -2,7 +2,8 @@
 //!
 //! Anything else, damage included, gives `None`, and the general decoder then reads the column or says what is wrong.
 
-use std::sync::Arc;
+use std::array::from_fn;
+use std::sync::{Arc, LazyLock};
 
 use bytes::{Buf, Bytes};
 use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder, StringViewArray, UInt8Array};
@@ -58,7 +59,7 @@ pub(super) fn decode_flat(
     if !is_readable || column.max_rep_level() > 0 || column.max_def_level() > 1 {
         return None;
     }
-    let source = Arc::new(ChunkBytes { start: chunk.byte_range().0, bytes: bytes.clone() });
+    let source = Arc::new(ChunkBytes::of(chunk, bytes));
     let mut decoder = Decoder {
         chunk,
         data_type,
@@ -110,21 +111,16 @@ impl Decoder<'_> {
             }
             _ => return None,
         };
-        let (rows, mut count) = (page.num_values() as usize, 0);
+        let rows = page.num_values() as usize;
         self.rows_left = self.rows_left.checked_sub(rows)?;
-        if is_optional {
-            for_each_run(levels, 1, rows, |run, length| {
-                let start = self.is_valid.len();
-                match run {
-                    Run::Repeated(level) => self.is_valid.append_n(length, level == 1),
-                    Run::Packed(bits) => self.is_valid.append_packed_range(0..length, bits),
-                }
-                count += UnalignedBitChunk::new(self.is_valid.as_slice(), start, length).count_ones();
-            })?;
+        let count = if is_optional {
+            let bits = read_levels(levels, rows)?;
+            self.is_valid.append_packed_range(0..rows, &bits);
+            UnalignedBitChunk::new(&bits, 0, rows).count_ones()
         } else {
             self.is_valid.append_n(rows, true);
-            count = rows;
-        }
+            rows
+        };
         match page.encoding() {
             _ if count == 0 => {}
             Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY => self.read_positions(values, count)?,
@@ -225,16 +221,44 @@ impl Decoder<'_> {
     }
 }
 
+/// A bit for each row that is not NULL. Scattered NULLs make short runs, so each takes only a few instructions.
+fn read_levels(levels: &[u8], rows: usize) -> Option<Vec<u8>> {
+    // So many bits fit in a word wherever in a byte they start.
+    const STEP: usize = 56;
+    let (mut bits, mut filled) = (Vec::new(), 0);
+    let (mut word, mut in_word) = (0_u64, 0);
+    for_each_run(levels, 1, rows, |run, length| {
+        for start in (0..length).step_by(STEP) {
+            let count = STEP.min(length - start);
+            let more = match run {
+                Run::Repeated(level) => 0_u64.wrapping_sub((level == 1).into()),
+                Run::Packed(packed) => u64::from_le_bytes(window(&packed[start / 8..])),
+            };
+            (word, in_word) = (word | (more & ((1 << count) - 1)) << in_word, in_word + count);
+            bits.truncate(filled);
+            bits.extend_from_slice(&word.to_le_bytes());
+            (filled, word, in_word) = (filled + in_word / 8, word >> (in_word / 8 * 8), in_word % 8);
+        }
+    })?;
+    Some(bits)
+}
+
 /// Under a NULL it puts a neighbour's value, which widens no bounds.
 fn spread(known: &[i64], nulls: &NullBuffer) -> Vec<i64> {
-    let (mut values, mut next) = (vec![0; nulls.len()], 0);
-    let Some(last) = known.len().checked_sub(1) else { return values };
-    for (values, bits) in values.chunks_mut(64).zip(nulls.inner().bit_chunks().iter_padded()) {
-        for (bit, value) in values.iter_mut().enumerate() {
-            *value = known[last.min(next)];
-            next += (bits >> bit & 1) as usize;
+    /// For each byte, how many bits are set below each bit, and in all.
+    static BELOW: LazyLock<[[u8; 9]; 256]> =
+        LazyLock::new(|| from_fn(|byte| from_fn(|bit| (byte & ((1 << bit) - 1)).count_ones() as u8)));
+    let (mut values, mut next, below) = (vec![0; nulls.len().next_multiple_of(8)], 0, &*BELOW);
+    let bytes = nulls.inner().sliced();
+    for (eight, byte) in values.as_chunks_mut::<8>().0.iter_mut().zip(bytes.iter()).take_while(|_| !known.is_empty()) {
+        let (rest, below) = (known.get(next..).unwrap_or_default(), &below[usize::from(*byte)]);
+        match rest.first_chunk::<8>() {
+            Some(ahead) => *eight = from_fn(|bit| ahead[usize::from(below[bit]) % 8]),
+            None => *eight = from_fn(|bit| known[(known.len() - 1).min(next + usize::from(below[bit]))]),
         }
+        next += usize::from(below[8]);
     }
+    values.truncate(nulls.len());
     values
 }
 
@@ -309,9 +333,15 @@ fn window<const N: usize>(bytes: &[u8]) -> [u8; N] {
 }
 
 /// A column chunk at its place in the file.
-struct ChunkBytes {
+pub(super) struct ChunkBytes {
     start: u64,
     bytes: Bytes,
+}
+
+impl ChunkBytes {
+    pub fn of(chunk: &ColumnChunkMetaData, bytes: &Bytes) -> Self {
+        Self { start: chunk.byte_range().0, bytes: bytes.clone() }
+    }
 }
 
 impl Length for ChunkBytes {

@@ -54,7 +54,14 @@ pub enum Step {
     Merge,
 }
 
+impl Step {
+    pub(crate) const ALL: [Self; 3] = [Self::Collect, Self::CollectCapped, Self::Merge];
+}
+
 impl Summary {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Moments, Self::ValueSet, Self::Hashes, Self::ValueCounts, Self::Histogram, Self::Bitmap];
+
     pub fn function(self, step: Step) -> Arc<AggregateUDF> {
         let summary = match self {
             Self::Moments => "moments",
