@@ -32,7 +32,8 @@ pub fn cast(expr: Expr, from: &DataType, to: &DataType) -> Expr {
     }
 }
 
-fn reads_times(from: &DataType, to: &DataType) -> bool {
+/// Whether the cast is from text to dates or times, so that its result may depend on the session's zone.
+pub fn reads_times(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         (DataType::List(from), DataType::List(to)) => reads_times(from.data_type(), to.data_type()),
         _ => *from == DataType::Utf8View && matches!(to, DataType::Date32 | DataType::Timestamp(..)),

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 };
 use hydrofoil_conf::Result;
 use hydrofoil_functions::types::{DATETIME, without_instants};
-use hydrofoil_functions::{cast, cast_value, scalar};
+use hydrofoil_functions::{cast, cast_value, reads_times, scalar};
 
 use crate::trino::Type;
 
@@ -72,7 +72,8 @@ impl Typed {
         if self.data_type == *to {
             return self;
         }
-        let needs_zone = to.is_temporal() && self.constant_text().is_some_and(hydrofoil_functions::parse::is_instant);
+        let may_name_zone = to.is_nested() || self.constant_text().is_some_and(hydrofoil_functions::parse::is_instant);
+        let needs_zone = may_name_zone && reads_times(&self.data_type, to);
         match self.value().filter(|_| !needs_zone).map(|value| cast_value(value, to)) {
             Some(Ok(value)) => Self::literal(value),
             _ => Self::new(cast(self.expr, &self.data_type, to), to.clone()),

@@ -12,10 +12,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, exec_datafusion_err, internal_datafusion_err, not_impl_err};
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_proto::bytes::{
     physical_plan_from_bytes_with_proto_converter, physical_plan_to_bytes_with_proto_converter,
@@ -69,6 +71,10 @@ impl Engine {
 
 impl PlanCodec {
     pub fn send(&self, plan: Node) -> Result<Bytes> {
+        // `datafusion-proto` would drop their FILTER, their IGNORE NULLS and that they were reversed.
+        if plan.exists(|node| Ok(node.is::<WindowAggExec>() || node.is::<BoundedWindowAggExec>()))? {
+            return not_impl_err!("a window with FILTER or IGNORE NULLS runs only where it was planned");
+        }
         physical_plan_to_bytes_with_proto_converter(plan, self, &InScope::default())
     }
 

@@ -93,3 +93,16 @@ async fn another_engine_runs_a_plan_that_it_received() {
         assert_eq!(values.collect::<Vec<_>>(), expected);
     }
 }
+
+#[tokio::test]
+async fn a_window_that_would_lose_its_filter_is_not_sent() {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = Engine::new(&Config::default(), folder.path()).unwrap();
+    let mut call = WindowFunction::new(max(), vec![col("column1")]);
+    call.params.filter = Some(Box::new(col("column1").lt(lit(2_i64))));
+    let rows = LogicalPlanBuilder::values(vec![vec![lit(1_i64)], vec![lit(2_i64)]]).unwrap();
+    let query = rows.window([Expr::from(call)]).unwrap().build().unwrap();
+    let plan = engine.parallel.operators(&[query], Optimizations::default()).await.unwrap();
+    let error = engine.plan_codec(HashMap::new()).send(plan).unwrap_err().to_string();
+    assert!(error.contains("runs only where it was planned"), "{error}");
+}

@@ -58,15 +58,12 @@ impl Trino<'_> {
             (Varchar(_) | Char(_), Char(length)) => {
                 call(scalar::pad_right(), [value, integer((*length).into()), Typed::text(" ")])?
             }
-            (Char(_), _) if to.is_number() && !matches!(to, Decimal(..)) || *to == Boolean => {
-                self.convert(unpadded(value)?, to)?
-            }
             (Varchar(_) | Char(_), Varchar(Some(most)))
                 if from.length().is_none_or(|length| length > u64::from(*most)) =>
             {
                 call(scalar::substring(), [value, integer(1), integer((*most).into())])?
             }
-            (Varchar(_) | Char(_), Varchar(_) | Varbinary) => value,
+            (Varchar(_), Varchar(_) | Varbinary) | (Char(_), Varchar(_)) => value,
             (_, Varchar(None)) => text(value)?,
             (_, Varchar(Some(most))) => {
                 let text = text(value)?;

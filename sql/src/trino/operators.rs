@@ -140,7 +140,7 @@ impl Trino<'_> {
     }
 
     fn concat_padded(self, values: Vec<Typed>) -> Result<Typed> {
-        let length = |value: &Typed| if value.sql_type() == Unknown { Some(0) } else { value.sql_type().length() };
+        let length = |value: &Typed| value.sql_type().length();
         match values
             .iter()
             .map(length)

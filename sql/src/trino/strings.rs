@@ -29,7 +29,7 @@ pub const FUNCTIONS: &[Function] = &[
     ("trim ltrim rtrim", "varchar, varchar?", trim),
     ("trim ltrim rtrim", "char, varchar?", |mut call| {
         call.args[0] = unpadded(call.args[0].clone())?;
-        trim(call)
+        unpadded(trim(call)?)
     }),
     ("concat", "any, any...", |call| call.rules().concat(call.args)),
     ("concat_ws", "varchar, varchar...", |call| call.giving(string::concat_ws(), &VARCHAR)),
