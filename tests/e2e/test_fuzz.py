@@ -144,7 +144,9 @@ def test_damaged_commands_of_trinos_clients(server):
         chance = random.Random(seed)
         tokens = damaged(chance, chance.choice(corpus), lambda c=chance: [c.choice(c.choice([words, ODD_TOKENS]))])
         try:
-            trino.dbapi.connect(server.host, server.http_port, "test").cursor().execute(" ".join(tokens) or ";").fetchall()
+            trino.dbapi.connect(server.host, server.http_port, "test").cursor().execute(
+                " ".join(tokens) or ";"
+            ).fetchall()
             outcomes.add("answered")
         except trino.exceptions.TrinoUserError:
             outcomes.add("refused")
