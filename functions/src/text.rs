@@ -1,6 +1,6 @@
 //! The SQL text of a value: what a client sees, and what a cast to a string gives.
 
-use std::fmt::{Display, LowerExp};
+use std::fmt::Display;
 use std::io::Write;
 
 use arrow::array::{Array, AsArray};
@@ -132,18 +132,39 @@ pub fn write_decimal(unscaled: i128, scale: usize, out: &mut Vec<u8>) {
 }
 
 /// The shortest digits that read back as the same value, with an exponent as C's `%g` would write it.
-fn write_float(value: impl Into<f64> + Display + LowerExp + Copy, out: &mut Vec<u8>) {
+fn write_float(value: impl Into<f64> + Display + ryu::Float, out: &mut Vec<u8>) {
     let size = value.into().abs();
     if size.is_nan() {
         return out.extend_from_slice(b"nan");
     }
     if size == 0.0 || size.is_infinite() || (1e-4..1e16).contains(&size) {
-        return write!(out, "{value}").expect("a vector takes every write");
+        return write_plain_float(value, out);
     }
-    let scientific = format!("{value:e}");
-    let (digits, exponent) = scientific.split_once('e').expect("the format has an exponent");
-    let (sign, exponent) = exponent.strip_prefix('-').map_or(('+', exponent), |rest| ('-', rest));
-    out.extend(format!("{digits}e{sign}{exponent:0>2}").bytes());
+    let (digits, exponent) = scientific(value);
+    write!(out, "{digits}e{exponent:+03}").expect("a vector takes every write");
+}
+
+/// Of two shortest forms that are equally near, MySQL and Java take the even one. So does `ryu`, but not `Display`.
+pub(crate) fn write_plain_float(value: impl Display + ryu::Float, out: &mut Vec<u8>) {
+    match ryu::Buffer::new().format(value) {
+        text if text.contains('e') => write!(out, "{value}").expect("a vector takes every write"),
+        text => out.extend_from_slice(text.strip_suffix(".0").unwrap_or(text).as_bytes()),
+    }
+}
+
+/// The shortest digits of a finite value, with the point after the first, and their power of ten.
+pub(crate) fn scientific(value: impl ryu::Float) -> (String, i32) {
+    let mut buffer = ryu::Buffer::new();
+    let text = buffer.format(value);
+    if let Some((digits, exponent)) = text.split_once('e') {
+        return (digits.to_owned(), exponent.parse().unwrap_or(0));
+    }
+    let (sign, size) = text.split_at(usize::from(text.starts_with('-')));
+    let digits = size.replace('.', "");
+    let Some(zeros) = digits.find(|digit| digit != '0') else { return (format!("{sign}0"), 0) };
+    let (first, rest) = digits[zeros..].trim_end_matches('0').split_at(1);
+    let point = if rest.is_empty() { "" } else { "." };
+    (format!("{sign}{first}{point}{rest}"), size.find('.').unwrap_or(0) as i32 - 1 - zeros as i32)
 }
 
 pub fn write_date(days: i32, out: &mut Vec<u8>) {

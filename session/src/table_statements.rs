@@ -177,6 +177,7 @@ impl Session {
                 Some(values) => NewRows::Values(values),
                 None => {
                     let (bound, batches) = self.start_query(&insert.query, &variables, &mut resolved).await?;
+                    bound.require_storable()?;
                     let batches = report.iter().fold(batches, |batches, report| report.counted(batches));
                     NewRows::Query { plan: bound.plan.into(), names: bound.column_names, batches }
                 }
@@ -216,6 +217,7 @@ impl Session {
             resolved.add_table(target.clone(), ScanSource::table(Arc::clone(&addressed.info().schema)));
             resolved.pins.insert(target.clone(), addressed);
             let bound = bind(&edit.query, &self.context(&variables, false), &WithPartitions(&resolved))?;
+            bound.require_storable()?;
             let edit = Edit::new(&table, edit, bound.plan, &resolved.snapshot)?;
             let batches = instance
                 .engine

@@ -325,7 +325,8 @@ def test_a_generated_value_that_does_not_fit_rejects_only_its_row(shop, load):
     shop("CREATE TABLE squares (n BIGINT, square INT AS n * n)")
     reply = load.ok("squares", "3\n50000\n4000000000\n4\n", max_filter_ratio=0.5)
     too_large, overflowed = rejected_rows(reply["ErrorURL"])
-    assert too_large.startswith("line 2: column `square`") and overflowed.startswith("line 3: column `square`")
+    assert too_large.startswith("line 2: column `square`")
+    assert overflowed.startswith("line 3: column `square`")
     load.ok("squares", "2\n5\n", where="square > 10")
     assert shop("SELECT * FROM squares ORDER BY n") == [(3, 9), (4, 16), (5, 25)]
 

@@ -16,7 +16,7 @@ use super::kernel::Arguments;
 use super::time::{in_range, zone};
 use crate::cast::cast_array;
 use crate::parse::{Digits, take_number};
-use crate::text::{write_date, write_time, write_value};
+use crate::text::{scientific, write_date, write_plain_float, write_time, write_value};
 use crate::types::{DATETIME, TIME, decimal_shape, power_of_ten, type_name};
 
 // (value [, digits after the second [, zone]]). From text to any plain type, and from a number to another.
@@ -78,7 +78,11 @@ fn convert(args: &Arguments) -> Result<ArrayRef> {
                 (args.doubles(0)?, power_of_ten(*scale as u8) as f64, power_of_ten(*precision));
             args.map::<Decimal128Type>(|row| match shortest_digits_rounded(values.at(row), factor) {
                 Some(rounded) => Ok(Some(rounded.into()).filter(|rounded: &i128| rounded.abs() < bound)),
-                None => Ok(unscaled(&format!("{:e}", values.at(row)), to)),
+                None if !values.at(row).is_finite() => Ok(None),
+                None => {
+                    let (digits, exponent) = scientific(values.at(row));
+                    Ok(unscaled(&format!("{digits}e{exponent}"), to))
+                }
             })
         }
         (Float32 | Float64, Decimal128(..)) | (Decimal128(..), Float32 | Float64) => {
@@ -244,14 +248,16 @@ function!(java_float_text, |_| Utf8View, |args| {
 
 pub(super) fn write_java_float(value: f64, is_float: bool, may_be_plain: bool, out: &mut Vec<u8>) {
     let is_plain = may_be_plain && (value == 0.0 || (1e-3..1e7).contains(&value.abs()));
-    _ = match (is_plain, is_float) {
-        _ if value.is_nan() => write!(out, "NaN"),
-        _ if value.is_infinite() => write!(out, "{}Infinity", if value < 0.0 { "-" } else { "" }),
-        (true, true) => write!(out, "{}", value as f32),
-        (true, false) => write!(out, "{value}"),
-        (false, true) => write!(out, "{:E}", value as f32),
-        (false, false) => write!(out, "{value:E}"),
-    };
+    match (is_plain, is_float) {
+        _ if value.is_nan() => out.extend(b"NaN"),
+        _ if value.is_infinite() => _ = write!(out, "{}Infinity", if value < 0.0 { "-" } else { "" }),
+        (true, true) => write_plain_float(value as f32, out),
+        (true, false) => write_plain_float(value, out),
+        (false, _) => {
+            let (digits, exponent) = if is_float { scientific(value as f32) } else { scientific(value) };
+            _ = write!(out, "{digits}E{exponent}");
+        }
+    }
     if value.is_finite() && !out.contains(&b'.') && (is_plain || value != 0.0) {
         let end = out.iter().position(|byte| *byte == b'E').unwrap_or(out.len());
         out.splice(end..end, *b".0");

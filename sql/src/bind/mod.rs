@@ -89,14 +89,14 @@ pub struct Bound {
 }
 
 impl Bound {
-    /// A new table would hold a `char` as text that ends with spaces, which no longer equals the text without them.
+    /// A table would hold a `char` as text that ends with spaces, which no longer equals the text without them.
     pub fn require_storable(&self) -> Result<()> {
         let is_padded =
             |text: &String| text.parse().is_ok_and(|own: Type| own.has(|inner| matches!(inner, Type::Char(_))));
         match self.column_names.iter().zip(&self.trino_types).find(|(_, own)| is_padded(own)) {
-            Some((name, own)) => {
-                Err(Error::unsupported(format!("column `{name}` is {own}, which cannot be stored; cast it to varchar")))
-            }
+            Some((name, own)) => Err(Error::unsupported(format!(
+                "column `{name}` is {own}, which cannot be stored; make it a varchar with rtrim"
+            ))),
             None => Ok(()),
         }
     }

@@ -117,20 +117,14 @@ impl Trino<'_> {
 
     fn convert_nested(self, value: Typed, to: &Type) -> Result<Typed> {
         let from = value.sql_type();
-        match (&from, to) {
-            _ if self.only_relabels(&from, to) => Ok(value),
-            (Array(_), Array(item)) => nested::transform(value, |value| self.convert(value, item)),
-            (Map(..), Map(key, item)) => nested::transform_entries(value, |pair| {
-                pair.into_iter().zip([key, item]).map(|(part, to)| self.convert(part, to)).collect()
-            }),
-            (Row(own), Row(fields)) if own.len() == fields.len() => {
-                let converted = nested::fields(&value)?.into_iter().zip(fields);
-                let converted =
-                    nested::row(converted.map(|(field, to)| self.convert(field, &to.1)).collect::<Result<_>>()?)?;
-                unless_null(&value, converted)
-            }
-            _ => Err(cannot_cast(&from, to)),
-        }
+        let parts: Vec<&Type> = match (&from, to) {
+            _ if self.only_relabels(&from, to) => return Ok(value),
+            (Array(_), Array(item)) => vec![item],
+            (Map(..), Map(key, item)) => vec![key, item],
+            (Row(own), Row(fields)) if own.len() == fields.len() => fields.iter().map(|field| &field.1).collect(),
+            _ => return Err(cannot_cast(&from, to)),
+        };
+        with_parts(value, |position, part| self.convert(part, parts[position]))
     }
 
     /// A column of a result: an interval as its text, and an instant with its zone in its type.
@@ -155,10 +149,8 @@ impl Trino<'_> {
 
     /// A column of a view, for a reader in another dialect, whose zone is this one.
     pub fn exported(self, value: Typed) -> Result<Typed> {
+        let value = with_chars_unpadded(value)?;
         let own = value.sql_type();
-        if let Char(_) = own {
-            return unpadded(value);
-        }
         if !own.has(|inner| matches!(inner, Zoned(..) | DayInterval | MonthInterval)) {
             return Ok(value);
         }
@@ -172,6 +164,27 @@ impl Trino<'_> {
             other => other.clone(),
         });
         self.convert(value.declared_as(in_zone), &plain)
+    }
+}
+
+/// Changes an array's items, a map's keys and values, or a row's fields.
+fn with_parts(value: Typed, change: impl Fn(usize, Typed) -> Result<Typed>) -> Result<Typed> {
+    let each =
+        |parts: Vec<Typed>| parts.into_iter().enumerate().map(|(position, part)| change(position, part)).collect();
+    match value.sql_type() {
+        Array(_) => nested::transform(value, |item| change(0, item)),
+        Map(..) => nested::transform_entries(value, each),
+        _ => unless_null(&value, nested::row(each(nested::fields(&value)?)?)?),
+    }
+}
+
+fn with_chars_unpadded(value: Typed) -> Result<Typed> {
+    let own = value.sql_type();
+    let plain = own.with_leaves(&|leaf| if let Char(length) = leaf { Varchar(Some(*length)) } else { leaf.clone() });
+    match own {
+        _ if own == plain => Ok(value),
+        Char(_) => unpadded(value),
+        _ => with_parts(value, |_, part| with_chars_unpadded(part))?.held_as(&plain),
     }
 }
 
