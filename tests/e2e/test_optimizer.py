@@ -90,7 +90,8 @@ def test_analyze_counts_every_column(server, sql):
     used = "SELECT * FROM information_schema.data_cache"
     before = sql(used)[0][2]
     sql(f"EXPLAIN {query}")
-    assert sql(used)[0][2] < before + 2000
+    added_bytes = sql(used)[0][2] - before
+    assert added_bytes < sql.value("SELECT count(*) FROM orders")
     assert "unknown table" in sql.error("ANALYZE TABLE ordres")
 
 

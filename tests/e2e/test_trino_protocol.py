@@ -45,7 +45,7 @@ def test_replies_are_those_of_trino(protocol, name):
     found, expected = answer(protocol, CASES[name]), RECORDED[name]
     for reply in (found, expected):
         # Trino builds these listings from literals, which gives their columns the types of the values.
-        if name in ("show catalogs", "describe no input"):
+        if name in ("show catalogs", "show no functions", "describe no input"):
             reply["columns"] = [column["name"] for column in reply["columns"]]
         if name == "prepare":
             reply["x-trino-added-prepare"] = unquote_plus(reply["x-trino-added-prepare"]).strip()
