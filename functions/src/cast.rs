@@ -170,6 +170,11 @@ pub fn cast_array(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
                 false => checked(array, to),
             }
         }
+        // The processor converts 64 bits in one instruction, and 128 only by a call.
+        (&Decimal128(..=18, scale @ 0..), Float64) => {
+            let (decimals, unit) = (array.as_primitive::<Decimal128Type>(), 10_f64.powi(scale.into()));
+            Ok(Arc::new(decimals.unary::<_, Float64Type>(|value| value as i64 as f64 / unit)))
+        }
         (Boolean, Decimal128(..)) => checked(&checked(array, &Int8)?, to),
         (Decimal128(..), Boolean) => checked(&checked(array, &Float64)?, to),
         (Float64, Float32) => {

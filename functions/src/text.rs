@@ -44,7 +44,11 @@ pub fn write_value(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
         DataType::List(_) => {
             let lists = array.as_list::<i32>();
             let (first, count) = (lists.value_offsets()[row] as usize, lists.value_length(row) as usize);
-            write_group(*b"[]", count, out, |index, out| write_member(lists.values().as_ref(), first + index, out));
+            let items = lists.values().as_ref();
+            match items.as_primitive_opt::<Int64Type>().filter(|numbers| numbers.nulls().is_none()) {
+                Some(all) => write_group(*b"[]", count, out, |index, out| write_integer(all.value(first + index), out)),
+                None => write_group(*b"[]", count, out, |index, out| write_member(items, first + index, out)),
+            }
         }
         DataType::Map(..) => {
             let entries = array.as_map().value(row);

@@ -10,6 +10,7 @@ use hydrofoil_storage::Record;
 use serde::{Deserialize, Serialize};
 
 use super::ScanSource;
+use super::packed::PackedRows;
 use super::sketch::{Sketch, distinct_values};
 use crate::{Engine, Pins};
 
@@ -45,7 +46,8 @@ impl Engine {
         let mut sketches: Vec<Sketch> = rows.schema().fields().iter().map(|_| Sketch::default()).collect();
         let mut batches = self.plan(&rows, pins, &[]).await?.execute()?;
         while let Some(batch) = batches.try_next().await? {
-            sketches.iter_mut().zip(batch.columns()).try_for_each(|(sketch, values)| sketch.add([values]))?;
+            let columns = PackedRows::from(batch).columns;
+            sketches.iter_mut().zip(&columns).try_for_each(|(sketch, values)| sketch.add([values]))?;
         }
         let count = sketches.first().map_or(0, Sketch::rows) as f64;
         let counted = sketches.iter().map(|sketch| distinct_values(&[sketch], count).max(1.0));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array,
 };
-use datafusion::arrow::compute::{concat, take};
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{Field, FieldRef};
 use futures::future::try_join_all;
 use hydrofoil_cache::DecodedKey;
@@ -14,6 +14,7 @@ use hydrofoil_catalog::{Datum, Deletes, Split};
 use hydrofoil_conf::Result;
 
 use super::description::Morsel;
+use super::packed::{Packed, PackedRows};
 use super::reader::{Reader, RowGroupTask};
 use super::sketch::{Sketch, distinct_values};
 use super::{Scan, ScanDescription, ScanRequest};
@@ -153,8 +154,7 @@ impl Scan {
         let mut passed = Passed(verdicts.iter().filter(|verdict| **verdict).count(), verdicts.len());
         if is_whole && passed.0 < ENOUGH_TO_GO_BY && task.row_count() > ROWS_PER_SAMPLE {
             let counted = Threads::in_parallel(self.reading(&[], true)?.read_all(task.clone())).await;
-            passed =
-                counted.map_or(passed, |rows| Passed(rows.iter().map(RecordBatch::num_rows).sum(), task.row_count()));
+            passed = counted.map_or(passed, |rows| Passed(rows.iter().map(|rows| rows.count).sum(), task.row_count()));
         }
         // In proportion to the row group. Where none passed, half a row is taken to have.
         let passed = Passed((2 * passed.0).max(1) * task.row_count() / (2 * passed.1).max(1), task.row_count());
@@ -205,9 +205,10 @@ impl Scan {
 impl Reader {
     async fn sample(self, task: RowGroupTask, are_keys: bool) -> Result<Vec<Sample>> {
         let schema = Arc::clone(&self.scan().request.output_schema);
+        // Rows stay packed, since a row group may have millions.
         let batches = self.read_all(task).await?;
         let column = |(position, field): (usize, &FieldRef)| {
-            let arrays: Vec<&ArrayRef> = batches.iter().map(|batch| batch.column(position)).collect();
+            let arrays: Vec<&Packed> = batches.iter().map(|batch| &batch.columns[position]).collect();
             let mut sample = Sample { values: new_empty_array(field.data_type()), sketch: Sketch::default() };
             if are_keys {
                 sample.sketch.add(arrays)?;
@@ -219,8 +220,8 @@ impl Reader {
         schema.fields().iter().enumerate().map(column).collect()
     }
 
-    async fn read_all(self, task: RowGroupTask) -> Result<Vec<RecordBatch>> {
-        self.read(task).await?.map(|rows| rows?.unpack(&self.scan().request.output_schema)).collect()
+    async fn read_all(self, task: RowGroupTask) -> Result<Vec<PackedRows>> {
+        self.read(task).await?.collect()
     }
 }
 
@@ -252,15 +253,15 @@ fn evenly(at: usize, count: usize, length: usize) -> usize {
 }
 
 /// One row of each stretch, at a place in it that varies, so that no pattern in the rows is met in step.
-fn scattered(arrays: &[&ArrayRef]) -> Result<ArrayRef> {
-    let rows: usize = arrays.iter().map(|array| array.len()).sum();
+fn scattered(arrays: &[&Packed]) -> Result<ArrayRef> {
+    let rows: usize = arrays.iter().map(|array| array.stored.len()).sum();
     let stretch = rows.div_ceil(ROWS_PER_SAMPLE).max(1);
     let place = |at: usize| at * stretch + ((at as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize % stretch;
     let (mut places, mut start, mut parts) = ((0..).map(place).peekable(), 0, Vec::new());
     for array in arrays {
-        let own = std::iter::from_fn(|| places.next_if(|place| *place < start + array.len()));
-        parts.push(take(array, &UInt32Array::from_iter_values(own.map(|place| (place - start) as u32)), None)?);
-        start += array.len();
+        let own = std::iter::from_fn(|| places.next_if(|place| *place < start + array.stored.len()));
+        parts.push(array.take(&UInt32Array::from_iter_values(own.map(|place| (place - start) as u32)))?.unpack()?);
+        start += array.stored.len();
     }
     let values = concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?;
     // Views would keep every buffer of the row group.

@@ -1,8 +1,10 @@
 //! Counts distinct values by keeping the smallest of their hashes.
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, UInt32Array};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use hydrofoil_conf::Result;
+
+use super::packed::Packed;
 
 /// The standard error is one over its square root.
 const KEPT_HASHES: usize = 1024;
@@ -15,13 +17,14 @@ pub(super) struct Sketch {
 }
 
 impl Sketch {
-    pub fn add<'a>(&mut self, arrays: impl IntoIterator<Item = &'a ArrayRef>) -> Result<()> {
+    pub fn add<'a>(&mut self, arrays: impl IntoIterator<Item = &'a Packed>) -> Result<()> {
         const RECENT: usize = 4096;
         let (mut hashes, mut recent, mut bound) = (Vec::new(), vec![u64::MAX; RECENT], self.bound());
-        for values in arrays {
+        for packed in arrays {
+            let values = without_most_repeats(packed)?;
             hashes.clear();
             hashes.resize(values.len(), 0);
-            create_hashes([values], &RandomState::default(), &mut hashes)?;
+            create_hashes([&values], &RandomState::default(), &mut hashes)?;
             // Sorting is the cost, so most repeats are dropped first. The loop has no branch to mispredict.
             let mut kept = 0;
             for row in 0..hashes.len() {
@@ -33,7 +36,7 @@ impl Sketch {
                 kept += usize::from(is_new);
             }
             self.hashes.extend_from_slice(&hashes[..kept]);
-            self.rows += values.len();
+            self.rows += packed.stored.len();
             if self.hashes.len() > 2 * KEPT_HASHES {
                 self.keep_least();
                 bound = self.bound();
@@ -62,6 +65,17 @@ impl Sketch {
     fn bound(&self) -> u64 {
         self.hashes.get(KEPT_HASHES - 1).copied().unwrap_or(u64::MAX)
     }
+}
+
+/// Where there are few codes, one row of each is far less to unpack and hash.
+fn without_most_repeats(packed: &Packed) -> Result<ArrayRef> {
+    let Some(count) = packed.code_count().filter(|count| *count < packed.stored.len() / 2) else {
+        return packed.clone().unpack();
+    };
+    let mut last_rows = vec![u32::MAX; count];
+    packed.codes().into_iter().zip(0..).for_each(|(code, row)| last_rows[usize::from(code)] = row);
+    last_rows.retain(|row| *row != u32::MAX);
+    packed.take(&UInt32Array::from(last_rows))?.unpack()
 }
 
 /// In a table of which these are some row groups. The less their values overlap, the more the other row groups add.
@@ -103,7 +117,7 @@ mod tests {
         let sketches = [8, 25, 41].map(|group| {
             let mut sketch = Sketch::default();
             let values = Int64Array::from_iter_values((group * 100_000..(group + 1) * 100_000).map(&value));
-            sketch.add([&(Arc::new(values) as ArrayRef)]).unwrap();
+            sketch.add([&Packed::new(Arc::new(values))]).unwrap();
             sketch
         });
         distinct_values(&sketches.each_ref(), 5e6)

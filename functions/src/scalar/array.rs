@@ -150,6 +150,10 @@ function!(array_max, |types| child_type(&types[0], 0), |args| extreme(args, true
 
 fn extreme(args: &Arguments, descending: bool) -> Result<ArrayRef> {
     let (rows, nulls_first) = (Rows::of(args, 0), args.arrays[1].as_boolean().value(0));
+    if let Some(numbers) = rows.items.as_primitive_opt::<Int64Type>().filter(|numbers| numbers.null_count() == 0) {
+        let own = |row| numbers.values()[rows.range(row)].iter().copied();
+        return args.map::<Int64Type>(|row| Ok(if descending { own(row).max() } else { own(row).min() }));
+    }
     let compare = make_comparator(rows.items, rows.items, SortOptions { descending, nulls_first })?;
     let first = |row| rows.range(row).min_by(|first, second| compare(*first, *second));
     Ok(take(rows.items, &args.map::<UInt64Type>(|row| Ok(first(row).map(|item| item as u64)))?, None)?)

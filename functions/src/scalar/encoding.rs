@@ -1,5 +1,8 @@
 //! Bytes as text, and digests. Text that is not in the encoding gives NULL.
 
+use std::sync::Arc;
+
+use arrow::array::AsArray;
 use arrow::datatypes::DataType::{BinaryView, Int64, Utf8View};
 use arrow::datatypes::Int64Type;
 use base64::Engine;
@@ -39,6 +42,9 @@ function!(from_hex, |_| BinaryView, |args| {
 
 // What is not UTF-8 becomes U+FFFD.
 function!(from_utf8, |_| Utf8View, |args| {
+    if let Some(Ok(texts)) = args.arrays[0].as_binary_view_opt().map(|bytes| bytes.clone().to_string_view()) {
+        return Ok(Arc::new(texts));
+    }
     let bytes = args.bytes(0)?;
     args.map_texts(|row, out| {
         out.push_str(&String::from_utf8_lossy(bytes.at(row)));

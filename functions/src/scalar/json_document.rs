@@ -159,6 +159,7 @@ impl<'d, 'a> Value<'d, 'a> {
     }
 
     /// As it is written. It is empty for a value in which reading stopped.
+    #[inline(always)]
     pub fn text(self) -> &'a str {
         self.document.text.get(self.node().start..self.node().end).unwrap_or_default()
     }
@@ -171,6 +172,7 @@ impl<'d, 'a> Value<'d, 'a> {
         self.node().is_plain
     }
 
+    #[inline(always)]
     pub fn unquoted(self) -> Cow<'a, str> {
         let Node { start, end, is_plain, .. } = self.node();
         if is_plain { self.document.text[start + 1..end - 1].into() } else { unquoted(self.text()) }

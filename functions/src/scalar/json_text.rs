@@ -114,7 +114,7 @@ fn write(value: Value, style: JsonStyle, depth: usize, out: &mut String) -> Resu
         }
         write(child, style, depth + 1, out)
     };
-    if is_object && style != JsonStyle::Compact {
+    if is_object && style != JsonStyle::Compact && !is_in_order(value) {
         let mut members: Vec<_> = children.collect();
         // Of members with one name, the last is kept.
         members.reverse();
@@ -128,7 +128,14 @@ fn write(value: Value, style: JsonStyle, depth: usize, out: &mut String) -> Resu
     Ok(())
 }
 
+/// Whether an object's names ascend, so that none is repeated.
+fn is_in_order(object: Value) -> bool {
+    let names = object.children().into_iter().flatten().map(|(name, _)| name);
+    names.is_sorted_by(|first, second| order_of_names(*first, *second).is_lt())
+}
+
 /// Java's.
+#[inline]
 fn order_of_names(first: Option<Value>, second: Option<Value>) -> Ordering {
     let Some((first, second)) = first.zip(second) else { return Ordering::Equal };
     match first.is_plain_string() && second.is_plain_string() {
@@ -137,6 +144,7 @@ fn order_of_names(first: Option<Value>, second: Option<Value>) -> Ordering {
     }
 }
 
+#[inline(always)]
 fn write_scalar(value: Value, style: JsonStyle, out: &mut String) {
     let is_fraction = |text: &str| text.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E'));
     match (value.first_byte(), value.text()) {

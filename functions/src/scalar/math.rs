@@ -82,11 +82,16 @@ fn change_sign(args: &Arguments, flips: impl Fn(bool) -> bool) -> Result<ArrayRe
         args.map::<Float64Type>(|row| Ok(Some(values.at(row) * f64::from(factor(values.at(row) < 0.0)) + 0.0)))?
     } else {
         let values = args.integers(0)?;
-        let (values, flipped) = (values.as_slice(), |value: i64| value.wrapping_mul(factor(value < 0).into()));
-        if values.contains(&i64::MIN) && (0..args.rows).any(|row| args.is_valid(row) && values[row] == i64::MIN) {
+        let (values, flipped) =
+            (values.as_slice(), |value: i64| if flips(value < 0) { value.wrapping_neg() } else { value });
+        let has_least = crate::vectorised!(values.iter().fold(false, |found, value| found | (*value == i64::MIN)));
+        if has_least && (0..args.rows).any(|row| args.is_valid(row) && values[row] == i64::MIN) {
             return Err(overflow("negation", &Int64));
         }
-        Arc::new(Int64Array::new(values.iter().map(|value| flipped(*value)).collect(), args.nulls.clone()))
+        Arc::new(Int64Array::new(
+            crate::vectorised!(values.iter().map(|value| flipped(*value)).collect()),
+            args.nulls.clone(),
+        ))
     };
     cast_array(&result, &args.result_type)
 }

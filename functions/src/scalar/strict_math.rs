@@ -38,10 +38,20 @@ function_to!(strict_decimal_quotient, |args| {
     let dividends = args.values::<Decimal128Type>(0, &decimal(p - s, s))?;
     let divisors = args.values::<Decimal128Type>(1, &decimal(q - t, t))?;
     let factor = i256::from_i128(10).wrapping_pow(u32::from(scale - s + t));
+    let bound = power_of_ten(precision);
+    // The scaled dividend and the divisor then fit in 64 bits, with room to round.
+    if p + scale - s + t <= 18 && q <= 18 {
+        let factor = factor.as_i128() as i64;
+        return args.map::<Decimal128Type>(|row| {
+            let divisor = Some(divisors.at(row) as i64).filter(|divisor| *divisor != 0).ok_or_else(by_zero)?;
+            let scaled = dividends.at(row) as i64 * factor;
+            let quotient = i128::from((scaled + (divisor / 2).abs() * scaled.signum()) / divisor);
+            if quotient.abs() < bound { Ok(Some(quotient)) } else { Err(overflow("division", &args.result_type)) }
+        });
+    }
     args.map::<Decimal128Type>(|row| {
         let divisor = Some(divisors.at(row)).filter(|divisor| *divisor != 0).ok_or_else(by_zero)?;
-        let quotient = rounded_quotient(dividends.at(row), factor, divisor);
-        let quotient = quotient.filter(|quotient| quotient.abs() < power_of_ten(precision));
+        let quotient = rounded_quotient(dividends.at(row), factor, divisor).filter(|quotient| quotient.abs() < bound);
         quotient.map(Some).ok_or_else(|| overflow("division", &args.result_type))
     })
 });
@@ -105,11 +115,15 @@ fn base(base: i64) -> Result<u32> {
     if (2..=36).contains(&base) { Ok(base as u32) } else { exec_err!("a base must be from 2 to 36, not {base}") }
 }
 
-fn write_digits(number: u64, base: u32, out: &mut String) {
-    if number >= base.into() {
-        write_digits(number / u64::from(base), base, out);
+fn write_digits(mut number: u64, base: u32, out: &mut String) {
+    let (mut digits, base) = ([0; u64::BITS as usize], u64::from(base));
+    let mut start = digits.len();
+    while number > 0 || start == digits.len() {
+        let rest = if base.is_power_of_two() { number >> base.trailing_zeros() } else { number / base };
+        start -= 1;
+        (digits[start], number) = (b"0123456789abcdefghijklmnopqrstuvwxyz"[(number - rest * base) as usize], rest);
     }
-    out.extend(char::from_digit((number % u64::from(base)) as u32, base));
+    digits[start..].iter().for_each(|digit| out.push(char::from(digit & 0x7F)));
 }
 
 // The microseconds of a timestamp or a time, or the days of a date, and back.

@@ -46,7 +46,13 @@ function!(date_trunc, |types| types[1].clone(), |args| {
         return Ok(each_day::<Date32Type>(dates, start));
     }
     let moments = args.moments(1)?;
-    cast_array(&args.map::<TimestampMicrosecondType>(|row| Ok(unit.floor(moments.at(row))))?, &args.result_type)
+    let starts = match unit {
+        // Trino's dialect does this before most differences, and a constant divisor needs no division.
+        Unit::Micros(1000) => args
+            .map::<TimestampMicrosecondType>(|row| Ok(moments.at(row).checked_sub(moments.at(row).rem_euclid(1000)))),
+        _ => args.map::<TimestampMicrosecondType>(|row| Ok(unit.floor(moments.at(row)))),
+    };
+    cast_array(&starts?, &args.result_type)
 });
 
 // (moment, count, unit)
