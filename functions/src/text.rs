@@ -144,8 +144,8 @@ fn write_float(value: impl Into<f64> + Display + ryu::Float, out: &mut Vec<u8>) 
     if size == 0.0 || size.is_infinite() || (1e-4..1e16).contains(&size) {
         return write_plain_float(value, out);
     }
-    let (digits, exponent) = scientific(value);
-    write!(out, "{digits}e{exponent:+03}").expect("a vector takes every write");
+    let exponent = write_significand(value, out);
+    write!(out, "e{exponent:+03}").expect("a vector takes every write");
 }
 
 /// Of two shortest forms that are equally near, MySQL and Java take the even one. So does `ryu`, but not `Display`.
@@ -156,19 +156,26 @@ pub(crate) fn write_plain_float(value: impl Display + ryu::Float, out: &mut Vec<
     }
 }
 
-/// The shortest digits of a finite value, with the point after the first, and their power of ten.
-pub(crate) fn scientific(value: impl ryu::Float) -> (String, i32) {
+/// The shortest digits of a finite value, with the point after the first. Returns their power of ten.
+pub(crate) fn write_significand(value: impl ryu::Float, out: &mut Vec<u8>) -> i32 {
     let mut buffer = ryu::Buffer::new();
     let text = buffer.format(value);
-    if let Some((digits, exponent)) = text.split_once('e') {
-        return (digits.to_owned(), exponent.parse().unwrap_or(0));
+    let position = |wanted: fn(u8) -> bool| text.bytes().position(wanted);
+    if let Some(end) = position(|byte| byte == b'e') {
+        out.extend_from_slice(&text.as_bytes()[..end]);
+        return text[end + 1..].parse().unwrap_or(0);
     }
-    let (sign, size) = text.split_at(usize::from(text.starts_with('-')));
-    let digits = size.replace('.', "");
-    let Some(zeros) = digits.find(|digit| digit != '0') else { return (format!("{sign}0"), 0) };
-    let (first, rest) = digits[zeros..].trim_end_matches('0').split_at(1);
-    let point = if rest.is_empty() { "" } else { "." };
-    (format!("{sign}{first}{point}{rest}"), size.find('.').unwrap_or(0) as i32 - 1 - zeros as i32)
+    let (first, point) = (position(|byte| byte > b'0'), position(|byte| byte == b'.').unwrap_or(0));
+    out.extend(text.starts_with('-').then_some(b'-'));
+    let Some(first) = first else {
+        out.push(b'0');
+        return 0;
+    };
+    let rest = text[first + 1..].trim_end_matches(['0', '.']);
+    out.push(text.as_bytes()[first]);
+    out.extend((!rest.is_empty()).then_some(b'.'));
+    out.extend(rest.bytes().filter(|byte| *byte != b'.'));
+    point as i32 - first as i32 - i32::from(first < point)
 }
 
 pub fn write_date(days: i32, out: &mut Vec<u8>) {

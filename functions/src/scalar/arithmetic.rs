@@ -151,8 +151,8 @@ impl Arithmetic {
             Multiply => batch.each(|a, b| flag(product(a, b))),
             Divide => {
                 let scale = decimal_shape(&args.result_type).map_or(s, |(_, scale)| scale);
-                let factor = i256::from_i128(10).wrapping_pow(u32::from(scale - s + t));
-                batch.divide::<Decimal128Type>(|a, b| rounded_quotient(a, factor, b))
+                let division = RoundedDivision::new((p, q), scale - s + t);
+                batch.divide::<Decimal128Type>(|a, b| division.of(a, b))
             }
             Remainder => batch.divide::<Decimal128Type>(|a, b| narrow(align(a, b).0.checked_rem(align(a, b).1)?)),
             Quotient => {
@@ -190,15 +190,33 @@ pub(super) fn quotient(dividend: i128, divisor: i128) -> i128 {
     narrow().map_or_else(|| dividend / divisor, i128::from)
 }
 
-#[inline]
-pub(super) fn rounded_quotient(dividend: i128, factor: i256, divisor: i128) -> Option<i128> {
-    // Half the divisor, added away from zero, makes the truncating division round.
-    let half = (divisor / 2).abs() * dividend.signum();
-    match factor.to_i128().and_then(|factor| product(dividend, factor)) {
-        Some(scaled) => Some(quotient(scaled + half, divisor)),
-        None => {
-            let scaled = i256::from_i128(dividend).checked_mul(factor)?.checked_add(i256::from_i128(half))?;
-            narrow(scaled.checked_div(i256::from_i128(divisor))?)
+/// Scales a dividend up and divides it, rounding halves away from zero.
+pub(super) struct RoundedDivision {
+    factor: i256,
+    /// The types keep the scaled dividend and the divisor within 64 bits, with room to round.
+    is_narrow: bool,
+}
+
+impl RoundedDivision {
+    pub fn new((dividend_digits, divisor_digits): (u8, u8), added_places: u8) -> Self {
+        let factor = i256::from_i128(10).wrapping_pow(added_places.into());
+        Self { factor, is_narrow: divisor_digits.max(dividend_digits + added_places) <= 18 }
+    }
+
+    /// Half the divisor, added away from zero, makes the truncating division round.
+    #[inline(always)]
+    pub fn of(&self, dividend: i128, divisor: i128) -> Option<i128> {
+        if self.is_narrow {
+            let (scaled, divisor) = (dividend as i64 * self.factor.as_i128() as i64, divisor as i64);
+            return (scaled + (divisor / 2).abs() * scaled.signum()).checked_div(divisor).map(i128::from);
+        }
+        let half = (divisor / 2).abs() * dividend.signum();
+        match self.factor.to_i128().and_then(|factor| product(dividend, factor)) {
+            Some(scaled) => Some(quotient(scaled + half, divisor)),
+            None => {
+                let scaled = i256::from_i128(dividend).checked_mul(self.factor)?.checked_add(i256::from_i128(half))?;
+                narrow(scaled.checked_div(i256::from_i128(divisor))?)
+            }
         }
     }
 }

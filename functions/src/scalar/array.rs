@@ -285,21 +285,24 @@ function!(
 );
 
 fn zip(args: &Arguments, fewest: usize, is_numbered: bool) -> Result<ArrayRef> {
-    let lists: Vec<_> = (usize::from(is_numbered)..args.arrays.len()).collect();
-    let range = |index: usize, row: usize| match args.arrays[index].is_valid(row & args.row_mask(index)) {
-        true => Rows::of(args, index).range(row),
-        false => 0..0,
+    let list = |index| (Rows::of(args, index), args.arrays[index].nulls(), args.row_mask(index));
+    let lists: Vec<_> = (usize::from(is_numbered)..args.arrays.len()).map(list).collect();
+    let range = |list: usize, row: usize| match &lists[list] {
+        (_, Some(nulls), row_mask) if nulls.is_null(row & row_mask) => 0..0,
+        (rows, ..) => rows.range(row),
     };
-    let lengths: Vec<_> =
-        (0..args.rows).map(|row| lists.iter().map(|&list| range(list, row).len()).max().unwrap_or(0)).collect();
+    let longest = |row| (0..lists.len()).map(|list| range(list, row).len()).max().unwrap_or(0);
+    let lengths: Vec<_> = (0..args.rows).map(longest).collect();
     let filled = |row: usize, items: std::ops::Range<usize>, chosen: &mut Vec<usize>| {
-        chosen.extend(items.chain(std::iter::repeat(NO_ITEM)).take(lengths[row].max(fewest)));
+        let end = chosen.len() + lengths[row].max(fewest);
+        chosen.extend(items);
+        chosen.resize(end, NO_ITEM);
         Ok(())
     };
-    let column = |&list: &usize| {
-        items_at(Rows::of(args, list).items, &positions(args, |row, chosen| filled(row, range(list, row), chosen))?.0)
+    let column = |list: usize| {
+        items_at(lists[list].0.items, &positions(args, |row, chosen| filled(row, range(list, row), chosen))?.0)
     };
-    let mut columns = lists.iter().map(column).collect::<Result<Vec<_>>>()?;
+    let mut columns = (0..lists.len()).map(column).collect::<Result<Vec<_>>>()?;
     let (numbers, offsets) = positions(args, |row, chosen| filled(row, 1..lengths[row] + 1, chosen))?;
     if is_numbered {
         let numbers = numbers.into_iter().map(|number| (number != NO_ITEM).then_some(number as i64));

@@ -123,7 +123,7 @@ fn finish(args: &Arguments, results: impl Iterator<Item = f64>) -> Result<ArrayR
 fn test(args: &Arguments, holds: impl Fn(f64) -> bool) -> Result<ArrayRef> {
     let values = args.doubles(0)?;
     let values = &values.as_slice()[..args.rows];
-    Ok(booleans(args, |row| holds(values[row])))
+    Ok(crate::vectorised!(booleans(args, |row| holds(values[row]))))
 }
 
 fn compare(args: &Arguments, holds: impl Fn(Ordering) -> bool) -> Result<ArrayRef> {

@@ -17,6 +17,9 @@ function!(abs, |types| types[0].clone(), |args| change_sign(args, |is_negative| 
 function!(negate, |types| types[0].clone(), |args| change_sign(args, |_| true));
 
 function!(sign, |_| Int8, |args| {
+    if let Some(numbers) = args.arrays[0].as_primitive_opt::<Int64Type>() {
+        return Ok(Arc::new(crate::vectorised!(numbers.unary::<_, Int8Type>(|number| number.signum() as i8))));
+    }
     let values = args.doubles(0)?;
     args.map::<Int8Type>(|row| Ok(values.at(row).partial_cmp(&0.0).map(|order| order as i8)))
 });

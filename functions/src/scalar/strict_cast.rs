@@ -16,7 +16,7 @@ use super::kernel::Arguments;
 use super::time::{in_range, zone};
 use crate::cast::cast_array;
 use crate::parse::{Digits, take_number};
-use crate::text::{scientific, write_date, write_plain_float, write_time, write_value};
+use crate::text::{write_date, write_integer, write_plain_float, write_significand, write_time, write_value};
 use crate::types::{DATETIME, TIME, decimal_shape, power_of_ten, type_name};
 
 // (value [, digits after the second [, zone]]). From text to any plain type, and from a number to another.
@@ -80,8 +80,9 @@ fn convert(args: &Arguments) -> Result<ArrayRef> {
                 Some(rounded) => Ok(Some(rounded.into()).filter(|rounded: &i128| rounded.abs() < bound)),
                 None if !values.at(row).is_finite() => Ok(None),
                 None => {
-                    let (digits, exponent) = scientific(values.at(row));
-                    Ok(unscaled(&format!("{digits}e{exponent}"), to))
+                    let mut digits = Vec::new();
+                    let exponent = write_significand(values.at(row), &mut digits);
+                    Ok(unscaled(&format!("{}e{exponent}", digits.escape_ascii()), to))
                 }
             })
         }
@@ -254,8 +255,9 @@ pub(super) fn write_java_float(value: f64, is_float: bool, may_be_plain: bool, o
         (true, true) => write_plain_float(value as f32, out),
         (true, false) => write_plain_float(value, out),
         (false, _) => {
-            let (digits, exponent) = if is_float { scientific(value as f32) } else { scientific(value) };
-            _ = write!(out, "{digits}E{exponent}");
+            let exponent = if is_float { write_significand(value as f32, out) } else { write_significand(value, out) };
+            out.push(b'E');
+            write_integer(exponent, out);
         }
     }
     if value.is_finite() && !out.contains(&b'.') && (is_plain || value != 0.0) {

@@ -2,10 +2,10 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType::{Int64, Utf8View};
-use arrow::datatypes::{Decimal128Type, Int64Type, i256};
+use arrow::datatypes::{Decimal128Type, Int64Type};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 
-use super::arithmetic::rounded_quotient;
+use super::arithmetic::RoundedDivision;
 use super::kernel::Arguments;
 use crate::types::{decimal, decimal_shape, overflow, power_of_ten};
 
@@ -37,21 +37,10 @@ function_to!(strict_decimal_quotient, |args| {
         (shape(0), shape(1), decimal_shape(&args.result_type).unwrap_or_default());
     let dividends = args.values::<Decimal128Type>(0, &decimal(p - s, s))?;
     let divisors = args.values::<Decimal128Type>(1, &decimal(q - t, t))?;
-    let factor = i256::from_i128(10).wrapping_pow(u32::from(scale - s + t));
-    let bound = power_of_ten(precision);
-    // The scaled dividend and the divisor then fit in 64 bits, with room to round.
-    if p + scale - s + t <= 18 && q <= 18 {
-        let factor = factor.as_i128() as i64;
-        return args.map::<Decimal128Type>(|row| {
-            let divisor = Some(divisors.at(row) as i64).filter(|divisor| *divisor != 0).ok_or_else(by_zero)?;
-            let scaled = dividends.at(row) as i64 * factor;
-            let quotient = i128::from((scaled + (divisor / 2).abs() * scaled.signum()) / divisor);
-            if quotient.abs() < bound { Ok(Some(quotient)) } else { Err(overflow("division", &args.result_type)) }
-        });
-    }
+    let (division, bound) = (RoundedDivision::new((p, q), scale - s + t), power_of_ten(precision));
     args.map::<Decimal128Type>(|row| {
         let divisor = Some(divisors.at(row)).filter(|divisor| *divisor != 0).ok_or_else(by_zero)?;
-        let quotient = rounded_quotient(dividends.at(row), factor, divisor).filter(|quotient| quotient.abs() < bound);
+        let quotient = division.of(dividends.at(row), divisor).filter(|quotient| quotient.abs() < bound);
         quotient.map(Some).ok_or_else(|| overflow("division", &args.result_type))
     })
 });

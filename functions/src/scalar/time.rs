@@ -26,10 +26,10 @@ function!(day, |_| Int32, |args| date_part(args, |date| date.day() as i32));
 function!(day_of_year, |_| Int32, |args| date_part(args, |date| date.ordinal() as i32));
 function!(day_from_sunday, |_| Int32, |args| date_part(args, |date| date.weekday().number_from_sunday() as i32));
 function!(day_from_monday, |_| Int32, |args| date_part(args, |date| date.weekday().number_from_monday() as i32));
-function!(hour, |_| Int32, |args| time_part(args, 3600 * MICROS_PER_SECOND, 24));
-function!(minute, |_| Int32, |args| time_part(args, 60 * MICROS_PER_SECOND, 60));
-function!(second, |_| Int32, |args| time_part(args, MICROS_PER_SECOND, 60));
-function!(microsecond, |_| Int32, |args| time_part(args, 1, MICROS_PER_SECOND));
+function!(hour, |_| Int32, time_part::<{ 3600 * MICROS_PER_SECOND }, 24>);
+function!(minute, |_| Int32, time_part::<{ 60 * MICROS_PER_SECOND }, 60>);
+function!(second, |_| Int32, time_part::<MICROS_PER_SECOND, 60>);
+function!(microsecond, |_| Int32, time_part::<1, MICROS_PER_SECOND>);
 
 // (moment, MySQL's mode)
 function!(week, |_| Int32, |args| week_part(args, |mode, day| Some(mode.year_and_week(day)?.1)));
@@ -202,9 +202,10 @@ fn each_day<T: ArrowPrimitiveType>(dates: &Date32Array, value: impl Fn(i32) -> O
 }
 
 #[inline(always)]
-fn time_part(args: &Arguments, unit: i64, count: i64) -> Result<ArrayRef> {
+/// Constant divisors need no division.
+fn time_part<const UNIT: i64, const COUNT: i64>(args: &Arguments) -> Result<ArrayRef> {
     let moments = args.moments(0)?;
-    args.map_all::<Int32Type>(|row| (moments.at(row).rem_euclid(unit * count) / unit) as i32)
+    args.map_all::<Int32Type>(|row| (moments.at(row).rem_euclid(UNIT * COUNT) / UNIT) as i32)
 }
 
 fn week_part(args: &Arguments, part: impl Fn(WeekMode, i32) -> Option<i32>) -> Result<ArrayRef> {

@@ -282,7 +282,8 @@ fn difference(args: Call) -> Result<Typed> {
     let both = rules.unify(args.args[1..].to_vec())?;
     let common = both[0].sql_type();
     let unit = unit(&args, &common)?;
-    let measured = |moment: &Typed| {
+    let measured = |position: usize| {
+        let moment = &both[position];
         let moment = match &common {
             // Both are read on the clock of the first.
             Zoned(digits, _) if is_of_calendar(&unit) => {
@@ -291,9 +292,10 @@ fn difference(args: Call) -> Result<Typed> {
             }
             _ => moment.clone(),
         };
-        if common.digits() > 3 { call(scalar::date_trunc(), [Typed::text("millisecond"), moment]) } else { Ok(moment) }
+        let is_finer = args.args[1 + position].sql_type().digits() > 3;
+        if is_finer { call(scalar::date_trunc(), [Typed::text("millisecond"), moment]) } else { Ok(moment) }
     };
-    let (start, end) = (measured(&both[0])?, measured(&both[1])?);
+    let (start, end) = (measured(0)?, measured(1)?);
     match Unit::named(&unit) {
         Some(Unit::Months(months)) => quotient(call(scalar::clamped_months_between(), [start, end])?, months),
         _ => between(&unit, start, end),
