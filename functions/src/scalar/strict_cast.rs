@@ -241,10 +241,18 @@ function!(time_text, |_| Utf8View, |args| {
 });
 
 // (double or float, whether numbers from 0.001 to ten million have no exponent): the shortest digits, as in `1.5E3`.
+// A float that must have an exponent is being cast, for which Trino rounds those to seven.
 function!(java_float_text, |_| Utf8View, |args| {
     let (values, is_float) = (args.doubles(0)?, *args.arrays[0].data_type() == Float32);
     let may_be_plain = args.arrays[1].as_boolean().value(0);
-    ascii_texts(args, |row, out| write_java_float(values.at(row), is_float, may_be_plain, out))
+    ascii_texts(args, |row, out| {
+        write_java_float(values.at(row), is_float, may_be_plain, out);
+        if is_float && !may_be_plain && values.at(row).is_finite() {
+            let shortest: f64 = String::from_utf8_lossy(out).parse().unwrap_or_default();
+            out.clear();
+            write_java_float(format!("{shortest:.6e}").parse().unwrap_or(shortest), false, false, out);
+        }
+    })
 });
 
 pub(super) fn write_java_float(value: f64, is_float: bool, may_be_plain: bool, out: &mut Vec<u8>) {
@@ -254,6 +262,9 @@ pub(super) fn write_java_float(value: f64, is_float: bool, may_be_plain: bool, o
         _ if value.is_infinite() => _ = write!(out, "{}Infinity", if value < 0.0 { "-" } else { "" }),
         (true, true) => write_plain_float(value as f32, out),
         (true, false) => write_plain_float(value, out),
+        // Java writes two digits at least, and so near zero the second need not be 0.
+        (false, true) if value != 0.0 && value.abs() < 1e-43 => _ = write!(out, "{value:.1E}"),
+        (false, false) if value != 0.0 && value.abs() < 1e-322 => _ = write!(out, "{value:.1E}"),
         (false, _) => {
             let exponent = if is_float { write_significand(value as f32, out) } else { write_significand(value, out) };
             out.push(b'E');
