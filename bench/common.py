@@ -145,6 +145,11 @@ def timed(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> tuple[
     return time.perf_counter() - start, result
 
 
+def cpu_seconds(process: int | None) -> float:
+    user, system = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 

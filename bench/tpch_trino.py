@@ -3,13 +3,12 @@
 Trino has column statistics, and is timed on its second pass. Hydrofoil is timed on its third, with its cache filled.
 """
 
-import os
 from collections.abc import Callable
-from pathlib import Path
 
 import column_statistics
 import copies
 from common import (
+    cpu_seconds,
     duckdb_answers,
     new_server,
     new_services,
@@ -62,11 +61,6 @@ def last_of(passes: int, one_pass: Callable[[], float], process: int | None) -> 
         one_pass()
     before = cpu_seconds(process)
     return one_pass(), cpu_seconds(process) - before
-
-
-def cpu_seconds(process: int | None) -> float:
-    user, system = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 if __name__ == "__main__":

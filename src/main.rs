@@ -7,6 +7,7 @@ mod load;
 mod replay;
 mod serve;
 mod shell;
+mod worker;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -33,6 +34,8 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(serve::Options),
+    /// Run a worker, which takes a share of a server's large queries
+    Worker(worker::Options),
     /// Run SQL, in this process or on a server
     Sql(shell::Options),
     /// Load CSV or JSON files into a table, in this process or on a server
@@ -62,7 +65,11 @@ impl InstanceOptions {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    start_logging(if matches!(command, Command::Serve(_)) { "warn,hydrofoil=info" } else { "warn" });
+    start_logging(if matches!(command, Command::Serve(_) | Command::Worker(_)) {
+        "warn,hydrofoil=info"
+    } else {
+        "warn"
+    });
     match run_on_large_stacks(command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => CLOSED_PIPE_STATUS.into(),
@@ -92,6 +99,7 @@ fn run_on_large_stacks(command: Command) -> Result<()> {
         let result = runtime.block_on(async {
             match command {
                 Command::Serve(options) => serve::run(options).await,
+                Command::Worker(options) => worker::run(options).await,
                 Command::Sql(options) => shell::run(options).await,
                 Command::Load(options) => load::run(options).await,
                 Command::Replay(options) => replay::run(*options).await,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
+use hydrofoil_cluster::Token;
 use hydrofoil_conf::Config;
 use hydrofoil_server::Server;
 use hydrofoil_session::Instance;
@@ -21,6 +22,9 @@ pub struct Options {
     bind: Option<IpAddr>,
     #[command(flatten)]
     ports: PortOptions,
+    /// The port for workers, which needs HYDROFOIL_CLUSTER_TOKEN; 0 takes a free one [default: off]
+    #[arg(long, value_name = "PORT")]
+    cluster_port: Option<u16>,
 }
 
 #[derive(Args)]
@@ -50,8 +54,14 @@ impl PortOptions {
 pub async fn run(options: Options) -> Result<()> {
     let mut config = options.ports.apply(options.instance.load()?);
     config.bind = options.bind.unwrap_or(config.bind);
+    config.cluster_port = options.cluster_port.or(config.cluster_port);
+    let cluster = config.cluster_port.map(|port| Token::from_environment().map(|token| (port, token))).transpose()?;
     with_instance(&config, async |instance| {
         let server = Server::bind(instance.clone(), &config).await?;
+        if let Some((port, token)) = &cluster {
+            let address = instance.take_workers(*port, token).await?;
+            tracing::info!("listening for workers on {address}");
+        }
         let stop = stop_signal()?;
         instance.start_schedules();
         tracing::info!("listening for MySQL clients on {}", server.mysql_address());

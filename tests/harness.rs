@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use arrow::array::{Array, RecordBatch};
 use futures::TryStreamExt;
-use hydrofoil_conf::{Config, Result};
+use hydrofoil_cluster::{Token, Worker, WorkerOptions};
+use hydrofoil_conf::{Config, DEFAULT_WAREHOUSE, Result};
 use hydrofoil_session::{Instance, Outcome, Session, text};
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use tempfile::TempDir;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub type Table = Vec<Vec<String>>;
 
@@ -20,6 +22,8 @@ pub struct Harness {
     pub directory: TempDir,
     pub instance: Arc<Instance>,
     pub session: Session,
+    /// Dropping it drains the workers.
+    workers: Option<DropGuard>,
 }
 
 /// A number from the environment, for long runs of the random tests.
@@ -57,7 +61,35 @@ impl Harness {
                 opened => break opened.unwrap(),
             }
         };
-        Self { session: instance.local_session(), instance, directory }
+        Self { session: instance.local_session(), instance, directory, workers: None }
+    }
+
+    /// They run in this process, and are called over sockets. Scans of at least `least_rows` go to them.
+    pub async fn with_workers(mut self, count: usize, least_rows: u64, config: &Config) -> Self {
+        let (token, drain) = (Token::new("a token for tests").unwrap(), CancellationToken::new());
+        let coordinator = self.instance.take_workers(0, &token).await.unwrap().to_string();
+        for number in 0..count {
+            let mut config =
+                Config { data_dir: self.directory.path().join(format!("worker{number}")), ..config.clone() };
+            config.cache.disk_capacity.0 = 0;
+            let (coordinator, warehouse) = (coordinator.clone(), DEFAULT_WAREHOUSE.to_owned());
+            let options = WorkerOptions { coordinator, warehouse, bind: None, port: 0, advertise: None };
+            let (worker, drain) = (Worker::start(config, options, &token).await.unwrap(), drain.clone());
+            tokio::spawn(async move {
+                worker.run(&drain).await.unwrap();
+                worker.close().await;
+            });
+        }
+        self.wait_for("SHOW COMPUTE NODES", |nodes| nodes.len() == count).await;
+        self.rows(&format!("SET distributed_scan_rows = {least_rows}")).await;
+        Self { workers: Some(drain.drop_guard()), ..self }
+    }
+
+    /// For each worker.
+    pub async fn finished_tasks(&mut self) -> Vec<u64> {
+        let (columns, nodes) = run(&mut self.session, "SHOW COMPUTE NODES").await.unwrap().unwrap();
+        let column = columns.iter().position(|column| column.starts_with("FinishedTasks")).unwrap();
+        nodes.iter().map(|node| node[column].parse().unwrap()).collect()
     }
 
     /// With TPC-H at scale 0.01 as `lake.tpch`, which is the current database, and an empty `default_catalog.db`.
@@ -178,9 +210,9 @@ impl Harness {
     }
 
     pub async fn reopened_with(self, config: Config) -> Self {
-        let Self { directory, instance, session } = self;
+        let Self { directory, instance, session, workers } = self;
         instance.close().await;
-        drop((session, instance));
+        drop((session, instance, workers));
         let mut harness = Self::configured(directory, config).await;
         harness.rows("USE lake.shop").await;
         harness

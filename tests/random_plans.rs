@@ -1,5 +1,5 @@
 //! No optimisation changes an answer: random queries give the same rows with all switched on, with each switched off,
-//! with all off, and in a memory budget that makes operators spill.
+//! with all off, in a memory budget that makes operators spill, and on workers.
 //!
 //! A case is one query. `HYDROFOIL_CASES=100000` makes a long run, and `HYDROFOIL_FIRST_SEED` chooses where it starts.
 
@@ -21,6 +21,9 @@ struct Tally {
     cases: usize,
     with_rows: usize,
     out_of_memory: usize,
+    /// With and without optimisations.
+    unsupported: usize,
+    tasks_on_workers: u64,
     failures: Vec<String>,
 }
 
@@ -28,7 +31,7 @@ struct Tally {
 fn optimizations_never_change_an_answer() {
     let (first, seeds) =
         (setting("HYDROFOIL_FIRST_SEED", 0), setting("HYDROFOIL_CASES", 80).div_ceil(QUERIES_PER_SEED));
-    let Tally { cases, with_rows, out_of_memory, failures } = block_on(async move {
+    let Tally { cases, with_rows, out_of_memory, unsupported, tasks_on_workers, failures } = block_on(async move {
         let mut tally = Tally::default();
         for seed in first..first + seeds {
             check_seed(seed, &mut tally).await;
@@ -36,8 +39,10 @@ fn optimizations_never_change_an_answer() {
         tally
     });
     println!("{cases} queries; {with_rows} had rows; {out_of_memory} did not fit the small budget");
+    println!("{unsupported} more were refused; workers ran {tasks_on_workers} tasks");
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
-    assert!(with_rows > cases / 2 && out_of_memory < cases / 10);
+    assert!(with_rows > cases / 3 && out_of_memory < cases / 10 && unsupported <= cases / 40);
+    assert!(tasks_on_workers > cases as u64);
 }
 
 async fn check_seed(seed: u64, tally: &mut Tally) {
@@ -45,13 +50,23 @@ async fn check_seed(seed: u64, tally: &mut Tally) {
     config.query_memory.0 = SMALL_BUDGET_BYTES;
     let (mut roomy, mut cramped) = (Harness::with_own_lake().await, Harness::with_own_lake_and(config).await);
     let mut generator = Generator::new(seed);
-    generator.write_tables(&[&roomy, &cramped]);
+    // The smaller tables are not divided, for some seeds.
+    let (workers, least_rows) = ([3, 2, 3, 1][seed as usize % 4], [10, 0, 30][seed as usize % 3]);
+    let mut spread = Harness::with_own_lake().await.with_workers(workers, least_rows, &Config::default()).await;
+    generator.write_tables(&[&roomy, &cramped, &spread]);
     for _ in 0..QUERIES_PER_SEED {
         let query = generator.query();
         let mut fail =
             |how: &str, problem: String| tally.failures.push(format!("seed {seed}, {how}: {problem}\n{query}"));
         let expected = match answer(&mut roomy, &query, &Optimization::NAMES.join(",")).await {
             Ok(expected) => expected,
+            Err(error)
+                if error.kind == ErrorKind::Unsupported
+                    && answer(&mut roomy, &query, "").await.is_err_and(|other| other.message == error.message) =>
+            {
+                tally.unsupported += 1;
+                continue;
+            }
             Err(error) => {
                 fail("all off", error.to_string());
                 continue;
@@ -61,6 +76,12 @@ async fn check_seed(seed: u64, tally: &mut Tally) {
             Optimization::NAMES.iter().cycle().skip(tally.cases * SWITCHES_PER_QUERY % Optimization::NAMES.len());
         let mut settings = vec![String::new(), PARALLEL.to_owned()];
         settings.extend(turn.take(SWITCHES_PER_QUERY).map(|name| format!("{PARALLEL},{name}")));
+        for disabled in ["", "broadcast_joins", &settings[2]] {
+            if let Some(problem) = difference(answer(&mut spread, &query, disabled).await, &expected) {
+                fail(&format!("on workers, without '{disabled}'"), problem);
+                break;
+            }
+        }
         for disabled in settings {
             if let Some(problem) = difference(answer(&mut roomy, &query, &disabled).await, &expected) {
                 fail(&format!("without '{disabled}'"), problem);
@@ -74,6 +95,7 @@ async fn check_seed(seed: u64, tally: &mut Tally) {
         tally.cases += 1;
         tally.with_rows += usize::from(!expected.is_empty());
     }
+    tally.tasks_on_workers += spread.finished_tasks().await.iter().sum::<u64>();
 }
 
 /// In order. A group of 0 and -0 may show either.

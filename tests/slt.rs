@@ -1,13 +1,16 @@
-//! Runs every `.slt` file under `tests/slt`, each on an instance of its own with TPC-H at scale 0.01 attached.
+//! Runs every `.slt` file under `tests/slt`, each on an instance of its own: alone, and with three workers that get every scan.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use hydrofoil_conf::Error;
+use hydrofoil_conf::{Config, Error};
 use hydrofoil_session::Outcome;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Record, Runner};
 
 use crate::harness::{Harness, block_on, read};
+
+static TASKS_OF_IDLEST_WORKERS: AtomicU64 = AtomicU64::new(0);
 
 #[async_trait]
 impl AsyncDB for Harness {
@@ -24,7 +27,9 @@ impl AsyncDB for Harness {
         Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; columns.len()], rows })
     }
 
-    async fn shutdown(&mut self) {}
+    async fn shutdown(&mut self) {
+        TASKS_OF_IDLEST_WORKERS.fetch_add(self.finished_tasks().await.into_iter().min().unwrap_or(0), Relaxed);
+    }
 }
 
 #[test]
@@ -47,6 +52,15 @@ fn native_tables() {
     run_folder("tables", Harness::new);
 }
 
+#[test]
+fn the_same_on_three_workers() {
+    for folder in ["sql", "tables"] {
+        run_folder(folder, || async { Harness::new().await.with_workers(3, 0, &Config::default()).await });
+    }
+    run_folder("statements", || async { Harness::with_tpch().await.with_workers(3, 1000, &Config::default()).await });
+    assert!(TASKS_OF_IDLEST_WORKERS.load(Relaxed) > 100, "{TASKS_OF_IDLEST_WORKERS:?}");
+}
+
 /// Reports every record that fails, not only the first.
 fn run_folder<F: Future<Output = Harness> + Send + 'static>(folder: &str, connect: fn() -> F) {
     let files = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/slt").join(folder)).unwrap();
@@ -60,6 +74,7 @@ fn run_folder<F: Future<Output = Harness> + Send + 'static>(folder: &str, connec
             for record in records {
                 failures.extend(runner.run_async(record).await.err().map(|failure| failure.to_string()));
             }
+            runner.shutdown_async().await;
         }
         failures
     });

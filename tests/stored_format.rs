@@ -3,11 +3,7 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 
-use hydrofoil_catalog::Predicate;
-use hydrofoil_conf::TableName;
-use hydrofoil_engine::ScanDescription;
 use hydrofoil_storage::{Partition, Storage};
 use roaring::RoaringBitmap;
 use tempfile::TempDir;
@@ -114,22 +110,6 @@ fn a_delete_vector_hides_rows_from_scans_and_counts() {
         let mut harness = Harness::open(directory).await;
         assert_eq!(harness.rows("SELECT count(*) FROM db.numbers").await, [["2"]]);
         assert_eq!(harness.rows("SELECT min(n), count(*) FROM db.numbers WHERE n < 4000").await, [["0", "2"]]);
-    });
-}
-
-#[test]
-fn a_scan_description_survives_being_sent() {
-    block_on(async {
-        let directory = copy_of("v1");
-        let storage = Storage::open(&directory.path().join("data")).await.unwrap();
-        let table = TableName::new("default_catalog", "db", "numbers");
-        let version = storage.version(&storage.metadata().snapshot(), numbers(&storage).0, &table).unwrap();
-        let (table_schema, splits) =
-            (Arc::clone(&version.info().schema), version.splits(&Predicate::Always).await.unwrap());
-        assert_eq!(splits.len(), 2);
-        let sent =
-            ScanDescription { table, table_schema, projection: vec![0], predicate: Predicate::IsNull(0), splits };
-        assert_eq!(serde_json::from_slice::<ScanDescription>(&serde_json::to_vec(&sent).unwrap()).unwrap(), sent);
     });
 }
 

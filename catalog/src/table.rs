@@ -11,7 +11,7 @@ use hydrofoil_cache::{CacheUsage, FileKey};
 use hydrofoil_conf::{AsOf, Error, ForeignView, Optimizations, Result, TableName};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use crate::{Changes, Colocation, HUDI_RECORD_KEY, HistoryMark, Predicate, Pruned, RemoteTable, Split};
+use crate::{Changes, Colocation, HUDI_RECORD_KEY, HistoryMark, Predicate, Pruned, RemoteTable, Split, StoreRecipe};
 
 /// The zone in the type of a column whose files each hold either instants or wall-clock times, as those under Hive's
 /// `timestamp` do. It is read as a column of instants, in which the scan marks the wall-clock times.
@@ -97,6 +97,11 @@ pub trait FileAccess: Debug + Send + Sync {
     /// Whether what is read may be kept for later statements.
     fn may_be_cached(&self) -> bool {
         true
+    }
+
+    /// How another process can read the same remote files by itself, if it can.
+    fn recipe(&self) -> Option<&StoreRecipe> {
+        None
     }
 
     /// The size that the file has, where a table's metadata may record another or none.

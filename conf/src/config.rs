@@ -23,6 +23,9 @@ pub struct Config {
     pub http_port: u16,
     /// See [`Config::effective_flight_port`].
     pub flight_port: Option<u16>,
+    /// Without it, the server takes no workers.
+    pub cluster_port: Option<u16>,
+    pub cluster_tls: bool,
     pub tls: TlsConfig,
     pub time_zone: TimeZone,
     /// See [`Config::memory_shares`] for what this and the sizes of its parts come to.
@@ -96,6 +99,8 @@ impl Default for Config {
             mysql_port: USUAL_MYSQL_PORT,
             http_port: 8030,
             flight_port: None,
+            cluster_port: None,
+            cluster_tls: true,
             tls: TlsConfig::default(),
             time_zone: TimeZone::default(),
             memory_limit: None,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The catalog that holds native tables, and logical and materialized views.
 pub const DEFAULT_CATALOG: &str = "default_catalog";
+pub const DEFAULT_WAREHOUSE: &str = "default_warehouse";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {

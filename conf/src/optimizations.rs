@@ -37,10 +37,11 @@ optimizations! {
     BloomFilters = "bloom_filters",
     BitmapIndexes = "bitmap_indexes",
     ColocatedJoins = "colocated_joins",
+    BroadcastJoins = "broadcast_joins",
 }
 
 /// Those that are on, which by default is all.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Optimizations {
     disabled: u64,
 }

@@ -65,6 +65,12 @@ impl<'a> PropertyReader<'a> {
         self.parsed(key, &expected, |value| choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(value)))
     }
 
+    /// Those that have been asked for.
+    pub fn read_so_far(&self) -> Properties {
+        let given = self.known.iter().filter_map(|key| self.properties.get_key_value(*key));
+        given.map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
+
     /// In place of `finish` for HTTP headers, most of which are not meant for their reader.
     pub fn refuse_misspelt(self) -> Result<()> {
         // HTTP's own names have hyphens.

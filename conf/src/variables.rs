@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::{
-    Error, ErrorKind, Optimization, Optimizations, Result, TimeZone, did_you_mean, parse_bool, parse_duration,
+    DEFAULT_WAREHOUSE, Error, ErrorKind, Optimization, Optimizations, Result, TimeZone, did_you_mean, parse_bool,
+    parse_duration,
 };
 
 /// Clients choose their SQL by this number, and need at least 8.0.3.
 pub const MYSQL_VERSION: &str = "8.0.33";
+
+/// The default of `distributed_scan_rows`.
+pub const DISTRIBUTED_SCAN_ROWS: u64 = 500_000;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Variables {
@@ -85,6 +89,7 @@ const DEFINITIONS: &[(&str, Kind, &str)] = &[
     ("collation_database", Kind::ReadOnlyText, "utf8mb4_bin"),
     ("collation_server", Kind::ReadOnlyText, "utf8mb4_bin"),
     ("disabled_optimizations", Kind::Set(Optimization::NAMES), ""),
+    ("distributed_scan_rows", Kind::Number, "500000"),
     ("dynamic_overwrite", Kind::Flag, "false"),
     ("enable_insert_strict", Kind::Choice(&["true", "on", "1"]), "true"),
     ("enable_materialized_view_plan_cache", Kind::Flag, "true"),
@@ -139,6 +144,7 @@ const DEFINITIONS: &[(&str, Kind, &str)] = &[
     ("version", Kind::ReadOnlyText, MYSQL_VERSION),
     ("version_comment", Kind::ReadOnlyText, concat!("Hydrofoil ", env!("CARGO_PKG_VERSION"))),
     ("wait_timeout", Kind::Number, "28800"),
+    ("warehouse", Kind::Text, DEFAULT_WAREHOUSE),
 ];
 
 /// StarRocks' tuning switches. None can change an answer, so scripts may set them; nothing here reads them.

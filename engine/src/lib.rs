@@ -3,6 +3,7 @@
 //! It knows no SQL and no view definitions. A logical plan names tables but no versions; the statement's
 //! [`Pins`] supply those, so one plan can serve many statements.
 
+mod distributed;
 mod expressions;
 mod held;
 mod joins;
@@ -26,17 +27,15 @@ use std::sync::Arc;
 use hydrofoil_catalog::TableVersion;
 use hydrofoil_conf::TableName;
 
+pub use distributed::{Cluster, FileSource, Host, Links, Loans, Member, Peers, Work};
 pub use expressions::evaluate;
 pub use held::Held;
 pub use netting::Removals;
 pub use pieces::in_pieces;
-pub use planner::{BatchStream, Engine, Plan};
+pub use planner::{BatchStream, Engine, Plan, Settings};
 pub use reuse::ReusablePlan;
-pub use running::{MemoryBudget, Threads, aside};
-pub use scan::{
-    Analysis, CacheReport, Meter, Progress, ScanDescription, ScanSource, pin_files, row_number_field, text,
-};
-pub use sending::PlanCodec;
+pub use running::{MemoryBudget, Queue, Threads, aside};
+pub use scan::{Analysis, CacheReport, Meter, Progress, ScanSource, pin_files, row_number_field, text};
 pub use write::{Picked, Placement, Tablet, as_stored};
 
 /// The version of each table that a statement reads.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -13,10 +13,11 @@ use datafusion::physical_optimizer::limited_distinct_aggregation::LimitedDistinc
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_optimizer::output_requirements::OutputRequirements;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use hydrofoil_conf::{Optimization, Optimizations};
 
 use crate::joins::{FenceAmbiguousNames, with_safeguards, without_false_constants};
-use crate::operators::{with_colocated_joins, with_key_filters, with_own_operators, with_own_sorts};
+use crate::operators::{AtLeaf, Offer, with_colocated_joins, with_key_filters, with_own_operators, with_own_sorts};
 use crate::running::with_checkpoints;
 
 type Rules = Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>;
@@ -61,10 +62,22 @@ pub(crate) fn ready_to_run(
     plan: Arc<dyn ExecutionPlan>,
     config: &ConfigOptions,
     enabled: Optimizations,
+    (offers, at_leaf): (Vec<Offer>, AtLeaf),
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let has_filters = config.optimizer.enable_dynamic_filter_pushdown && enabled.has(Optimization::RuntimeFilters);
-    let plan = if has_filters { with_key_filters(plan)? } else { plan };
+    let plan = if has_filters { with_key_filters(plan, offers, at_leaf)? } else { plan };
     with_checkpoints(if enabled.has(Optimization::ColocatedJoins) { with_colocated_joins(plan)? } else { plan })
+}
+
+/// The ties between a top-N and its scans, which a plan loses when it is sent.
+pub(crate) fn with_top_n_filters(
+    plan: Arc<dyn ExecutionPlan>,
+    config: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    match plan.exists(|node| Ok(node.is::<SortExec>() && node.fetch().is_some()))? {
+        true => FilterPushdown::new_post_optimization().optimize(plan, config),
+        false => Ok(plan),
+    }
 }
 
 /// A physical window function shows neither its `FILTER` nor its `IGNORE NULLS`.

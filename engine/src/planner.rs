@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
@@ -17,10 +17,11 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use datafusion::prelude::SessionConfig;
 use futures::stream::BoxStream;
 use hydrofoil_cache::DecodedCache;
-use hydrofoil_conf::{Config, Optimizations, Result, TableName};
+use hydrofoil_conf::{Config, DISTRIBUTED_SCAN_ROWS, Optimizations, Result, TableName, Variables};
 use parking_lot::RwLock;
 
 use crate::Pins;
+use crate::distributed::{Coordinator, Distribution};
 use crate::optimize::{Optimized, Optimizer, Query, WithSharedExec};
 use crate::physical::{finish_plan, first_rules, ready_to_run};
 use crate::reuse::{ReusablePlan, fix_parameters_outside_scans};
@@ -39,10 +40,20 @@ pub struct Engine {
     pub(crate) parallel: Mode,
     /// One partition and no run-time filters, so the plan runs on the caller's task and can be reused.
     pub(crate) inline: Mode,
+    pub(crate) coordinator: OnceLock<Arc<Coordinator>>,
 }
 
+/// How a plan is made. By default it runs in this process.
+#[derive(Clone, Copy, Default)]
+pub struct Settings<'a> {
+    enabled: Optimizations,
+    /// Whose workers run it, and from how many rows in one scan.
+    warehouse: Option<(&'a str, u64)>,
+}
+
+#[derive(Clone)]
 pub(crate) struct Mode {
-    state: SessionState,
+    pub state: SessionState,
     pub task: Arc<TaskContext>,
 }
 
@@ -103,6 +114,7 @@ impl Engine {
             runner: Runner::new(config, memory),
             parallel: mode(parallel),
             inline: mode(inline),
+            coordinator: OnceLock::new(),
         })
     }
 
@@ -120,7 +132,7 @@ impl Engine {
 
     /// `arguments` are the values of the plan's placeholders.
     pub async fn plan(&self, plan: &LogicalPlan, pins: &Pins, arguments: &[ScalarValue]) -> Result<Plan> {
-        self.plan_with(plan, pins, arguments, Optimizations::default()).await
+        self.plan_with(plan, pins, arguments, Settings::default()).await
     }
 
     pub async fn plan_with(
@@ -128,21 +140,41 @@ impl Engine {
         plan: &LogicalPlan,
         pins: &Pins,
         arguments: &[ScalarValue],
-        enabled: Optimizations,
+        Settings { enabled, warehouse }: Settings<'_>,
     ) -> Result<Plan> {
-        let optimizer = Optimizer { engine: self, pins, arguments, enabled };
-        let Optimized { plans, requests, is_small, query } = optimizer.optimize(plan).await?;
+        let cluster = self.coordinator.get().zip(warehouse).filter(|(coordinator, (name, _))| coordinator.serves(name));
+        let least_rows_for_workers = cluster.map(|(_, (_, least_rows))| least_rows);
+        let optimizer = Optimizer { engine: self, pins, arguments, enabled, least_rows_for_workers };
+        let Optimized { plans, requests, is_small, is_for_workers, query } = optimizer.optimize(plan).await?;
         let mode = if is_small { &self.inline } else { &self.parallel };
         let mut fixed_arguments = BTreeSet::new();
         let fixed = |planned| fix_parameters_outside_scans(planned, arguments, &mut fixed_arguments);
         let logical = with_remote_scans(plans, pins, arguments)?.into_iter().map(fixed).collect::<Result<Vec<_>>>()?;
-        let root = ready_to_run(mode.operators(&logical, enabled).await?, mode.state.config_options(), enabled)?;
+        if let Some((coordinator, (warehouse, _))) = cluster.filter(|_| is_for_workers) {
+            return Distribution::new(self, coordinator, warehouse, (logical, query)).plan(enabled, Vec::new()).await;
+        }
+        let root = mode.ready_to_run(mode.operators(&logical, enabled).await?, enabled)?;
         let reusable = is_small.then(|| ReusablePlan::new(&logical[0], &root, requests, fixed_arguments)).flatten();
         Ok(Plan { reusable, query: Some(query), ..self.runner.plan(root, &mode.task, is_small)? })
     }
 }
 
+impl<'a> Settings<'a> {
+    pub fn in_warehouse(name: &'a str) -> Self {
+        Self { warehouse: Some((name, DISTRIBUTED_SCAN_ROWS)), ..Self::default() }
+    }
+
+    pub fn of_session(variables: &'a Variables) -> Self {
+        let least_rows = variables.number("distributed_scan_rows").unsigned_abs();
+        Self { enabled: variables.optimizations(), warehouse: Some((variables.text("warehouse"), least_rows)) }
+    }
+}
+
 impl Mode {
+    pub fn ready_to_run(&self, plan: Arc<dyn ExecutionPlan>, enabled: Optimizations) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(ready_to_run(plan, self.state.config_options(), enabled, (Vec::new(), &|_, _| ()))?)
+    }
+
     /// `plans` are the result's, and then one for each set of shared rows.
     pub async fn operators(&self, plans: &[LogicalPlan], enabled: Optimizations) -> Result<Arc<dyn ExecutionPlan>> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(ScanPlanner)]);
@@ -161,20 +193,27 @@ impl Plan {
         self.scans().map(Scan::rows_to_read).sum()
     }
 
-    /// One for each scan.
-    pub fn cache_reports(&self) -> Vec<CacheReport> {
-        self.scans().map(Scan::cache_report).collect()
+    /// Of all its scans, wherever they ran.
+    pub fn cache_report(&self) -> CacheReport {
+        let mut total = self.run.job.as_ref().map(|job| job.distribution.cache_report()).unwrap_or_default();
+        self.scans().for_each(|scan| total += scan.cache_report());
+        total
     }
 
     /// Makes its scans cache all that they read, however large they are.
     pub fn cache_all(&self) {
         self.scans().for_each(Scan::cache_all);
+        self.run.job.iter().for_each(|job| job.distribution.cache_all());
     }
 
     fn scans(&self) -> impl Iterator<Item = &Scan> {
+        self.operators().filter_map(|node| Some(node.downcast_ref::<ScanExec>()?.scan()))
+    }
+
+    /// Those that run in this process.
+    pub(crate) fn operators(&self) -> impl Iterator<Item = &Arc<dyn ExecutionPlan>> {
         let mut nodes = vec![&self.root];
-        let walk = std::iter::from_fn(move || nodes.pop().inspect(|node| nodes.extend(node.children())));
-        walk.filter_map(|node| Some(node.downcast_ref::<ScanExec>()?.scan()))
+        std::iter::from_fn(move || nodes.pop().inspect(|node| nodes.extend(node.children())))
     }
 
     /// Present if the plan is small and can run again with other arguments.

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use futures::future::OptionFuture;
 use hydrofoil_catalog::TableVersion;
 use hydrofoil_conf::{Error, Result};
-use hydrofoil_engine::{Held, Pins, ScanSource};
+use hydrofoil_engine::{Held, Pins, ScanSource, Settings};
 use hydrofoil_rewrite::delta::{Delta, GroupDelta, Known, Obstacle, candidates};
 use hydrofoil_storage::{Draft, Written};
 use roaring::RoaringBitmap;
@@ -146,7 +146,8 @@ impl Views {
     }
 
     async fn write(&self, job: &Job<'_>, rows: LogicalPlan, pins: &Pins) -> Result<Written> {
-        self.engine.write(rows, job.definition.partition_by.clone(), pins, &self.storage, &job.table).await
+        let (rows, settings) = ((rows, job.definition.partition_by.clone()), Settings::in_warehouse(&job.warehouse));
+        self.engine.write(rows, pins, settings, &self.storage, &job.table).await
     }
 }
 

@@ -21,6 +21,7 @@ pub(crate) struct Job<'a> {
     pub resolved: &'a Resolved,
     pub definition: &'a Definition,
     pub strategy: Strategy,
+    pub warehouse: String,
     pub table: NativeTable,
     pub sources: Sources,
     /// The digest of each unit: as it is stored, and as it should be.
@@ -48,7 +49,7 @@ impl<'a> Job<'a> {
             return Err(Error::invalid(change));
         }
         let table = layout::table_for(view, definition, Some(&previous))?;
-        let strategy = ViewOptions::new(&view.properties)?.strategy;
+        let ViewOptions { strategy, warehouse, .. } = ViewOptions::new(&view.properties)?;
         let sources = Sources::new(definition, resolved).await?;
         let build = view.build(&resolved.snapshot)?;
         let recorded = build.as_ref().map(|build| build.digests.clone()).unwrap_or_default();
@@ -83,6 +84,7 @@ impl<'a> Job<'a> {
             resolved,
             definition,
             strategy,
+            warehouse,
             table,
             sources,
             recorded,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hydrofoil_conf::{Properties, PropertyReader, Result};
+use hydrofoil_conf::{DEFAULT_WAREHOUSE, Properties, PropertyReader, Result};
 
 use crate::keys::{DeclaredKeys, parse_foreign, parse_unique};
 use crate::retention::Policy;
@@ -22,7 +22,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "storage_cooldown_time",
     "storage_medium",
     "storage_volume",
-    "warehouse",
 ];
 
 #[derive(Debug, Clone)]
@@ -36,6 +35,8 @@ pub struct ViewOptions {
     /// How far behind its tables the view may be and still answer queries.
     pub(crate) staleness: Duration,
     pub(crate) strategy: Strategy,
+    /// Whose workers compute its rows.
+    pub(crate) warehouse: String,
     pub(crate) keys: DeclaredKeys,
     /// Whether the optional hidden columns are stored. `None` keeps a view that lacks them as it is.
     pub(crate) stores_rollup_state: Option<bool>,
@@ -80,6 +81,7 @@ impl ViewOptions {
                 Some("full") => Strategy::Full,
                 _ => Strategy::Cheapest,
             },
+            warehouse: reader.text("warehouse").unwrap_or(DEFAULT_WAREHOUSE).to_owned(),
             keys: DeclaredKeys {
                 unique: reader
                     .parsed("unique_constraints", "table.column, ...; ...", parse_unique)?

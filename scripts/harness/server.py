@@ -1,6 +1,7 @@
 """The real `hydrofoil serve` process, and a MySQL client for it."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -13,6 +14,8 @@ import pymysql
 from harness.waiting import LOOPBACK, free_port, http_get, wait_until
 
 Row = tuple[Any, ...]
+
+CLUSTER_ENVIRONMENT = os.environ | {"HYDROFOIL_CLUSTER_TOKEN": "a token for tests and benchmarks"}
 
 
 class Client:
@@ -88,7 +91,9 @@ class Server:
         command += ["--mysql-port", str(self.mysql_port), "--http-port", str(self.http_port)]
         command += ["--flight-port", str(self.flight_port)]
         with (self.directory / "log").open("a") as log:
-            process = subprocess.Popen(command, cwd=self.directory, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            process = subprocess.Popen(
+                command, cwd=self.directory, env=CLUSTER_ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
         self.process = process
         try:
             wait_until(

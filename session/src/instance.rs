@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hydrofoil_cache::ByteCache;
+use hydrofoil_cluster::Coordinator;
 use hydrofoil_conf::{Config, Result};
 use hydrofoil_engine::{Engine, MemoryBudget, aside};
 use hydrofoil_load::Loads;
@@ -34,10 +35,12 @@ pub struct Instance {
     pub(crate) loads: Arc<Loads>,
     pub(crate) tasks: Tasks,
     pub(crate) connections: Connections,
+    /// Set if the server takes workers.
+    pub(crate) coordinator: std::sync::OnceLock<Arc<Coordinator>>,
     opened: Instant,
     /// Set while schedules run; cancelling it ends the collection of old files.
     background: std::sync::OnceLock<CancellationToken>,
-    closing: CancellationToken,
+    pub(crate) closing: CancellationToken,
 }
 
 impl Instance {
@@ -66,6 +69,7 @@ impl Instance {
             loads,
             tasks: Tasks::new(),
             connections: Connections::default(),
+            coordinator: Default::default(),
             opened: Instant::now(),
             background: Default::default(),
             closing: CancellationToken::new(),

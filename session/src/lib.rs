@@ -6,6 +6,7 @@ mod advice;
 mod auth;
 mod browsing;
 mod catalogs;
+mod cluster;
 mod connections;
 mod export;
 mod files;

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TRINO_TYPE, TableName, Variables};
-use hydrofoil_engine::Plan;
+use hydrofoil_engine::{Plan, Settings};
 use hydrofoil_mv::{Resolved, Selection, Verdict, Views, Watch};
 use hydrofoil_rewrite::Refusal;
 use hydrofoil_sql::{Bound, Lexed, Query, TEMPORARY_PARTITIONS_SUFFIX, bind};
@@ -66,11 +66,11 @@ impl Session {
                     "no materialized view answers the query, and materialized_view_rewrite_mode demands one; TRACE REASON MV says why",
                 ));
             }
-            let (engine, enabled) = (&self.instance.engine, variables.optimizations());
+            let (engine, settings) = (&self.instance.engine, Settings::of_session(&variables));
             let (plan, reusable) = loop {
                 let logical =
                     limited(rewritten.selection.plan.clone(), &rewritten.bound.plan, variables.select_limit())?;
-                let mut plan = engine.plan_with(&logical, &resolved.pins, &rewritten.arguments, enabled).await?;
+                let mut plan = engine.plan_with(&logical, &resolved.pins, &rewritten.arguments, settings).await?;
                 let reusable = plan.take_reusable();
                 if reusable.is_some() || rewritten.arguments.is_empty() || !rewritten.selection.used.is_empty() {
                     break (plan, reusable);

@@ -2,6 +2,7 @@
 
 use datafusion::common::ScalarValue;
 use futures::TryStreamExt;
+use hydrofoil_cluster::Warehouse;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_sql::{AssignedValue, Assignment, Query, VariableScope};
 
@@ -26,6 +27,9 @@ impl Session {
                     )));
                 }
             }
+        }
+        if variables.text("warehouse") != self.variables.text("warehouse") {
+            Warehouse::require(&self.instance.storage.metadata().snapshot(), variables.text("warehouse"))?;
         }
         (self.variables, self.user_variables) = (variables, user_variables);
         self.settings_changed();

@@ -20,6 +20,8 @@ impl Session {
                 let statement = format!("CREATE DATABASE {}", quote_identifier(&database));
                 return text_table(&["Database", "Create Database"], &[row![database, statement]]);
             }
+            ServerListing::ComputeNodes => return self.instance.show_compute_nodes(self.variables.time_zone()),
+            ServerListing::Warehouses => return self.instance.show_warehouses(),
             ServerListing::Grants => {
                 let user = &self.control.0.user;
                 let grant = format!("GRANT ALL PRIVILEGES ON *.* TO {}@`%`", quote_identifier(user));

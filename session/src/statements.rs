@@ -64,6 +64,10 @@ impl Session {
                 instance.catalogs.create(metadata, &name, if_not_exists, comment, properties).await
             }
             Statement::DropCatalog { name, if_exists } => instance.catalogs.detach(metadata, &name, if_exists).await,
+            Statement::CreateWarehouse { name, if_not_exists, comment } => {
+                instance.create_warehouse(&name, if_not_exists, comment).await
+            }
+            Statement::DropWarehouse { name, if_exists } => instance.drop_warehouse(&name, if_exists).await,
             Statement::CreateDatabase { name, if_not_exists } => {
                 views.create_database(&self.own_database(&name)?, if_not_exists).await
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 use hydrofoil_conf::{Error, ErrorKind, PropertyReader, Result, TableName, Variables};
-use hydrofoil_engine::{BatchStream, ScanSource};
+use hydrofoil_engine::{BatchStream, ScanSource, Settings};
 use hydrofoil_mv::{MaterializedView, Object, Resolved};
 use hydrofoil_sql::{
     Bound, CreateTable, Insert, Query, RollupStatement, RowEdit, TableClauses, TableSource, TableStatement, bind,
@@ -221,7 +221,7 @@ impl Session {
             let edit = Edit::new(&table, edit, bound.plan, &resolved.snapshot)?;
             let batches = instance
                 .engine
-                .plan_with(&edit.plan, &resolved.pins, &[], variables.optimizations())
+                .plan_with(&edit.plan, &resolved.pins, &[], Settings::of_session(&variables))
                 .await?
                 .execute()?;
             let rows = write.edit(&table, edit, batches, WriteTime::now(variables.time_zone())).await?;
@@ -239,8 +239,11 @@ impl Session {
         resolved: &mut Resolved,
     ) -> Result<(Bound, BatchStream)> {
         let Rewritten { bound, selection, .. } = self.rewrite(query, variables, resolved, false).await?;
-        let plan =
-            self.instance.engine.plan_with(&selection.plan, &resolved.pins, &[], variables.optimizations()).await?;
+        let plan = self
+            .instance
+            .engine
+            .plan_with(&selection.plan, &resolved.pins, &[], Settings::of_session(variables))
+            .await?;
         Ok((bound, plan.execute()?))
     }
 }

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use futures::TryStreamExt;
 use hydrofoil_conf::{Error, Result, TableName};
-use hydrofoil_engine::CacheReport;
+use hydrofoil_engine::Settings;
 use hydrofoil_sql::{Query, bind};
 
 use crate::connections::Running;
@@ -35,15 +35,15 @@ impl Session {
                 )));
             }
             let bound = bind(query, &self.context(&variables, false), &resolved)?;
-            let plan = self.instance.engine.plan(&bound.plan, &resolved.pins, &[]).await?;
+            let settings = Settings::of_session(&variables);
+            let plan = self.instance.engine.plan_with(&bound.plan, &resolved.pins, &[], settings).await?;
             plan.cache_all();
             plan.execute()?.try_for_each(|_| async { Ok(()) }).await?;
-            Ok(plan.cache_reports())
+            Ok(plan.cache_report())
         };
-        let reports = running.guard(timeout(&variables), warm).await?;
-        let total = |bytes: fn(&CacheReport) -> u64| ByteSize(reports.iter().map(bytes).sum()).to_string();
-        let found = total(|scan| scan.decoded_hit_bytes + scan.cache_hit_bytes);
-        let fetched = total(|scan| scan.cache_miss_bytes);
+        let report = running.guard(timeout(&variables), warm).await?;
+        let found = ByteSize(report.decoded_hit_bytes + report.cache_hit_bytes).to_string();
+        let fetched = ByteSize(report.cache_miss_bytes).to_string();
         Ok(text_table(&["READ_CACHE_SIZE", "WRITE_CACHE_SIZE"], &[row![found, fetched]])?.into())
     }
 }

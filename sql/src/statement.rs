@@ -58,6 +58,15 @@ pub enum Statement {
         name: String,
         if_exists: bool,
     },
+    CreateWarehouse {
+        name: String,
+        if_not_exists: bool,
+        comment: Option<String>,
+    },
+    DropWarehouse {
+        name: String,
+        if_exists: bool,
+    },
     CreateDatabase {
         name: ObjectName,
         if_not_exists: bool,
@@ -217,6 +226,8 @@ pub enum ServerListing {
     Events,
     /// `ADMIN SHOW FRONTEND CONFIG`
     FrontendConfig,
+    ComputeNodes,
+    Warehouses,
 }
 
 #[derive(Debug, Clone)]

@@ -10,7 +10,7 @@ use hydrofoil_conf::{Error, Result};
 const LOCK_FILE: &str = "hydrofoil.lock";
 
 #[derive(Debug)]
-pub(crate) struct DataDir {
+pub struct DataDir {
     path: PathBuf,
     lock: File,
 }

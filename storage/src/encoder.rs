@@ -22,6 +22,8 @@ const PAGE_ROWS: usize = 8 << 10;
 const VALUES_PER_THREAD: usize = 16 << 10;
 /// The library's encoder takes a megabyte for each, however few its rows. Further ones have dictionaries.
 const MOST_DELTA_COLUMNS: usize = 48;
+/// A dictionary takes some 100 kB before its first value. With more columns than this, a short segment gets neither.
+const MOST_COLUMNS_OF_NARROW_TABLE: usize = 128;
 /// Up to this precision, Parquet holds a decimal as an integer, which is several times quicker to write and to read.
 const NARROW_PRECISION: u8 = 18;
 
@@ -38,11 +40,14 @@ pub(crate) struct Encoder {
 impl Encoder {
     /// `first_rows` are only looked at.
     pub fn new(schema: SchemaRef, first_rows: &RecordBatch, most_group_rows: usize) -> Result<Self> {
+        let is_plain = schema.fields().len() > MOST_COLUMNS_OF_NARROW_TABLE && first_rows.num_rows() < PAGE_ROWS;
+        let delta_columns = if is_plain { 0 } else { MOST_DELTA_COLUMNS };
         let mut properties = WriterProperties::builder()
+            .set_dictionary_enabled(!is_plain)
             .set_compression(Compression::LZ4_RAW)
             .set_data_page_row_count_limit(PAGE_ROWS)
             .set_write_batch_size(PAGE_ROWS);
-        for field in schema.fields().iter().filter(|field| is_integral(field.data_type())).take(MOST_DELTA_COLUMNS) {
+        for field in schema.fields().iter().filter(|field| is_integral(field.data_type())).take(delta_columns) {
             let path = ColumnPath::new(vec![field.name().clone()]);
             properties = (properties.set_column_dictionary_enabled(path.clone(), false))
                 .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);

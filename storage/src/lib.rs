@@ -27,6 +27,7 @@ mod value_index;
 mod version;
 
 pub use column_type::ColumnType;
+pub use data_dir::DataDir;
 pub use declared::{
     Aggregation, BitmapIndex, ColumnDefault, DeclaredPartition, Holds, Model, PartitionExpression, Partitioning, Period,
 };

@@ -8,9 +8,9 @@ from harness.waiting import LOOPBACK
 
 
 class Relay:
-    def __init__(self, service_port):
+    def __init__(self, service_port, address=(LOOPBACK, 0)):
         self.service_port = service_port
-        self.listener = socket.create_server((LOOPBACK, 0))
+        self.listener = socket.create_server(address)
         self.port = self.listener.getsockname()[1]
         self.sockets = [self.listener]
         self.requests = []
@@ -47,7 +47,11 @@ class Relay:
         with suppress(OSError):
             while True:
                 client, _ = self.listener.accept()
-                service = socket.create_connection((LOOPBACK, self.service_port))
+                try:
+                    service = socket.create_connection((LOOPBACK, self.service_port))
+                except ConnectionRefusedError:
+                    client.close()
+                    continue
                 self.sockets += [client, service]
                 threading.Thread(target=self._copy, args=(client, service, self._inspect), daemon=True).start()
                 threading.Thread(target=self._copy, args=(service, client), daemon=True).start()

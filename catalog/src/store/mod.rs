@@ -5,6 +5,7 @@ mod gcs;
 mod hdfs;
 mod local;
 mod location;
+mod recipe;
 mod remote;
 mod s3;
 mod survey;
@@ -24,6 +25,7 @@ use tokio::runtime::Handle;
 
 pub use local::LocalFiles;
 pub use location::{Location, percent_decode};
+pub use recipe::StoreRecipe;
 pub use survey::{ListedFile, Stamps, Survey};
 pub use vended::{Grant, Vending, Vendor};
 
@@ -40,6 +42,8 @@ pub struct Stores {
     clouds: [Arc<Remote>; 5],
     hdfs: Arc<Hdfs>,
     cache: Arc<ByteCache>,
+    /// `None` if the credentials come from elsewhere than the properties.
+    recipe: Option<Arc<StoreRecipe>>,
     /// The runtime that made the catalog. It serves the pooled connections, which a scan's busy threads would hold up.
     io: Option<Handle>,
 }
@@ -57,6 +61,7 @@ impl Stores {
         Ok(Self {
             clouds: services.map(|service| Arc::new(Remote::new(service))),
             hdfs,
+            recipe: Some(Arc::new(StoreRecipe { properties: properties.read_so_far(), is_cached: !cache.is_off() })),
             cache,
             io: Handle::try_current().ok(),
         })
@@ -143,6 +148,10 @@ impl Stores {
 impl FileAccess for Stores {
     async fn read(&self, file: &FileKey, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         self.read_metered(file, ranges, &CacheUsage::default()).await
+    }
+
+    fn recipe(&self) -> Option<&StoreRecipe> {
+        self.recipe.as_deref()
     }
 
     fn may_be_cached(&self) -> bool {

@@ -92,7 +92,7 @@ impl Stores {
     pub fn with_vending(&self, vending: &Arc<Vending>) -> Self {
         let vended =
             |own: &Arc<Remote>| Arc::new(Remote::new(Arc::new(Vended { own: own.clone(), vending: vending.clone() })));
-        Self { clouds: self.clouds.each_ref().map(vended), ..self.clone() }
+        Self { clouds: self.clouds.each_ref().map(vended), recipe: None, ..self.clone() }
     }
 }
 

@@ -15,6 +15,7 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 use crate::operators::CompactExec;
@@ -41,8 +42,13 @@ pub(crate) fn with_safeguards(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn Ex
 
 /// DataFusion takes a column that is constant below an outer join for constant above it too, and would not sort by it.
 /// It also sorts an input of a union by just one of two equal columns, and then refuses the union's order.
+/// And it leaves out a window's repartition by a constant, and then refuses the window's input.
 pub(crate) fn without_false_constants(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     let fenced = plan.transform_up(|node| {
+        if node.is::<WindowAggExec>() || node.is::<BoundedWindowAggExec>() {
+            let input = FenceExec::with(Arc::clone(node.children()[0]), true);
+            return replace_children_if_necessary(node, vec![input]).map(Transformed::yes);
+        }
         let hashed = node.downcast_ref::<HashJoinExec>().map(HashJoinExec::join_type);
         let join_type = hashed.or(node.downcast_ref::<NestedLoopJoinExec>().map(NestedLoopJoinExec::join_type));
         let is_uneven = node.is::<UnionExec>() && node.children().into_iter().any(has_equal_columns);

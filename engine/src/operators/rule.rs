@@ -14,7 +14,7 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use hydrofoil_conf::{Optimization, Optimizations};
 
-use super::group::{GroupExec, Grouping};
+use super::group::{GroupExec, Grouping, Phase};
 use super::join::{Join, JoinExec};
 use super::window::{WindowExec, Windows};
 
@@ -25,7 +25,7 @@ pub(crate) fn with_own_operators(
     let replaced = plan.transform_down(|node| {
         let own = match node.downcast_ref::<AggregateExec>() {
             Some(last) if enabled.has(Optimization::Grouping) => Grouping::of(last, enabled)?
-                .map(|(grouping, input)| Arc::new(GroupExec::new(Arc::new(grouping), input)) as _),
+                .map(|(grouping, input)| Arc::new(GroupExec::new(Arc::new(grouping), Phase::Whole, input)) as _),
             _ if let Some((windows, input)) = Windows::of(&node)?.filter(|_| enabled.has(Optimization::Windows)) => {
                 Some(Arc::new(WindowExec::new(Arc::new(windows), input)) as _)
             }

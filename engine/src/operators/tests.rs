@@ -31,7 +31,7 @@ use hydrofoil_functions::aggregate::{count, max, sum};
 use rand::prelude::*;
 
 use super::with_own_operators;
-use crate::sending::tests::sent_without_files;
+use crate::sending::sent_without_files;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

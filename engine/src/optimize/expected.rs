@@ -29,13 +29,18 @@ impl Optimizer<'_> {
             self.plan_scans(&mut query, true).await?;
             estimate(&mut query, self.pins, false)?;
         }
-        let mut expected = ExpectedRows::default();
-        expected.pair(&query, root, &query.parts[0]);
-        Ok(expected)
+        Ok(ExpectedRows::as_planned(&query, root))
     }
 }
 
 impl ExpectedRows {
+    /// Only those that planning made.
+    pub fn as_planned(query: &Query, root: &Arc<dyn ExecutionPlan>) -> Self {
+        let mut expected = Self::default();
+        expected.pair(query, root, &query.parts[0]);
+        expected
+    }
+
     pub fn of(&self, operator: &Arc<dyn ExecutionPlan>) -> Option<f64> {
         self.0.get(&Arc::as_ptr(operator).addr()).copied()
     }

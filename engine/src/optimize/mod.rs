@@ -34,7 +34,7 @@ use self::estimate::estimate;
 pub(crate) use self::expected::ExpectedRows;
 use self::expression::ids_of;
 use self::prune::prune;
-pub(crate) use self::shared_rows::{SharedRows, SharedScanExec, WithSharedExec};
+pub(crate) use self::shared_rows::WithSharedExec;
 use self::sharing::{Proposer, rows_read, share_repeated_values};
 pub(crate) use self::tree::Query;
 use self::tree::{Ids, Op, Table};
@@ -47,6 +47,8 @@ pub(crate) struct Optimizer<'a> {
     pub pins: &'a Pins,
     pub arguments: &'a [ScalarValue],
     pub enabled: Optimizations,
+    /// Scans of at least this many rows go to workers. `None` if there are no workers.
+    pub least_rows_for_workers: Option<u64>,
 }
 
 pub(crate) struct Optimized {
@@ -54,6 +56,7 @@ pub(crate) struct Optimized {
     pub plans: Vec<LogicalPlan>,
     pub requests: Vec<Arc<ScanRequest>>,
     pub is_small: bool,
+    pub is_for_workers: bool,
     /// What the plans were made of.
     pub query: Query,
 }
@@ -78,10 +81,12 @@ impl Optimizer<'_> {
             });
         self.plan_scans(&mut query, has_choices).await?;
         let held = query.tables_mut().into_iter().filter_map(|table| Held::rows_behind(&table.scan)).sum::<u64>();
+        let is_for_workers = query.tables_mut().iter().flat_map(|table| &table.planned).any(|scan| scan.is_for_workers);
         let is_small = self.enabled.has(Optimization::SmallPlans)
+            && !is_for_workers
             && query.parts.iter().map(rows_read).sum::<u64>() + held <= SMALL_INPUT_ROWS;
         if has_choices {
-            self.choose(&mut query, is_small).await?;
+            self.choose(&mut query, is_small, is_for_workers).await?;
         }
         if self.enabled.has(Optimization::DistinctAsGroups) {
             query.rewrite(group_distinct)?;
@@ -95,13 +100,20 @@ impl Optimizer<'_> {
             scan.may_be_replanned = is_small;
             requests.push(Arc::clone(&scan.request));
         }
-        Ok(Optimized { plans: export::export(&query, &used, plan.schema())?, requests, is_small, query })
+        Ok(Optimized {
+            plans: export::export(&query, &used, plan.schema())?,
+            requests,
+            is_small,
+            is_for_workers,
+            query,
+        })
     }
 
-    async fn choose(&self, query: &mut Query, is_small: bool) -> Result<()> {
+    async fn choose(&self, query: &mut Query, is_small: bool, is_for_workers: bool) -> Result<()> {
         // About what it takes to plan and start another operator or two.
         let least_gain = if self.enabled.has(Optimization::SmallPlans) { 500_000.0 } else { 0.0 };
-        if !is_small && self.enabled.has(Optimization::SharedSubplans) {
+        // Shared rows would be kept on the coordinator, and draw all that reads them there.
+        if !is_small && !is_for_workers && self.enabled.has(Optimization::SharedSubplans) {
             self.share(query, least_gain).await?;
         }
         let (_, spreads) = estimate(query, self.pins, self.enabled.has(Optimization::JoinOrder))?;
@@ -157,6 +169,7 @@ impl Optimizer<'_> {
         let colocation = self.pins.get(&request.table).and_then(|version| version.colocation());
         let request = ScanRequest { enabled: self.enabled, colocation, ..request };
         let scan = table.planned.insert(Scan::plan(&Arc::new(request), self.pins, self.arguments, self.engine).await?);
+        scan.is_for_workers = self.least_rows_for_workers.is_some_and(|least| scan.rows_to_read() >= least);
         if let Some(keys) = keys {
             let own: Vec<usize> = table.outputs.intersection(keys).map(|id| id - table.first).collect();
             scan.sample(&own).await?;

@@ -29,9 +29,8 @@ use datafusion::physical_plan::{
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub(crate) struct SharedRows {
     pub slot: usize,
     pub columns: Vec<usize>,
@@ -40,7 +39,7 @@ pub(crate) struct SharedRows {
 
 #[derive(Debug)]
 pub(crate) struct SharedScanExec {
-    pub rows: SharedRows,
+    rows: SharedRows,
     properties: Arc<PlanProperties>,
 }
 
@@ -103,7 +102,7 @@ impl TableProvider for SharedRows {
 }
 
 impl SharedScanExec {
-    pub fn new(rows: SharedRows, partitions: usize) -> Self {
+    fn new(rows: SharedRows, partitions: usize) -> Self {
         Self { properties: properties(Arc::clone(&rows.schema), partitions), rows }
     }
 }

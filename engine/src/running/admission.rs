@@ -16,18 +16,40 @@ pub(super) struct Admission {
     /// Held by the query at the head of the queue.
     head: Mutex<()>,
     timeout: Duration,
+    waiting: Arc<()>,
+}
+
+/// Counts of large queries.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Queue {
+    pub running: usize,
+    pub waiting: usize,
 }
 
 impl Admission {
     pub fn new(config: &Config) -> Self {
-        let most_running = usize::from(config.max_running_queries.get());
+        Self::with_limits(config.max_running_queries.get().into(), config.queue_timeout)
+    }
+
+    /// An empty one with the same limits.
+    pub fn another(&self) -> Self {
+        Self::with_limits(self.most_running, self.timeout)
+    }
+
+    fn with_limits(most_running: usize, timeout: Duration) -> Self {
         let turns = Arc::new(Semaphore::new(most_running));
-        Self { turns, most_running, head: Mutex::default(), timeout: config.queue_timeout }
+        Self { turns, most_running, head: Mutex::default(), timeout, waiting: Arc::default() }
+    }
+
+    pub fn queue(&self) -> Queue {
+        let running = self.most_running - self.turns.available_permits();
+        Queue { running, waiting: Arc::strong_count(&self.waiting) - 1 }
     }
 
     /// While memory is scarce, one more query would only make all of them spill.
     pub async fn admit(&self, memory: &MemoryBudget) -> Result<OwnedSemaphorePermit> {
         let waiting = async {
+            let _counted = Arc::clone(&self.waiting);
             let _head = self.head.lock().await;
             let turn = Arc::clone(&self.turns).acquire_owned().await.map_err(Error::internal)?;
             while memory.is_scarce() && self.turns.available_permits() + 1 < self.most_running {

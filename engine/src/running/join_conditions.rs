@@ -19,7 +19,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, NestedL
 #[derive(Debug, Clone, Default)]
 pub(super) struct Stop(Arc<AtomicBool>);
 
-pub(super) struct StopOnDrop(Stop);
+pub(crate) struct StopOnDrop(Stop);
 
 #[derive(Debug)]
 struct Stoppable {

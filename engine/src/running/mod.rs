@@ -9,6 +9,7 @@ mod profile;
 mod threads;
 mod window;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -17,17 +18,22 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{StreamExt, TryStreamExt, stream};
-use hydrofoil_conf::{Config, Error, Result};
+use hydrofoil_conf::{Config, DEFAULT_WAREHOUSE, Error, Result};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::OwnedSemaphorePermit;
 
+pub use admission::Queue;
+pub(crate) use analysis::{Line, lines, profiled};
 pub(crate) use checkpoint::{pausing, with_checkpoints};
 pub use memory::MemoryBudget;
 pub use threads::{Threads, aside};
 
 use self::admission::Admission;
 use self::join_conditions::Stop;
-use crate::{BatchStream, Plan};
+pub(crate) use self::join_conditions::StopOnDrop;
+use crate::distributed::Job;
+use crate::{BatchStream, Engine, Plan};
 
 /// A small plan that has computed for this long leaves its caller's task, which other connections wait behind.
 const INLINE_TIME: Duration = Duration::from_millis(2);
@@ -39,7 +45,9 @@ const SLOW_READER: Duration = Duration::from_millis(100);
 pub(crate) struct Runner {
     pub memory: Arc<MemoryBudget>,
     pub threads: Threads,
-    admission: Admission,
+    admission: Arc<Admission>,
+    /// By the name of any other warehouse than the default one.
+    other_admissions: Mutex<HashMap<String, Arc<Admission>>>,
 }
 
 /// How one plan is run.
@@ -49,11 +57,22 @@ pub(crate) struct Run {
     is_small: bool,
     /// Set if the plan has an operator that does not pause by itself.
     stop: Option<Stop>,
+    /// Set if workers run a part of it.
+    pub job: Option<Arc<Job>>,
 }
 
 impl Runner {
     pub fn new(config: &Config, memory: Arc<MemoryBudget>) -> Arc<Self> {
-        Arc::new(Self { memory, threads: Threads::new(config), admission: Admission::new(config) })
+        let admission = Arc::new(Admission::new(config));
+        Arc::new(Self { memory, threads: Threads::new(config), admission, other_admissions: Mutex::default() })
+    }
+
+    fn admission(&self, warehouse: &str) -> Arc<Admission> {
+        if warehouse == DEFAULT_WAREHOUSE {
+            return Arc::clone(&self.admission);
+        }
+        let mut others = self.other_admissions.lock();
+        Arc::clone(others.entry(warehouse.to_owned()).or_insert_with(|| Arc::new(self.admission.another())))
     }
 
     /// `root` has its checkpoints.
@@ -64,21 +83,40 @@ impl Runner {
         is_small: bool,
     ) -> Result<Plan> {
         let (root, stop) = join_conditions::stoppable(root)?;
-        let run = Run { runner: Arc::clone(self), is_small, stop };
+        let run = Run { runner: Arc::clone(self), is_small, stop, job: None };
         Ok(Plan { root, task: Arc::clone(task), reusable: None, query: None, run })
+    }
+}
+
+impl Engine {
+    pub fn queue(&self, warehouse: &str) -> Queue {
+        self.runner.admission(warehouse).queue()
     }
 }
 
 impl Plan {
     /// Dropping the stream stops the work. The caller holds the pins for as long as the stream.
     pub fn execute(&self) -> Result<BatchStream> {
-        let (root, task, Run { runner, is_small, stop }) =
+        let batches = self.execute_once()?;
+        Ok(match &self.run.job {
+            Some(job) => Arc::clone(job).with_retries(batches),
+            None => batches,
+        })
+    }
+
+    pub(crate) fn stop_on_drop(&self) -> Option<StopOnDrop> {
+        self.run.stop.clone().map(Stop::on_drop)
+    }
+
+    pub(crate) fn execute_once(&self) -> Result<BatchStream> {
+        let (root, task, Run { runner, is_small, stop, job }) =
             (Arc::clone(&self.root), Arc::clone(&self.task), self.run.clone());
         if is_small && stop.is_none() {
             return inline(root, task);
         }
         let started = async move {
-            let turn = if is_small { None } else { Some(runner.admission.admit(&runner.memory).await?) };
+            let admission = runner.admission(job.as_ref().map_or(DEFAULT_WAREHOUSE, |job| &job.distribution.warehouse));
+            let turn = if is_small { None } else { Some(admission.admit(&runner.memory).await?) };
             let threads = if is_small { Threads::prompt() } else { runner.threads.for_large_work() };
             let batches = threads::within(threads, || execute_stream(root, task))?;
             let stop = stop.map(Stop::on_drop);

@@ -35,7 +35,7 @@ impl Threads {
         Self { may_yield: config.prioritize_view_hits, hits: 0.into(), marks: Mutex::default() }
     }
 
-    pub(super) fn prompt() -> &'static Handle {
+    pub(crate) fn prompt() -> &'static Handle {
         PROMPT.handle()
     }
 

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use hydrofoil_cache::{CacheUsage, DecodedCache, FileKey};
 use hydrofoil_catalog::FileAccess;
 use hydrofoil_conf::Result;
+use serde::{Deserialize, Serialize};
 
 use super::packed::Packed;
 
@@ -16,12 +17,12 @@ const SCRATCH_BYTES: u64 = 32 << 20;
 
 #[derive(Debug)]
 pub(super) struct MeteredFiles {
-    files: Arc<dyn FileAccess>,
+    pub files: Arc<dyn FileAccess>,
     pub usage: CacheUsage,
 }
 
 /// Bytes of decoded columns, and of the files that the rest were decoded from.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct CacheReport {
     pub decoded_hit_bytes: u64,
     pub decoded_miss_bytes: u64,
@@ -62,12 +63,21 @@ impl CacheReport {
         }
     }
 
-    pub(super) fn counters(&self) -> [(&'static str, u64); 4] {
+    pub(crate) fn counters(&self) -> [(&'static str, u64); 4] {
         [
             ("decoded_hit_bytes", self.decoded_hit_bytes),
             ("decoded_miss_bytes", self.decoded_miss_bytes),
             ("cache_hit_bytes", self.cache_hit_bytes),
             ("cache_miss_bytes", self.cache_miss_bytes),
         ]
+    }
+}
+
+impl std::ops::AddAssign for CacheReport {
+    fn add_assign(&mut self, more: Self) {
+        self.decoded_hit_bytes += more.decoded_hit_bytes;
+        self.decoded_miss_bytes += more.decoded_miss_bytes;
+        self.cache_hit_bytes += more.cache_hit_bytes;
+        self.cache_miss_bytes += more.cache_miss_bytes;
     }
 }

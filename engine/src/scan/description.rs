@@ -8,15 +8,24 @@ use hydrofoil_catalog::{FileFormat, Predicate, Split};
 use hydrofoil_conf::TableName;
 use serde::{Deserialize, Serialize};
 
-/// A worker reaches the files through the catalog that `table` names; no credential travels here.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct ScanDescription {
+pub(crate) struct ScanDescription {
     pub table: TableName,
     pub table_schema: SchemaRef,
     pub projection: Vec<usize>,
     /// For pruning only. The filters that decide on rows are physical expressions, and travel with the plan.
     pub predicate: Predicate,
     pub splits: Vec<Arc<Split>>,
+    /// Set on a worker that reads only a part.
+    pub share: Option<Share>,
+}
+
+/// One worker's part of a scan.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Share {
+    /// Each is the position of a split, in rising order, and some of its bytes.
+    pub morsels: Vec<(usize, Range<u64>)>,
+    pub files_of_all_shares: usize,
 }
 
 /// The row groups of a split that start within `bytes`.
@@ -27,12 +36,20 @@ pub(super) struct Morsel {
 }
 
 impl ScanDescription {
-    /// Cut by size alone, so that no footer is read before a thread wants the file.
     pub(super) fn morsels(&self) -> Vec<Morsel> {
+        let morsel = |(split, bytes): (usize, _)| Morsel { split: Arc::clone(&self.splits[split]), bytes };
+        match &self.share {
+            Some(share) => share.morsels.iter().cloned().map(morsel).collect(),
+            None => self.cuts().map(morsel).collect(),
+        }
+    }
+
+    /// By size alone, so that no footer is read before a thread wants the file.
+    pub(super) fn cuts(&self) -> impl Iterator<Item = (usize, Range<u64>)> {
         const LOCAL_BYTES: u64 = 2 << 20;
         // Larger, since each morsel of a cold remote file may fetch the footer.
         const REMOTE_BYTES: u64 = 16 << 20;
-        let cut = |split: &Arc<Split>| {
+        self.splits.iter().enumerate().flat_map(|(position, split)| {
             let size = match &split.format {
                 FileFormat::Rows(format) => super::rows::morsel_bytes(format, &split.file),
                 _ if split.file.scope.is_empty() => LOCAL_BYTES,
@@ -40,9 +57,7 @@ impl ScanDescription {
             };
             let count = split.file.size.div_ceil(size).max(1);
             let end = move |part| if part + 1 == count { u64::MAX } else { (part + 1) * size };
-            let split = Arc::clone(split);
-            (0..count).map(move |part| Morsel { split: Arc::clone(&split), bytes: part * size..end(part) })
-        };
-        self.splits.iter().flat_map(cut).collect()
+            (0..count).map(move |part| (position, part * size..end(part)))
+        })
     }
 }

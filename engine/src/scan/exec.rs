@@ -11,7 +11,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::apply_expression_roots;
 use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation};
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs};
 use futures::stream::BoxStream;
@@ -42,13 +42,34 @@ pub(crate) struct ScanExec {
 
 impl ScanExec {
     pub fn new(scan: Scan, target_partitions: usize) -> Self {
-        let partitions = scan.description.morsels().len().clamp(1, target_partitions);
+        // An operator over a single partition would take it for all the rows, and not for one worker's.
+        let least = if scan.is_for_workers { target_partitions } else { 1 };
+        let partitions = scan.description.morsels().len().clamp(least, target_partitions);
         let properties = unordered(&scan.request.output_schema, partitions);
         Self::unstarted(scan, Vec::new(), properties)
     }
 
     pub fn scan(&self) -> &Scan {
         &self.scan
+    }
+
+    pub fn rows_read(&self) -> u64 {
+        self.counters.rows_read.value() as u64
+    }
+
+    /// What it has done so far, by name.
+    pub fn counters(&self) -> Vec<(String, u64)> {
+        let mut counters = Vec::new();
+        if self.metrics.clone_inner().iter().next().is_some() {
+            let Counters { files_read, row_groups_read, rows_read, skipped } = &self.counters;
+            let read = [("files_read", files_read), ("row_groups_read", row_groups_read), ("rows_read", rows_read)];
+            counters.extend(read.map(|(name, count)| (name.to_owned(), count.value() as u64)));
+            counters.extend(self.scan.tablets.iter().flat_map(|tablets| tablets.counters(skipped)));
+        }
+        if self.next_morsel.load(Ordering::Relaxed) > 0 {
+            counters.extend(self.scan.cache_report().counters().map(|(name, bytes)| (name.to_owned(), bytes)));
+        }
+        counters
     }
 
     pub(super) fn meter(&self) -> ScanMeter {
@@ -197,25 +218,15 @@ impl DisplayAs for ScanExec {
             write!(f, ", rollup: {rollup}")?;
         }
         let columns: Vec<_> = request.output_schema.fields().iter().map(|field| field.name().as_str()).collect();
-        write!(f, ", files={}, columns=[{}]", self.scan.description.splits.len(), columns.join(", "))?;
+        let description = &self.scan.description;
+        let files = description.share.as_ref().map_or(description.splits.len(), |share| share.files_of_all_shares);
+        write!(f, ", files={files}, columns=[{}]", columns.join(", "))?;
         let filters: Vec<_> = self.scan.filters.iter().map(|filter| filter.expression.to_string()).collect();
         if !filters.is_empty() {
             write!(f, ", filters=[{}]", filters.join(", "))?;
         }
         if let count @ 1.. = self.runtime_filters.len() + self.key_filters.len() {
             write!(f, ", runtime_filters={count}")?;
-        }
-        // DataFusion would print them as counts, rounded to thousands.
-        if self.metrics.clone_inner().iter().next().is_some() {
-            let Counters { files_read, row_groups_read, rows_read, skipped } = &self.counters;
-            let [files, row_groups, rows] = [files_read, row_groups_read, rows_read].map(Count::value);
-            write!(f, ", files_read={files}, row_groups_read={row_groups}, rows_read={rows}")?;
-            self.scan.tablets.iter().try_for_each(|tablets| tablets.report(skipped, f))?;
-        }
-        if self.next_morsel.load(Ordering::Relaxed) > 0 {
-            for (name, bytes) in self.scan.cache_report().counters() {
-                write!(f, ", {name}={bytes}")?;
-            }
         }
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! Narrows a native segment's rows by its indexes, and counts the rows that each spares the scan.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -51,14 +50,17 @@ impl Tablets {
         }
     }
 
+    /// Only one worker `counts` what planning skipped.
+    pub fn of_splits(&self, splits: &[usize], counts: bool) -> Self {
+        let buckets = splits.iter().map(|split| self.buckets[*split]).collect();
+        Self { buckets, skipped: if counts { self.skipped } else { Default::default() } }
+    }
+
     /// Only the steps that skipped something, with what they skipped in planning and in `reading`.
-    pub fn report(&self, reading: &Skipped, f: &mut fmt::Formatter) -> fmt::Result {
-        for ((step, planned), read) in STEPS.iter().zip(self.skipped).zip(&reading.0) {
-            if let rows @ 1.. = planned + read.load(Relaxed) {
-                write!(f, ", rows_skipped_by_{}={rows}", step.name())?;
-            }
-        }
-        Ok(())
+    pub fn counters(&self, reading: &Skipped) -> impl Iterator<Item = (String, u64)> {
+        let rows = self.skipped.iter().zip(&reading.0).map(|(planned, read)| planned + read.load(Relaxed));
+        let steps = STEPS.iter().zip(rows).filter(|(_, rows)| *rows > 0);
+        steps.map(|(step, rows)| (format!("rows_skipped_by_{}", step.name()), rows))
     }
 }
 

@@ -7,13 +7,14 @@ use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::logical_expr::TableSource;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use hydrofoil_cache::DecodedCache;
 use hydrofoil_catalog::{Datum, FileAccess, FileFormat, Predicate, Split};
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_functions::parameters;
 
 use super::caching::{CacheReport, MeteredFiles};
-use super::description::Morsel;
+use super::description::{Morsel, Share};
 use super::filter::Filter;
 use super::indexes::Tablets;
 use super::open_file::OpenFile;
@@ -39,6 +40,10 @@ pub(crate) struct Scan {
     pub(super) tablets: Option<Arc<Tablets>>,
     /// The plan around it may run again on other rows, so it must not be told anything for certain.
     pub may_be_replanned: bool,
+    /// It is large enough to be read by workers, and there are some.
+    pub is_for_workers: bool,
+    /// Set if it is divided among them.
+    pub(super) shares: Option<Arc<[Share]>>,
     pub(super) analysis: Option<Arc<Analysis>>,
     /// Set by sampling.
     pub estimate: Option<Estimate>,
@@ -80,6 +85,7 @@ impl Scan {
             projection: request.projection.clone(),
             predicate,
             splits,
+            share: None,
         };
         let caches = (&*engine.cache, engine.inline.task.memory_pool());
         let scan = Self::new(Arc::clone(request), Arc::new(description), filters, version.files(), caches);
@@ -109,6 +115,8 @@ impl Scan {
             split_count: None,
             tablets: None,
             may_be_replanned: false,
+            is_for_workers: false,
+            shares: None,
             analysis: None,
             estimate: None,
         }
@@ -123,6 +131,11 @@ impl Scan {
     pub(super) fn columns_read(&self) -> Vec<FieldRef> {
         let columns = self.description.projection.iter().chain(self.filters.iter().flat_map(|filter| &*filter.columns));
         columns.map(|&column| Arc::clone(&self.description.table_schema.fields()[column])).collect()
+    }
+
+    /// Whether it gives the same rows each time.
+    pub fn is_repeatable(&self) -> bool {
+        !self.filters.iter().any(|filter| is_volatile(&filter.expression))
     }
 
     pub fn cache_all(&self) {

@@ -193,6 +193,7 @@ impl Scan {
             table_schema: Arc::clone(table_schema),
             projection: columns.to_vec(),
             predicate: self.description.predicate.clone(),
+            share: None,
             splits: Vec::new(),
         });
         if !is_filtered {

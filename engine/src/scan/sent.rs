@@ -6,64 +6,56 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::physical_plan::ExecutionPlan;
-use hydrofoil_cache::DecodedCache;
-use hydrofoil_catalog::{Colocation, FileAccess};
-use hydrofoil_conf::{Optimization, Optimizations, TableName};
+use hydrofoil_catalog::Colocation;
+use hydrofoil_conf::Optimizations;
 use serde::{Deserialize, Serialize};
 
 use super::filter::Filter;
 use super::indexes::Tablets;
 use super::{Scan, ScanDescription, ScanExec, ScanRequest};
+use crate::distributed::{FileSource, Host, Loans};
 use crate::sending::{Receiver, Sender, SentMessage};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SentScan {
     description: Arc<ScanDescription>,
+    files: FileSource,
     /// Each with the table's columns that it reads, and their schema.
     filters: Vec<(SentMessage, Arc<[usize]>, SchemaRef)>,
     is_materialized_view: bool,
     rollup: Option<Arc<str>>,
-    /// Names of optimisations.
-    disabled: Vec<String>,
+    enabled: Optimizations,
     /// Its group, key and bucket count.
     colocation: Option<(String, Vec<usize>, u32)>,
     tablets: Option<Arc<Tablets>>,
-    rows_to_read: u64,
     partitions: usize,
 }
 
 impl SentScan {
-    pub fn of(exec: &ScanExec, sender: &Sender) -> Result<Self> {
-        let Scan { request, description, filters, tablets, rows_to_read, .. } = exec.scan();
+    /// The share of the `worker`th worker, if the scan is divided.
+    pub fn of(exec: &ScanExec, worker: usize, loans: &Loans, sender: &Sender) -> Result<Self> {
+        let Scan { request, description, filters, tablets, meter, .. } = exec.scan().share_of(worker);
         let filter = |Filter { expression, columns, schema, .. }: &Filter| {
             Ok((sender.expression(expression)?, Arc::clone(columns), Arc::clone(schema)))
         };
-        let disabled = Optimization::ALL.iter().filter(|each| !request.enabled.has(**each));
+        // The same path on a worker's disk would be another file.
+        let is_remote = description.splits.iter().all(|split| !split.file.scope.is_empty());
+        let recipe = meter.files.recipe().filter(|_| is_remote).cloned();
         Ok(Self {
-            description: Arc::clone(description),
+            files: recipe.map_or_else(|| loans.lend(&meter.files), FileSource::Stores),
+            description,
             filters: filters.iter().map(filter).collect::<Result<_>>()?,
             is_materialized_view: request.is_materialized_view,
             rollup: request.rollup.clone(),
-            disabled: disabled.map(|each| each.name().to_owned()).collect(),
+            enabled: request.enabled,
             colocation: request.colocation.clone().map(|Colocation { group, key, buckets }| (group, key, buckets)),
-            tablets: tablets.clone(),
-            rows_to_read: *rows_to_read,
+            tablets,
             partitions: exec.properties().partitioning.partition_count(),
         })
     }
 
-    pub fn table(&self) -> &TableName {
-        &self.description.table
-    }
-
-    pub fn into_operator(
-        self,
-        files: Arc<dyn FileAccess>,
-        caches: (&DecodedCache, &Arc<dyn MemoryPool>),
-        receiver: &Receiver,
-    ) -> Result<ScanExec> {
+    pub fn into_operator(self, host: &Host, memory: &Arc<dyn MemoryPool>, receiver: &Receiver) -> Result<ScanExec> {
         let ScanDescription { table, table_schema, projection, .. } = &*self.description;
-        let disabled = Optimization::ALL.iter().filter(|each| self.disabled.iter().any(|name| name == each.name()));
         let request = ScanRequest {
             table: table.clone(),
             is_materialized_view: self.is_materialized_view,
@@ -73,14 +65,15 @@ impl SentScan {
             // Only planning reads the logical ones.
             filters: Vec::new(),
             rollup: self.rollup,
-            enabled: disabled.copied().fold(Optimizations::default(), Optimizations::without),
+            enabled: self.enabled,
             colocation: self.colocation.map(|(group, key, buckets)| Colocation { group, key, buckets }),
         };
         let filter = |(sent, columns, schema): (_, _, SchemaRef)| {
             receiver.expression(&sent, &schema).map(|expression| Filter::new(expression, columns, schema))
         };
         let filters = self.filters.into_iter().map(filter).collect::<Result<_>>()?;
-        let scan = Scan::new(Arc::new(request), self.description, filters, files, caches);
-        Ok(ScanExec::new(Scan { tablets: self.tablets, rows_to_read: self.rows_to_read, ..scan }, self.partitions))
+        let (files, cache) = (host.peers.open(&self.files)?, host.engine.cache());
+        let scan = Scan::new(Arc::new(request), self.description, filters, files, (cache, memory));
+        Ok(ScanExec::new(Scan { tablets: self.tablets, is_for_workers: true, ..scan }, self.partitions))
     }
 }

@@ -5,47 +5,41 @@
 mod expressions;
 mod functions;
 mod subqueries;
-#[cfg(test)]
-pub(crate) mod tests;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, exec_datafusion_err, internal_datafusion_err, not_impl_err};
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::LexOrdering;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_distributed::{DistributedCodec, NetworkBoundaryExt};
 use datafusion_proto::bytes::{
     physical_plan_from_bytes_with_proto_converter, physical_plan_to_bytes_with_proto_converter,
 };
 use datafusion_proto::physical_plan::{
     PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
 };
-use hydrofoil_cache::DecodedCache;
-use hydrofoil_catalog::FileAccess;
-use hydrofoil_conf::TableName;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::expressions::{Receiver, Sender, SentMessage};
 pub(crate) use self::functions::{is_own_aggregate, read_aggregate};
-use self::subqueries::InScope;
-use crate::Engine;
+use self::subqueries::WithKnownValues;
+use crate::distributed::{Host, Loans};
 use crate::joins::FenceExec;
 use crate::operators::{CompactExec, GroupExec, JoinExec, OrderExec, SentGroup, SentJoin, SentWindow, WindowExec};
-use crate::optimize::{SharedRows, SharedScanExec, WithSharedExec};
 use crate::scan::{ScanExec, SentScan};
 
 type Node = Arc<dyn ExecutionPlan>;
 
-#[derive(Debug)]
-pub struct PlanCodec {
-    /// How the receiver reaches each table's files. No credential travels.
-    files: HashMap<TableName, Arc<dyn FileAccess>>,
-    cache: Arc<DecodedCache>,
+pub(crate) enum PlanCodec {
+    /// For the `worker`th of those that scans are divided among.
+    Sending {
+        worker: usize,
+        loans: Arc<Loans>,
+    },
+    Receiving(Arc<Host>),
 }
 
 /// An operator without its inputs.
@@ -56,30 +50,56 @@ enum Sent {
     Group(SentGroup),
     Window(SentWindow),
     Order { keys: Vec<SentMessage>, fetch: Option<usize> },
-    SharedScan { rows: SharedRows, partitions: usize },
-    WithShared,
     Fence { forgets: bool },
     Compact,
+    Exchange(Vec<u8>),
 }
 
-impl Engine {
-    /// A codec that only sends needs no `files`.
-    pub fn plan_codec(&self, files: HashMap<TableName, Arc<dyn FileAccess>>) -> PlanCodec {
-        PlanCodec { files, cache: Arc::clone(&self.cache) }
-    }
+/// Whether the operator arrives whole. DataFusion's windows would lose their FILTER and their IGNORE NULLS.
+pub(crate) fn can_travel(node: &Node) -> bool {
+    const NAMES: [&str; 25] = [
+        "AggregateExec",
+        "CoalescePartitionsExec",
+        "CompactExec",
+        "CooperativeExec",
+        "CrossJoinExec",
+        "DataSourceExec",
+        "EmptyExec",
+        "FenceExec",
+        "FilterExec",
+        "GlobalLimitExec",
+        "GroupExec",
+        "JoinExec",
+        "LocalLimitExec",
+        "NestedLoopJoinExec",
+        "OrderExec",
+        "PlaceholderRowExec",
+        "ProjectionExec",
+        "RepartitionExec",
+        "ScanExec",
+        "SortExec",
+        "SortExec(TopK)",
+        "SortPreservingMergeExec",
+        "UnionExec",
+        "UnnestExec",
+        "WindowExec",
+    ];
+    NAMES.contains(&node.name())
 }
 
 impl PlanCodec {
     pub fn send(&self, plan: Node) -> Result<Bytes> {
-        // `datafusion-proto` would drop their FILTER, their IGNORE NULLS and that they were reversed.
-        if plan.exists(|node| Ok(node.is::<WindowAggExec>() || node.is::<BoundedWindowAggExec>()))? {
-            return not_impl_err!("a window with FILTER or IGNORE NULLS runs only where it was planned");
-        }
-        physical_plan_to_bytes_with_proto_converter(plan, self, &InScope::default())
+        physical_plan_to_bytes_with_proto_converter(plan, self, &WithKnownValues)
     }
 
     pub fn receive(&self, bytes: &[u8], task: &TaskContext) -> Result<Node> {
-        physical_plan_from_bytes_with_proto_converter(bytes, task, self, &InScope::default())
+        physical_plan_from_bytes_with_proto_converter(bytes, task, self, &WithKnownValues)
+    }
+}
+
+impl std::fmt::Debug for PlanCodec {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("PlanCodec")
     }
 }
 
@@ -112,8 +132,8 @@ impl PhysicalExtensionCodec for PlanCodec {
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
         let sender = &Sender { codec: self, converter };
-        let sent = if let Some(scan) = node.downcast_ref::<ScanExec>() {
-            Sent::Scan(SentScan::of(scan, sender)?)
+        let sent = if let (Some(scan), Self::Sending { worker, loans }) = (node.downcast_ref::<ScanExec>(), self) {
+            Sent::Scan(SentScan::of(scan, *worker, loans, sender)?)
         } else if let Some(join) = node.downcast_ref::<JoinExec>() {
             Sent::Join(SentJoin::of(join, sender)?)
         } else if let Some(group) = node.downcast_ref::<GroupExec>() {
@@ -123,12 +143,11 @@ impl PhysicalExtensionCodec for PlanCodec {
         } else if let Some(OrderExec { order, .. }) = node.downcast_ref() {
             let keys = order.iter().map(|key| sender.sort_key(key)).collect::<Result<_>>()?;
             Sent::Order { keys, fetch: node.fetch() }
-        } else if let Some(SharedScanExec { rows, .. }) = node.downcast_ref() {
-            Sent::SharedScan { rows: rows.clone(), partitions: node.output_partitioning().partition_count() }
         } else if let Some(fence) = node.downcast_ref::<FenceExec>() {
             Sent::Fence { forgets: fence.forgets() }
-        } else if node.is::<WithSharedExec>() {
-            Sent::WithShared
+        } else if node.is_network_boundary() {
+            let mut sent = Vec::new();
+            DistributedCodec.try_encode(node, &mut sent, converter).map(|()| Sent::Exchange(sent))?
         } else if node.is::<CompactExec>() {
             Sent::Compact
         } else {
@@ -147,12 +166,10 @@ impl PhysicalExtensionCodec for PlanCodec {
         let receiver = &Receiver { context: PhysicalPlanDecodeContext::new(task, self), converter };
         let input = |position: usize| inputs.get(position).cloned().ok_or_else(|| unreadable("an input is missing"));
         Ok(match serde_json::from_slice(bytes).map_err(unreadable)? {
-            Sent::Scan(scan) => {
-                let table = scan.table();
-                let files =
-                    self.files.get(table).ok_or_else(|| exec_datafusion_err!("table {table} is not open here"))?;
-                Arc::new(scan.into_operator(Arc::clone(files), (&self.cache, task.memory_pool()), receiver)?)
-            }
+            Sent::Scan(scan) => match self {
+                Self::Receiving(host) => Arc::new(scan.into_operator(host, task.memory_pool(), receiver)?),
+                Self::Sending { .. } => return Err(unreadable("only a worker takes scans")),
+            },
             Sent::Join(join) => Arc::new(join.into_operator([input(0)?, input(1)?], receiver)?),
             Sent::Group(group) => Arc::new(group.into_operator(input(0)?, receiver)?),
             Sent::Window(window) => Arc::new(window.into_operator(input(0)?, receiver)?),
@@ -162,8 +179,7 @@ impl PhysicalExtensionCodec for PlanCodec {
                 let order = LexOrdering::new(keys.collect::<Result<Vec<_>>>()?);
                 Arc::new(OrderExec::new(order.ok_or_else(|| unreadable("a sort has no keys"))?, fetch, input))
             }
-            Sent::SharedScan { rows, partitions } => Arc::new(SharedScanExec::new(rows, partitions)),
-            Sent::WithShared => input(0).map(|_| WithSharedExec::over(inputs.to_vec()))?,
+            Sent::Exchange(sent) => DistributedCodec.try_decode(&sent, inputs, task, converter)?,
             Sent::Fence { forgets } => FenceExec::with(input(0)?, forgets),
             Sent::Compact => Arc::new(CompactExec(input(0)?)),
         })
@@ -172,4 +188,10 @@ impl PhysicalExtensionCodec for PlanCodec {
 
 pub(crate) fn unreadable(cause: impl std::fmt::Display) -> datafusion::common::DataFusionError {
     exec_datafusion_err!("a plan that was received cannot be read: {cause}; run the same release on every node")
+}
+
+#[cfg(test)]
+pub(crate) fn sent_without_files(plan: &Node) -> Node {
+    let codec = PlanCodec::Sending { worker: 0, loans: Arc::default() };
+    codec.receive(&codec.send(Arc::clone(plan)).unwrap(), &TaskContext::default()).unwrap()
 }

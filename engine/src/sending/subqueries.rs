@@ -1,25 +1,28 @@
-//! Lets the expressions inside our operators read the values of scalar subqueries.
-//!
-//! DataFusion knows where those values will be while it decodes a plan, but does not tell a codec.
+//! A scalar subquery has run before its reader is sent, so it travels as its value.
 
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
-use datafusion::logical_expr::physical_planning_context::ScalarSubqueryResults;
+use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion_proto::physical_plan::to_proto::serialize_physical_expr_with_converter;
 use datafusion_proto::physical_plan::{
-    DefaultPhysicalProtoConverter, PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
+    DefaultPhysicalProtoConverter, PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalPlanNodeExt,
+    PhysicalProtoConverterExtension,
 };
 use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 
 use super::Node;
 
-/// With the values that the operator being decoded can read.
-#[derive(Default)]
-pub(super) struct InScope(Option<ScalarSubqueryResults>);
+pub(super) struct WithKnownValues;
 
-impl PhysicalProtoConverterExtension for InScope {
+impl PhysicalProtoConverterExtension for WithKnownValues {
     fn proto_to_execution_plan(&self, sent: &PhysicalPlanNode, context: &PhysicalPlanDecodeContext) -> Result<Node> {
-        Self(context.scalar_subquery_results().cloned()).default_proto_to_execution_plan(sent, context)
+        DefaultPhysicalProtoConverter {}.proto_to_execution_plan(sent, context)
     }
 
     fn proto_to_physical_expr(
@@ -28,12 +31,11 @@ impl PhysicalProtoConverterExtension for InScope {
         input: &Schema,
         context: &PhysicalPlanDecodeContext,
     ) -> Result<PhysicalExprRef> {
-        let scoped = self.0.clone().map(|values| context.with_scalar_subquery_results(values));
-        self.default_proto_to_physical_expr(sent, input, scoped.as_ref().unwrap_or(context))
+        DefaultPhysicalProtoConverter {}.proto_to_physical_expr(sent, input, context)
     }
 
     fn execution_plan_to_proto(&self, plan: &Node, codec: &dyn PhysicalExtensionCodec) -> Result<PhysicalPlanNode> {
-        DefaultPhysicalProtoConverter {}.execution_plan_to_proto(plan, codec)
+        PhysicalPlanNode::try_from_physical_plan_with_converter(Arc::clone(plan), codec, self)
     }
 
     fn physical_expr_to_proto(
@@ -41,6 +43,12 @@ impl PhysicalProtoConverterExtension for InScope {
         expression: &PhysicalExprRef,
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalExprNode> {
-        DefaultPhysicalProtoConverter {}.physical_expr_to_proto(expression, codec)
+        if expression.is::<ScalarSubqueryExpr>()
+            && let ColumnarValue::Scalar(value) =
+                expression.evaluate(&RecordBatch::new_empty(Schema::empty().into()))?
+        {
+            return serialize_physical_expr_with_converter(&lit(value), codec, self);
+        }
+        serialize_physical_expr_with_converter(expression, codec, self)
     }
 }

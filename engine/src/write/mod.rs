@@ -21,7 +21,7 @@ use self::placing::Placer;
 pub use self::placing::{Placement, Tablet};
 use self::runs::Run;
 use crate::scan::conform;
-use crate::{Engine, Pins};
+use crate::{Engine, Pins, Settings};
 
 /// Within it, neither a row's number nor a list's offsets can overflow.
 const MAX_HELD_BYTES: usize = 2 << 30;
@@ -33,15 +33,16 @@ impl Engine {
     /// Nothing is committed.
     pub async fn write(
         &self,
-        rows: LogicalPlan,
-        partition_by: Vec<Expr>,
+        (rows, partition_by): (LogicalPlan, Vec<Expr>),
         pins: &Pins,
+        settings: Settings<'_>,
         storage: &Storage,
         table: &NativeTable,
     ) -> Result<Written> {
         let stored = rows.schema().columns().into_iter().map(Expr::Column).chain(partition_by).enumerate();
         let stored = stored.map(|(position, expression)| expression.alias(format!("stored_{position}")));
-        let plan = self.plan(&LogicalPlanBuilder::from(rows).project(stored)?.build()?, pins, &[]).await?;
+        let plan =
+            self.plan_with(&LogicalPlanBuilder::from(rows).project(stored)?.build()?, pins, &[], settings).await?;
         let (table, files) = (Arc::new(table.clone()), storage.new_files());
         let (schema, mut placer) = (table.schema(), Placer::new(Placement::of(&table)));
 

@@ -59,7 +59,13 @@ impl Parser<'_> {
             let password = if self.eat("PASSWORD") { self.in_brackets(Self::string) } else { self.string() }?;
             return Ok(Statement::SetPassword { user, password });
         }
-        if ["ROLE", "DEFAULT ROLE", "PROPERTY", "WAREHOUSE"].iter().any(|kind| self.sees(kind)) {
+        let has_no_sign =
+            matches!(self.inner.peek_nth_token_ref(1).token, Token::Word(_) | Token::SingleQuotedString(_));
+        if has_no_sign && self.eat("WAREHOUSE") {
+            let (scope, value) = (VariableScope::Session, AssignedValue::Word(self.identifier_or_string()?));
+            return Ok(Statement::Set(vec![Assignment { variable: "warehouse".into(), scope, value }]));
+        }
+        if ["ROLE", "DEFAULT ROLE", "PROPERTY"].iter().any(|kind| self.sees(kind)) {
             return Err(self.unsupported_object("SET"));
         }
         Ok(Statement::Set(self.comma_separated(Self::assignments)?.concat()))

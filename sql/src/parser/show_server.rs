@@ -18,6 +18,10 @@ impl Parser<'_> {
             ServerListing::Collations
         } else if self.eat_any(&["ENGINES", "STORAGE ENGINES"]).is_some() {
             ServerListing::Engines
+        } else if self.eat("COMPUTE NODES") {
+            ServerListing::ComputeNodes
+        } else if self.eat("WAREHOUSES") {
+            ServerListing::Warehouses
         } else if self.eat("PLUGINS") {
             ServerListing::Plugins
         } else if self.eat("STATUS") {

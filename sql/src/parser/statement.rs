@@ -152,8 +152,16 @@ impl Parser<'_> {
     }
 
     fn create(&mut self) -> Result<Statement> {
-        let kinds =
-            ["EXTERNAL CATALOG", "CATALOG", "DATABASE", "SCHEMA", "OR REPLACE VIEW", "VIEW", "MATERIALIZED VIEW"];
+        let kinds = [
+            "EXTERNAL CATALOG",
+            "CATALOG",
+            "DATABASE",
+            "SCHEMA",
+            "OR REPLACE VIEW",
+            "VIEW",
+            "MATERIALIZED VIEW",
+            "WAREHOUSE",
+        ];
         let Some(kind) = self.eat_any(&kinds) else {
             let verb = if self.eat("OR REPLACE") { "CREATE OR REPLACE" } else { "CREATE" };
             return Err(self.unsupported_object(verb));
@@ -172,18 +180,29 @@ impl Parser<'_> {
                 }
                 Ok(Statement::CreateDatabase { name, if_not_exists })
             }
+            "WAREHOUSE" => {
+                let (name, comment) = (self.identifier_or_string()?, self.comment()?);
+                if self.sees("PROPERTIES") {
+                    return Err(Error::unsupported(
+                        "CREATE WAREHOUSE with PROPERTIES is not supported; leave them out",
+                    ));
+                }
+                Ok(Statement::CreateWarehouse { name, if_not_exists, comment })
+            }
             "MATERIALIZED VIEW" => self.create_materialized_view(if_not_exists),
             _ => self.create_view(kind != "VIEW", if_not_exists),
         }
     }
 
     fn drop_(&mut self) -> Result<Statement> {
-        let Some(kind) = self.eat_any(&["CATALOG", "DATABASE", "SCHEMA", "VIEW", "MATERIALIZED VIEW"]) else {
+        let Some(kind) = self.eat_any(&["CATALOG", "DATABASE", "SCHEMA", "VIEW", "MATERIALIZED VIEW", "WAREHOUSE"])
+        else {
             return Err(self.unsupported_object("DROP"));
         };
         let if_exists = self.eat("IF EXISTS");
         let statement = match kind {
             "CATALOG" => Statement::DropCatalog { name: self.identifier_or_string()?, if_exists },
+            "WAREHOUSE" => Statement::DropWarehouse { name: self.identifier_or_string()?, if_exists },
             "VIEW" => Statement::DropView { name: self.name(3)?, if_exists },
             "MATERIALIZED VIEW" => Statement::DropMaterializedView { name: self.name(3)?, if_exists },
             _ => Statement::DropDatabase { name: self.name(2)?, if_exists, force: self.eat("FORCE") },

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -17,18 +18,19 @@ use parking_lot::Mutex;
 
 use super::evicted::Evicted;
 use super::table::GroupTable;
-use super::{Grouping, KeyPart};
+use super::{Grouping, KeyPart, Phase};
 use crate::operators::buckets::Piece;
 use crate::operators::budget::{Budget, Resources};
 use crate::operators::columns::{Columns, bytes_of, sliced};
 use crate::operators::shared::{Once, in_parallel};
 use crate::operators::{BATCH_ROWS, batch_of, unordered};
 use crate::running::pausing;
-use crate::scan::{PackedRows, ScanExec};
+use crate::scan::{Packed, PackedRows, ScanExec};
 
 #[derive(Debug)]
 pub(crate) struct GroupExec {
     pub(in crate::operators) grouping: Arc<Grouping>,
+    pub(in crate::operators) phase: Phase,
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
     /// What no partition has taken yet.
@@ -44,6 +46,7 @@ enum Work {
 /// One partition of the output.
 struct Merger {
     grouping: Arc<Grouping>,
+    phase: Phase,
     shared: Arc<Mutex<VecDeque<Work>>>,
     own: VecDeque<Work>,
     merging: Option<(GroupTable, u32, Vec<Piece>)>,
@@ -51,10 +54,23 @@ struct Merger {
 }
 
 impl GroupExec {
-    pub(in crate::operators) fn new(grouping: Arc<Grouping>, input: Arc<dyn ExecutionPlan>) -> Self {
+    pub(in crate::operators) fn new(grouping: Arc<Grouping>, phase: Phase, input: Arc<dyn ExecutionPlan>) -> Self {
         let partitions = if grouping.key_types.is_empty() { 1 } else { input.output_partitioning().partition_count() };
-        let properties = unordered(&grouping.schema, partitions);
-        Self { grouping, input, properties, work: Once::new(), metrics: Default::default() }
+        let properties = unordered(&grouping.schema_of(phase), partitions);
+        Self { grouping, phase, input, properties, work: Once::new(), metrics: Default::default() }
+    }
+
+    /// The keys are the first columns of the output, in either half.
+    pub fn key_count(&self) -> usize {
+        self.grouping.key_types.len()
+    }
+
+    pub fn first_half(&self, rows: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        Arc::new(Self::new(Arc::clone(&self.grouping), Phase::Partial, rows))
+    }
+
+    pub fn second_half(&self, states: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        Arc::new(Self::new(Arc::clone(&self.grouping), Phase::Final, states))
     }
 }
 
@@ -76,7 +92,7 @@ impl ExecutionPlan for GroupExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(Arc::clone(&self.grouping), children.swap_remove(0))))
+        Ok(Arc::new(Self::new(Arc::clone(&self.grouping), self.phase, children.swap_remove(0))))
     }
 
     fn apply_expressions(
@@ -87,15 +103,15 @@ impl ExecutionPlan for GroupExec {
     }
 
     fn execute(&self, _: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (grouping, input) = (Arc::clone(&self.grouping), Arc::clone(&self.input));
+        let (grouping, phase, input) = (Arc::clone(&self.grouping), self.phase, Arc::clone(&self.input));
         let (resources, work) = self.work.get(
             self.properties.partitioning.partition_count(),
             Resources::new("aggregation", task, &self.metrics),
-            move |resources| group(grouping, input, resources).map_ok(Mutex::new),
+            move |resources| group(grouping, phase, input, resources).map_ok(Mutex::new),
         );
         let (grouping, own) = (Arc::clone(&self.grouping), resources.clone());
-        let steps = work.map_ok(|shared| {
-            let mut merger = Merger { grouping, shared, own: VecDeque::new(), merging: None, resources: own };
+        let steps = work.map_ok(move |shared| {
+            let mut merger = Merger { grouping, phase, shared, own: VecDeque::new(), merging: None, resources: own };
             stream::iter(std::iter::from_fn(move || merger.step()))
         });
         Ok(resources.output(self.schema(), steps.try_flatten_stream()))
@@ -106,7 +122,12 @@ impl ExecutionPlan for GroupExec {
     }
 }
 
-async fn group(grouping: Arc<Grouping>, input: Arc<dyn ExecutionPlan>, resources: Resources) -> Result<VecDeque<Work>> {
+async fn group(
+    grouping: Arc<Grouping>,
+    phase: Phase,
+    input: Arc<dyn ExecutionPlan>,
+    resources: Resources,
+) -> Result<VecDeque<Work>> {
     // Up to these, one thread merges the tables faster than all can divide them.
     const FEW_GROUPS: usize = 1 << 15;
     const FEW_DIRECT_GROUPS: usize = 1 << 21;
@@ -122,8 +143,12 @@ async fn group(grouping: Arc<Grouping>, input: Arc<dyn ExecutionPlan>, resources
             let (mut batches, mut table) = (batches?, table?);
             while let Some(rows) = batches.try_next().await? {
                 let _timer = time.timer();
-                if rows.count > 0 {
-                    table.add_rows(&rows)?;
+                match phase {
+                    _ if rows.count == 0 => {}
+                    Phase::Final => {
+                        table.merge(&rows.columns.into_iter().map(Packed::unpack).collect::<Result<_, _>>()?)?
+                    }
+                    _ => table.add_rows(&rows)?,
                 }
             }
             Ok(table)
@@ -142,10 +167,10 @@ async fn group(grouping: Arc<Grouping>, input: Arc<dyn ExecutionPlan>, resources
         for mut table in tables.into_iter().filter(|table| table.len() > 0) {
             batches(&table.take_states()?).try_for_each(|states| largest.merge(&states))?;
         }
-        if largest.len() == 0 && largest.evicted.is_none() {
+        if largest.len() == 0 && largest.evicted.is_none() && phase != Phase::Final {
             add_grand_totals(&grouping, &mut largest)?;
         }
-        return conclude(&grouping, largest, 0, &resources);
+        return conclude((&grouping, phase), largest, 0, &resources);
     }
     let evict = |mut table: GroupTable| {
         let time = resources.time.clone();
@@ -165,7 +190,12 @@ fn add_grand_totals(grouping: &Grouping, table: &mut GroupTable) -> Result<()> {
     keyless.try_for_each(|keys| table.add_empty(&keys?))
 }
 
-fn conclude(grouping: &Grouping, mut table: GroupTable, level: u32, resources: &Resources) -> Result<VecDeque<Work>> {
+fn conclude(
+    (grouping, phase): (&Grouping, Phase),
+    mut table: GroupTable,
+    level: u32,
+    resources: &Resources,
+) -> Result<VecDeque<Work>> {
     if table.evicted.is_some() {
         table.evict()?;
         return merges(table.evicted.take(), level);
@@ -173,14 +203,19 @@ fn conclude(grouping: &Grouping, mut table: GroupTable, level: u32, resources: &
     if table.len() == 0 {
         return Ok(VecDeque::new());
     }
-    let (results, budget) = (table.take_results()?, Arc::new(resources.budget()));
+    let results = if phase == Phase::Partial { table.take_states() } else { table.take_results() }?;
     drop(table);
-    budget.hold(bytes_of(&results));
+    gifts(&results, &grouping.schema_of(phase), resources)
+}
+
+fn gifts(results: &Columns, schema: &SchemaRef, resources: &Resources) -> Result<VecDeque<Work>> {
+    let budget = Arc::new(resources.budget());
+    budget.hold(bytes_of(results));
     let give = |columns: Columns| {
         let rows = columns[0].len();
-        Ok(Work::Give { batch: batch_of(&grouping.schema, columns, rows)?, _budget: Arc::clone(&budget) })
+        Ok(Work::Give { batch: batch_of(schema, columns, rows)?, _budget: Arc::clone(&budget) })
     };
-    batches(&results).map(give).collect()
+    batches(results).map(give).collect()
 }
 
 fn merges(evicted: impl IntoIterator<Item = Evicted>, level: u32) -> Result<VecDeque<Work>> {
@@ -202,10 +237,20 @@ impl Merger {
         }
         Some(match self.own.pop_front().or_else(|| self.shared.lock().pop_front())? {
             Work::Give { batch, .. } => Ok(Some(batch)),
+            Work::Merge { level, pieces } if self.phase == Phase::Partial => self.pass_on(level, pieces).map(|()| None),
             Work::Merge { level, pieces } => GroupTable::new(&self.grouping, level, &self.resources)
                 .and_then(|table| self.merge_one(table, level, pieces))
                 .map(|()| None),
         })
+    }
+
+    /// The second half merges them in any case.
+    fn pass_on(&mut self, level: u32, mut pieces: Vec<Piece>) -> Result<()> {
+        if let Some(piece) = pieces.pop() {
+            self.own.extend(gifts(&piece.read()?, &self.grouping.schema_of(self.phase), &self.resources)?);
+            self.own.push_back(Work::Merge { level, pieces });
+        }
+        Ok(())
     }
 
     fn merge_one(&mut self, mut table: GroupTable, level: u32, mut pieces: Vec<Piece>) -> Result<()> {
@@ -213,7 +258,7 @@ impl Merger {
             batches(&piece.read()?).try_for_each(|states| table.merge(&states))?;
             self.merging = Some((table, level, pieces));
         } else {
-            conclude(&self.grouping, table, level, &self.resources)?
+            conclude((&self.grouping, self.phase), table, level, &self.resources)?
                 .into_iter()
                 .rev()
                 .for_each(|work| self.own.push_front(work));
@@ -230,6 +275,9 @@ impl DisplayAs for GroupExec {
         write!(f, "Group: keys=[{}], aggregates=[{}]", keys.join(", "), aggregates.join(", "))?;
         if sets.len() > 1 {
             write!(f, ", sets={}", sets.len())?;
+        }
+        if self.phase != Phase::Whole {
+            write!(f, ", phase={:?}", self.phase)?;
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ use datafusion::arrow::array::{RecordBatch, new_null_array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::GroupsAccumulator;
+use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
@@ -29,6 +29,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, Physic
 use datafusion::physical_plan::projection::ProjectionExec;
 use hydrofoil_conf::{Optimization, Optimizations};
 use hydrofoil_functions::aggregate::{count, sum};
+use serde::{Deserialize, Serialize};
 
 use super::key::Key;
 use crate::scan::{Packed, ScanExec};
@@ -47,7 +48,19 @@ pub(super) struct Grouping {
     key_types: Vec<DataType>,
     aggregates: Vec<Aggregate>,
     uses_codes: bool,
+    /// Of the rows that the formulas read.
+    input_schema: SchemaRef,
     schema: SchemaRef,
+}
+
+/// Across workers, a grouping is done in two halves.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Phase {
+    Whole,
+    /// It gives keys and states, and may give a key more than once.
+    Partial,
+    /// It merges those.
+    Final,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -63,7 +76,7 @@ struct Aggregate {
     arguments: Vec<usize>,
     argument_types: Vec<DataType>,
     filter: Option<usize>,
-    state_width: usize,
+    state_types: Vec<DataType>,
     shortcut: Option<Shortcut>,
 }
 
@@ -113,7 +126,20 @@ impl Grouping {
             return Ok(None);
         }
         let (sets, uses_codes) = (grouping_sets(by, &keys, &key_types)?, enabled.has(Optimization::GroupingOnCodes));
-        Ok(Some((Self { formulas, sets, key_types, aggregates, uses_codes, schema }, Arc::clone(input))))
+        Ok(Some((
+            Self { formulas, sets, key_types, aggregates, uses_codes, input_schema: input.schema(), schema },
+            Arc::clone(input),
+        )))
+    }
+
+    fn schema_of(&self, phase: Phase) -> SchemaRef {
+        if phase != Phase::Partial {
+            return Arc::clone(&self.schema);
+        }
+        let keys = self.schema.fields()[..self.key_types.len()].iter().cloned();
+        let states = self.aggregates.iter().flat_map(|aggregate| &aggregate.state_types).enumerate();
+        let states = states.map(|(at, state)| Arc::new(Field::new(format!("state {at}"), state.clone(), true)));
+        Arc::new(Schema::new(Vec::from_iter(keys.chain(states))))
     }
 
     fn accumulators(&self) -> Result<Vec<Box<dyn GroupsAccumulator>>> {
@@ -152,9 +178,12 @@ impl Aggregate {
         let shortcut = shortcuts.into_iter().find(|(known, _)| **known == *function.fun()).map(|(_, found)| found);
         let types = function.expressions().into_iter().map(|argument| argument.data_type(input));
         let argument_types = types.collect::<Result<Vec<_>>>()?;
-        let is_own = own_accumulator(&function, &argument_types).is_some();
+        let state_types = match own_accumulator(&function, &argument_types) {
+            Some(mut own) => own.state(EmitTo::All)?.iter().map(|state| state.data_type().clone()).collect(),
+            None => function.state_fields()?.iter().map(|state| state.data_type().clone()).collect(),
+        };
         Ok(Self {
-            state_width: if is_own { 1 } else { function.state_fields()?.len() },
+            state_types,
             shortcut: shortcut.filter(|_| !function.is_distinct() && arguments.len() == 1),
             function,
             arguments,

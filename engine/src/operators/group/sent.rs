@@ -9,7 +9,7 @@ use datafusion::physical_expr::expressions::{Literal, lit};
 use datafusion::physical_plan::ExecutionPlan;
 use serde::{Deserialize, Serialize};
 
-use super::{Aggregate, Formula, GroupExec, Grouping, KeyPart};
+use super::{Aggregate, Formula, GroupExec, Grouping, KeyPart, Phase};
 use crate::sending::{Receiver, Sender, SentMessage, is_own_aggregate, read_aggregate, unreadable};
 
 #[derive(Serialize, Deserialize)]
@@ -19,7 +19,9 @@ pub(crate) struct SentGroup {
     sets: Vec<Vec<SentKey>>,
     aggregates: Vec<SentAggregate>,
     uses_codes: bool,
+    input_schema: SchemaRef,
     schema: SchemaRef,
+    phase: Phase,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,7 +43,7 @@ struct SentAggregate {
 
 impl SentGroup {
     pub fn of(exec: &GroupExec, sender: &Sender) -> Result<Self> {
-        let Grouping { formulas, sets, key_types: _, aggregates, uses_codes, schema } = &*exec.grouping;
+        let Grouping { formulas, sets, key_types: _, aggregates, uses_codes, input_schema, schema } = &*exec.grouping;
         let formula = |formula: &Formula| Ok((sender.expression(&formula.expression)?, formula.is_narrow()));
         let key = |part: &KeyPart| match part {
             KeyPart::Formula(formula) => Ok(SentKey::Formula(*formula)),
@@ -61,12 +63,14 @@ impl SentGroup {
             sets: sets.iter().map(|set| set.iter().map(key).collect()).collect::<Result<_>>()?,
             aggregates: aggregates.iter().map(aggregate).collect(),
             uses_codes: *uses_codes,
+            input_schema: Arc::clone(input_schema),
             schema: Arc::clone(schema),
+            phase: exec.phase,
         })
     }
 
     pub fn into_operator(self, input: Arc<dyn ExecutionPlan>, receiver: &Receiver) -> Result<GroupExec> {
-        let (Self { formulas, sets, aggregates, uses_codes, schema }, rows) = (self, input.schema());
+        let Self { formulas, sets, aggregates, uses_codes, input_schema: rows, schema, phase } = self;
         let formula = |(sent, is_narrow)| Formula::new(receiver.expression(&sent, &rows)?, &rows, is_narrow);
         let formulas = formulas.into_iter().map(formula).collect::<Result<Vec<_>>>()?;
         let key = |part| match part {
@@ -87,6 +91,7 @@ impl SentGroup {
         };
         let aggregates = aggregates.into_iter().map(aggregate).collect::<Result<_>>()?;
         let key_types = schema.fields()[..sets[0].len()].iter().map(|key| key.data_type().clone()).collect();
-        Ok(GroupExec::new(Arc::new(Grouping { formulas, sets, key_types, aggregates, uses_codes, schema }), input))
+        let grouping = Grouping { formulas, sets, key_types, aggregates, uses_codes, input_schema: rows, schema };
+        Ok(GroupExec::new(Arc::new(grouping), phase, input))
     }
 }

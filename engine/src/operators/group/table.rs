@@ -91,7 +91,7 @@ impl GroupTable {
         let groups = self.groups_of(keys, columns[0].len())?;
         for (accumulator, aggregate) in self.accumulators.iter_mut().zip(&self.grouping.aggregates) {
             let own;
-            (own, states) = states.split_at(aggregate.state_width);
+            (own, states) = states.split_at(aggregate.state_types.len());
             accumulator.merge_batch(
                 &own.iter().cloned().map(fit_to_keep).collect::<Result<Columns>>()?,
                 &groups,

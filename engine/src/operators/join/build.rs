@@ -9,6 +9,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use parking_lot::Mutex;
 
 use super::Join;
+use super::across::SeenKeys;
 use super::table::Table;
 use crate::operators::buckets::{Buckets, Piece};
 use crate::operators::budget::Resources;
@@ -38,6 +39,8 @@ pub(super) async fn build(
 ) -> Result<Built> {
     // Enough for pieces that are worth a read each.
     const BYTES_BETWEEN_WRITES: usize = 32 << 20;
+    let seen = SeenKeys::default();
+    let left = seen.own_rows(&join, left, &resources.task)?;
     let building = Gathering {
         expressions: join.build.clone(),
         keys: join.keys,
@@ -46,6 +49,7 @@ pub(super) async fn build(
         resources: resources.clone(),
     };
     let mut parts = building.read(&left).await?;
+    seen.fill(&filters, &join)?;
     let rows = parts.iter().map(|part| part.rows).sum();
     let has_null_key = parts.iter().any(|part| part.has_null_in_first_column);
     if rows == 0 && !join.keeps_unmatched_probe_rows() || join.is_not_in && has_null_key {

@@ -59,6 +59,10 @@ pub(crate) fn with_colocated_joins(plan: Node) -> Result<Node> {
     Ok(plan.transform_up(replace)?.data)
 }
 
+pub(crate) fn is_colocated(join: &Node) -> Result<bool> {
+    Ok(with_colocated_joins(Arc::clone(join))?.is::<ColocatedJoinExec>())
+}
+
 fn without_repartitions(input: Node) -> Result<Node> {
     let bypass = |node: Node| match node.downcast_ref::<RepartitionExec>() {
         Some(repartition) => Ok(Transformed::yes(Arc::clone(repartition.input()))),

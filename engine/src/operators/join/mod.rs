@@ -1,5 +1,6 @@
 //! The hash join. All partitions probe one table, which is built from the left input.
 
+mod across;
 mod build;
 mod colocated;
 mod exec;
@@ -21,7 +22,8 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, build_join_schema};
 use serde::{Deserialize, Serialize};
 
 use super::key::Key;
-pub(crate) use colocated::with_colocated_joins;
+pub(crate) use across::BuildSide;
+pub(crate) use colocated::{is_colocated, with_colocated_joins};
 pub(crate) use exec::JoinExec;
 pub(crate) use sent::SentJoin;
 
@@ -43,6 +45,7 @@ pub(super) struct Join {
     filter: Option<Residual>,
     pub schema: SchemaRef,
     pub columns: Vec<Origin>,
+    pub build_side: BuildSide,
 }
 
 /// The rest of the condition, tested on pairs with equal keys.
@@ -113,6 +116,7 @@ impl Join {
             filter,
             schema: Arc::new(stock.schema().project(projection)?),
             columns,
+            build_side: BuildSide::Local,
         };
         Ok(Some((join, inputs)))
     }

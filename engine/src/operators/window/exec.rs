@@ -48,6 +48,10 @@ impl WindowExec {
         let properties = unordered(&windows.schema, partitions);
         Self { windows, input, properties, work: Once::new(), metrics: Default::default() }
     }
+
+    pub fn partition_by(&self) -> &[PhysicalExprRef] {
+        &self.windows.partition_by
+    }
 }
 
 impl ExecutionPlan for WindowExec {

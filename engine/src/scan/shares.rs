@@ -1,0 +1,69 @@
+//! Divides a scan among workers by rendezvous hashing: a piece goes to the worker that scores highest with it.
+//!
+//! So a piece returns to the worker that has it cached, and a worker that comes or goes moves only its own pieces.
+
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::description::Share;
+use super::{Scan, ScanDescription};
+
+impl Scan {
+    /// `workers` are their lasting ids. Equal buckets of a colocation group go to the same one.
+    pub fn divided_among(&self, workers: &[u64]) -> Self {
+        let splits = &self.description.splits;
+        let mut shares = vec![Share { morsels: Vec::new(), files_of_all_shares: splits.len() }; workers.len()];
+        for (split, bytes) in self.description.cuts() {
+            let piece = match (&self.request.colocation, &self.tablets) {
+                (Some(colocation), Some(tablets)) => {
+                    xxh3_64_with_seed(colocation.group.as_bytes(), tablets.buckets[split].into())
+                }
+                _ => xxh3_64_with_seed(&splits[split].file.content_digest().to_le_bytes(), bytes.start),
+            };
+            shares[owner(piece, workers)].morsels.push((split, bytes));
+        }
+        Self { shares: Some(shares.into()), ..self.clone() }
+    }
+
+    /// With only the splits that this worker has a part in.
+    pub(super) fn share_of(&self, worker: usize) -> Self {
+        let Some(mut share) = self.shares.as_ref().map(|shares| shares[worker].clone()) else { return self.clone() };
+        let mut kept = Vec::new();
+        for (split, _) in &mut share.morsels {
+            if kept.last() != Some(split) {
+                kept.push(*split);
+            }
+            *split = kept.len() - 1;
+        }
+        let ScanDescription { table, table_schema, projection, predicate, splits, .. } = &*self.description;
+        let description = ScanDescription {
+            table: table.clone(),
+            table_schema: Arc::clone(table_schema),
+            projection: projection.clone(),
+            predicate: predicate.clone(),
+            splits: kept.iter().map(|split| Arc::clone(&splits[*split])).collect(),
+            share: Some(share),
+        };
+        let tablets = self.tablets.as_ref().map(|tablets| Arc::new(tablets.of_splits(&kept, worker == 0)));
+        Self { description: Arc::new(description), tablets, shares: None, ..self.clone() }
+    }
+}
+
+/// A position in `workers`.
+fn owner(piece: u64, workers: &[u64]) -> usize {
+    (0..workers.len()).max_by_key(|at| xxh3_64_with_seed(&piece.to_le_bytes(), workers[*at])).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::owner;
+
+    #[test]
+    fn a_new_worker_takes_its_share_and_nothing_else_moves() {
+        let moved = (0..40_000).filter(|piece| owner(*piece, &[1, 2, 3]) != owner(*piece, &[1, 2, 3, 4]));
+        let new_owners: Vec<_> = moved.map(|piece| owner(piece, &[1, 2, 3, 4])).collect();
+        assert!(new_owners.iter().all(|owner| *owner == 3));
+        assert!((9_500..10_500).contains(&new_owners.len()), "{}", new_owners.len());
+    }
+}

@@ -1,0 +1,138 @@
+"""Three worker processes give the answers that DuckDB gives, and really do the work."""
+
+import re
+
+import duckdb
+import pyarrow as pa
+import pytest
+
+from harness import tpcds, tpch
+from harness.answers import assert_same_rows
+from harness.cluster import Cluster
+from harness.server import directory_catalog
+from harness.services import S3_SECRET_KEY
+from harness.waiting import wait_until
+from lakes import FORMATS
+
+
+@pytest.fixture(scope="module")
+def cluster(binary, demo_lake, tmp_path_factory):
+    with Cluster(binary, tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_workers(3)
+        cluster.client().create_catalog("lake", directory_catalog(demo_lake.warehouse.as_uri()))
+        cluster.client()("CREATE DATABASE own")
+        yield cluster
+    assert "panicked" not in cluster.log() + "".join(worker.log() for worker in cluster.workers)
+
+
+@pytest.fixture
+def sql(cluster):
+    sql = cluster.client(database="lake.tpch")
+    sql("SET distributed_scan_rows = 1000")
+    return sql
+
+
+def run_on_all_workers(cluster, sql, query):
+    before = cluster.figure("FinishedTasks")
+    rows = sql(query)
+    assert all(after > earlier for after, earlier in zip(cluster.figure("FinishedTasks"), before, strict=True)), query
+    return rows
+
+
+@pytest.mark.parametrize("disabled", ["", "broadcast_joins", "small_plans"])
+def test_tpch(cluster, sql, demo_lake, disabled):
+    sql(f"SET disabled_optimizations = '{disabled}'")
+    with demo_lake.open_duckdb() as reference:
+        for number, query in tpch.queries(demo_lake.scale).items():
+            rows = run_on_all_workers(cluster, sql, query)
+            assert_same_rows(rows, reference.execute(query).fetchall(), f"Q{number}", ordered=True)
+    wait_until(lambda: not any(cluster.figure("MemReservedBytes")), "workers to free their memory", 10)
+
+
+def test_tpcds(cluster, sql, tmp_path):
+    lake = tpcds.Lake.generate(tmp_path, 0.01)
+    sql.create_catalog("retail", directory_catalog(tmp_path.as_uri()))
+    for statement in ("USE retail.tpcds", tpcds.SETTINGS, "SET distributed_scan_rows = 100"):
+        sql(statement)
+    with lake.open_duckdb() as reference:
+        for number, query in tpcds.queries().items():
+            assert_same_rows(run_on_all_workers(cluster, sql, query), reference.execute(query).fetchall(), f"Q{number}")
+
+
+def test_small_queries_stay_on_the_coordinator(cluster):
+    sql, query = cluster.client(database="lake.tpch"), "SELECT sum(l_quantity) FROM lineitem"
+    assert "Cluster:" not in sql.text(f"EXPLAIN {query}")
+    sql("SET distributed_scan_rows = 60175")
+    assert "Cluster: warehouse=default_warehouse, workers=3" in sql.text(f"EXPLAIN {query}")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_each_worker_fetches_and_caches_its_own_share_of_a_lake(cluster, sql, new_lake, format):
+    lake = new_lake(format, storage="s3")
+    lake.create("t", pa.table({"n": range(6000), "part": [n % 60 for n in range(6000)]}), ["part"])
+    lake.attach(sql, f"remote_{format}")
+    before = cluster.figure("CacheMissBytes")
+    lake.check(sql, "SELECT part, sum(n) FROM t GROUP BY 1")
+    cold = cluster.figure("CacheMissBytes")
+    assert all(after > earlier for after, earlier in zip(cold, before, strict=True))
+    plan = sql.text("EXPLAIN ANALYZE SELECT part, sum(n) FROM t GROUP BY 1")
+    assert cluster.figure("CacheMissBytes") == cold
+    assert sum(map(int, re.findall(r"^Worker .* rows_read=(\d+)", plan, re.MULTILINE))) == 6000
+    assert re.search(r"Scan: TABLE: t .*files=60, .*files_read=60, .*rows_read=6000", plan), plan
+    assert S3_SECRET_KEY not in plan + cluster.log() + "".join(worker.log() for worker in cluster.workers)
+
+
+def test_a_joins_filter_reaches_a_scan_in_another_stage(sql):
+    query = """SELECT sum(total) FROM nation,
+        (SELECT l_suppkey, sum(l_quantity) AS total FROM lineitem GROUP BY 1) totals
+        WHERE n_nationkey = l_suppkey AND n_name = 'KENYA'"""
+    plan = sql.text(f"EXPLAIN ANALYZE {query}")
+    join, exchange, scan = (plan.index(text) for text in ("Join:", "Exchange: shuffle", "TABLE: lineitem"))
+    assert join < exchange < scan, plan
+    rows = re.search(r"^ *([\d,]+) .*phase=Partial\n.*TABLE: lineitem", plan, re.MULTILINE)
+    # Without the filter, each worker would have all 100 suppliers.
+    assert int(rows[1].replace(",", "")) <= 3, plan
+
+
+def test_colocated_tables_are_joined_without_an_exchange(cluster, sql, demo_lake):
+    layout = "DISTRIBUTED BY HASH ({}) BUCKETS 24 PROPERTIES ('colocate_with' = 'orders')"
+    for table, key in (("orders", "o_orderkey"), ("lineitem", "l_orderkey")):
+        sql(f"CREATE TABLE default_catalog.own.{table} {layout.format(key)} AS SELECT * FROM {table}")
+    sql("USE default_catalog.own")
+    query = """SELECT count(*), count(l_tax), sum(o_totalprice) FROM orders
+        LEFT JOIN lineitem ON l_orderkey = o_orderkey AND l_quantity > 45"""
+    plan = sql.text(f"EXPLAIN ANALYZE {query}")
+    assert "colocate: true" in plan
+    assert re.findall(r"Exchange: (\w+)", plan) == ["gather"]
+    with demo_lake.open_duckdb() as reference:
+        assert_same_rows(run_on_all_workers(cluster, sql, query), reference.execute(query).fetchall(), query)
+
+
+def test_an_error_on_a_worker_is_the_one_that_a_single_node_gives(cluster, sql):
+    query = "SELECT sum(l_orderkey * 9223372036854775807) FROM lineitem WHERE l_orderkey = 7"
+    alone = cluster.client(database="lake.tpch")
+    sql("SET distributed_scan_rows = 0")
+    assert "Cluster:" in sql.text(f"EXPLAIN {query}")
+    assert sql.error(query) == alone.error(query)
+
+
+def test_a_timeout_stops_the_tasks_on_every_worker(cluster, sql):
+    sql("SET query_timeout = 2")
+    endless = "SELECT a.l_comment, count(*) FROM lineitem a, lineitem b WHERE a.l_comment < b.l_comment GROUP BY 1"
+    assert "query_timeout" in sql.error(endless)
+    wait_until(lambda: not any(cluster.figure("RunningTasks") + cluster.figure("MemReservedBytes")), "idle workers", 5)
+
+
+def test_workers_spill_within_their_own_budgets(binary, tmp_path):
+    (folder := tmp_path / "lake/db/t").mkdir(parents=True)
+    for part in range(8):
+        rows = f"SELECT range * 8 + {part} AS id, md5(range::VARCHAR) AS text FROM range(50000)"
+        duckdb.execute(f"COPY ({rows}) TO '{folder}/{part}.parquet'")
+    with Cluster(binary, tmp_path / "cluster") as cluster:
+        cluster.add_workers(2, config='query_memory = "16 MiB"')
+        sql = cluster.client()
+        sql.create_catalog("lake", directory_catalog((tmp_path / "lake").as_uri()))
+        sql("SET distributed_scan_rows = 1000")
+        query = "SELECT count(*) FROM lake.db.t a JOIN lake.db.t b ON a.id = b.id + 1 AND a.text = b.text"
+        assert sql.value(query) == 7 * 50000
+        assert re.search(r"[KM]iB +Join:", sql.text(f"EXPLAIN ANALYZE {query}"))
