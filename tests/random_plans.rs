@@ -45,6 +45,19 @@ fn optimizations_never_change_an_answer() {
     assert!(tasks_on_workers > cases as u64);
 }
 
+/// DataFusion once refused its own plan for one of these, whose window is partitioned by a constant.
+#[test]
+fn windows_run_without_any_optimization() {
+    block_on(async {
+        let (mut harness, mut generator) = (Harness::with_own_lake().await, Generator::new(26));
+        generator.write_tables(&[&harness]);
+        for query in (0..QUERIES_PER_SEED).map(|_| generator.query()).filter(|query| query.contains(" OVER ")) {
+            let expected = answer(&mut harness, &query, "").await.unwrap();
+            assert_eq!(difference(answer(&mut harness, &query, &Optimization::NAMES.join(",")).await, &expected), None);
+        }
+    });
+}
+
 async fn check_seed(seed: u64, tally: &mut Tally) {
     let mut config = Config::default();
     config.query_memory.0 = SMALL_BUDGET_BYTES;

@@ -1,6 +1,8 @@
 """Three worker processes give the answers that DuckDB gives, and really do the work."""
 
+import os
 import re
+import subprocess
 
 import duckdb
 import pyarrow as pa
@@ -11,7 +13,8 @@ from harness.answers import assert_same_rows
 from harness.cluster import Cluster
 from harness.server import directory_catalog
 from harness.services import S3_SECRET_KEY
-from harness.waiting import wait_until
+from harness.tools import ROOT
+from harness.waiting import free_port, wait_until
 from lakes import FORMATS
 
 
@@ -136,3 +139,13 @@ def test_workers_spill_within_their_own_budgets(binary, tmp_path):
         query = "SELECT count(*) FROM lake.db.t a JOIN lake.db.t b ON a.id = b.id + 1 AND a.text = b.text"
         assert sql.value(query) == 7 * 50000
         assert re.search(r"[KM]iB +Join:", sql.text(f"EXPLAIN ANALYZE {query}"))
+
+
+def test_the_example_cluster_runs(binary, tmp_path):
+    settings = {"HYDROFOIL": binary, "SCALE": 0.01, "MYSQL_PORT": free_port(), "CLUSTER_PORT": free_port()}
+    environment = os.environ | {name: str(value) for name, value in settings.items()}
+    command = [ROOT / "examples/cluster.sh", tmp_path]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert run.returncode == 0, run.stderr
+    assert "workers=3" in run.stdout
+    assert sum(map(int, re.findall(r"Worker .* rows_read=(\d+)", run.stdout))) == 60_175 + 15_000

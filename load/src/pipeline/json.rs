@@ -92,7 +92,10 @@ pub(super) fn source<'a>(
     let root = root.map(PathTree::of);
     let mut changes = options.envelope.as_ref().map(|envelope| ChangeReader::new(mapping, envelope));
     let used: Vec<_> = (0..fields.len()).filter(|number| fields[*number].is_used).collect();
-    let mut builders: Vec<_> = used.iter().map(|_| (BinaryViewBuilder::new(), BooleanBuilder::new())).collect();
+    // The usual room for 1,024 values would be most of a piece of a wide table.
+    let (rows, _) = records.size_hint();
+    let builder = |_| (BinaryViewBuilder::with_capacity(rows), BooleanBuilder::with_capacity(rows));
+    let mut builders: Vec<_> = used.iter().map(builder).collect();
     let (mut source, mut cells) = (Source::default(), Vec::new());
 
     for (line, document) in records {
