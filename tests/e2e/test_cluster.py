@@ -6,6 +6,7 @@ import subprocess
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from harness import tpcds, tpch
@@ -18,11 +19,23 @@ from harness.waiting import free_port, wait_until
 from lakes import FORMATS
 
 
+def divide(reference, tables, database):
+    """Copies each table into files enough for every worker to get some."""
+    for table in tables:
+        (database / table).mkdir(parents=True)
+        rows = reference.table(table).to_arrow_table()
+        for part, batch in enumerate(rows.to_batches(rows.num_rows // 24 + 1)):
+            pq.write_table(pa.table(batch), database / table / f"{part}.parquet")
+
+
 @pytest.fixture(scope="module")
 def cluster(binary, demo_lake, tmp_path_factory):
+    warehouse = tmp_path_factory.mktemp("divided")
+    with demo_lake.open_duckdb() as reference:
+        divide(reference, tpch.TABLES, warehouse / "tpch")
     with Cluster(binary, tmp_path_factory.mktemp("cluster")) as cluster:
         cluster.add_workers(3)
-        cluster.client().create_catalog("lake", directory_catalog(demo_lake.warehouse.as_uri()))
+        cluster.client().create_catalog("lake", directory_catalog(warehouse.as_uri()))
         cluster.client()("CREATE DATABASE own")
         yield cluster
     assert "panicked" not in cluster.log() + "".join(worker.log() for worker in cluster.workers)
@@ -45,16 +58,21 @@ def run_on_all_workers(cluster, sql, query):
 @pytest.mark.parametrize("disabled", ["", "broadcast_joins", "small_plans"])
 def test_tpch(cluster, sql, demo_lake, disabled):
     sql(f"SET disabled_optimizations = '{disabled}'")
+    before = cluster.figure("RowsRead")
     with demo_lake.open_duckdb() as reference:
         for number, query in tpch.queries(demo_lake.scale).items():
             rows = run_on_all_workers(cluster, sql, query)
             assert_same_rows(rows, reference.execute(query).fetchall(), f"Q{number}", ordered=True)
+    assert all(after > earlier + 60_175 for after, earlier in zip(cluster.figure("RowsRead"), before, strict=True))
     wait_until(lambda: not any(cluster.figure("MemReservedBytes")), "workers to free their memory", 10)
 
 
 def test_tpcds(cluster, sql, tmp_path):
-    lake = tpcds.Lake.generate(tmp_path, 0.01)
-    sql.create_catalog("retail", directory_catalog(tmp_path.as_uri()))
+    lake = tpcds.Lake.generate(tmp_path / "whole", 0.01)
+    with lake.open_duckdb() as reference:
+        tables = [name for (name,) in reference.execute("SHOW TABLES").fetchall()]
+        divide(reference, tables, tmp_path / "divided/tpcds")
+    sql.create_catalog("retail", directory_catalog((tmp_path / "divided").as_uri()))
     for statement in ("USE retail.tpcds", tpcds.SETTINGS, "SET distributed_scan_rows = 100"):
         sql(statement)
     with lake.open_duckdb() as reference:
@@ -111,6 +129,38 @@ def test_colocated_tables_are_joined_without_an_exchange(cluster, sql, demo_lake
         assert_same_rows(run_on_all_workers(cluster, sql, query), reference.execute(query).fetchall(), query)
 
 
+@pytest.mark.parametrize(
+    ("limit", "count"),
+    [
+        ("5, 18446744073709551615", 14_995),
+        ("4294967295 OFFSET 5", 14_995),
+        ("4294967296", 15_000),
+        ("4294967297, 3", 0),
+    ],
+)
+def test_limits_keep_all_their_bits(sql, limit, count):
+    for rest in ("", "WHERE o_orderkey + o_custkey > rand()", "ORDER BY o_orderkey"):
+        rows = f"SELECT o_orderkey FROM orders {rest} LIMIT {limit}"
+        assert len(sql(rows)) == count
+        joined = f"SELECT count(*) FROM ({rows}) some JOIN orders ON some.o_orderkey = orders.o_orderkey"
+        assert sql.value(joined) == count
+
+
+def test_deep_expressions_and_long_joins_reach_workers(cluster, sql, demo_lake):
+    terms = " + ".join(f"coalesce(o_custkey, {number})" for number in range(150))
+    choices = (
+        "".join(f"CASE WHEN o_custkey = {number} THEN {number} ELSE 1 + " for number in range(40)) + "0" + " END" * 40
+    )
+    joins = " ".join(f"LEFT JOIN nation n{number} ON n{number}.n_nationkey = o_custkey" for number in range(60))
+    regions = " + ".join(f"n{number}.n_regionkey" for number in range(60))
+    in_lambda = " + ".join(["x"] * 120)
+    with demo_lake.open_duckdb() as reference:
+        for query in (f"SELECT sum({terms}), sum({choices}) FROM orders", f"SELECT sum({regions}) FROM orders {joins}"):
+            assert_same_rows(run_on_all_workers(cluster, sql, query), reference.execute(query).fetchall(), query)
+        total = sql.value(f"SELECT sum(array_map(x -> {in_lambda}, [o_custkey])[1]) FROM orders")
+        assert (total,) == reference.execute("SELECT 120 * sum(o_custkey) FROM orders").fetchone()
+
+
 def test_an_error_on_a_worker_is_the_one_that_a_single_node_gives(cluster, sql):
     query = "SELECT sum(l_orderkey * 9223372036854775807) FROM lineitem WHERE l_orderkey = 7"
     alone = cluster.client(database="lake.tpch")
@@ -139,6 +189,11 @@ def test_workers_spill_within_their_own_budgets(binary, tmp_path):
         query = "SELECT count(*) FROM lake.db.t a JOIN lake.db.t b ON a.id = b.id + 1 AND a.text = b.text"
         assert sql.value(query) == 7 * 50000
         assert re.search(r"[KM]iB +Join:", sql.text(f"EXPLAIN ANALYZE {query}"))
+        # No shuffle can serve these, and their build sides are too large to broadcast.
+        others = "SELECT concat(text, id) FROM lake.db.t WHERE id > 0"
+        assert sql(f"SELECT id FROM lake.db.t WHERE concat(text, id) NOT IN ({others})") == [(0,)]
+        on_floats = "FROM lake.db.t a JOIN lake.db.t b ON a.id * 1e0 = b.id * 1e0 AND a.text >= b.text"
+        assert sql.value(f"SELECT count(*) {on_floats}") == 400_000
 
 
 def test_the_example_cluster_runs(binary, tmp_path):

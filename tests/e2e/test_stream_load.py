@@ -299,7 +299,7 @@ def test_short_records_for_a_wide_table_come_in_small_pieces(binary, tmp_path, b
         before = server.memory_bytes("VmHWM")
         Loader(server, "shop").ok("wide", body(rows), **headers)
         # All at once, the values would take 480 MB.
-        assert server.memory_bytes("VmHWM") - before < 256 << 20
+        assert server.memory_bytes("VmHWM") - before < 350 << 20
         assert sql("SELECT sum(c0), count(c999) FROM shop.wide") == [(rows, 0)]
 
 

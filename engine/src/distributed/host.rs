@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
@@ -12,7 +13,8 @@ use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion_distributed::{
-    BroadcastExec, DistributedCodec, DistributedExt, MaybeEncoded, SetPlanRequest, Worker, WorkerQueryContext,
+    BroadcastExec, DistributedCodec, DistributedExt, ExecuteTaskRequest, MaybeEncoded, ProducerHead, SetPlanRequest,
+    TaskKey, Worker, WorkerQueryContext,
 };
 use datafusion_proto::physical_plan::{
     ComposedPhysicalExtensionCodec, DefaultPhysicalProtoConverter, PhysicalExtensionCodec,
@@ -69,6 +71,8 @@ enum TaskCodec {
 
 impl Host {
     pub fn new(engine: Engine, peers: Arc<dyn Peers>) -> Arc<Self> {
+        // Unoptimised, reading one operator can take over the default 128 KiB.
+        recursive::set_minimum_stack_size(512 << 10);
         let (running, stopping) = Default::default();
         Arc::new(Self { engine, peers, running, stopping, mailboxes: Mutex::default() })
     }
@@ -88,7 +92,7 @@ impl Host {
 
     pub fn service(self: &Arc<Self>) -> Worker {
         let host = Arc::clone(self);
-        Worker::from_session_builder(move |mut task: WorkerQueryContext| {
+        let service = Worker::from_session_builder(move |mut task: WorkerQueryContext| {
             let (own, mut settings) = (&host.engine.parallel.state, task.builder.config().take().unwrap_or_default());
             settings.options_mut().execution = own.config_options().execution.clone();
             settings.options_mut().optimizer = own.config_options().optimizer.clone();
@@ -96,7 +100,9 @@ impl Host {
             settings.set_distributed_channel_resolver(Dialer { links: Arc::clone(&host.peers) as _, job: None });
             let state = SessionStateBuilder::new().with_config(settings).with_runtime_env(own.runtime_env().clone());
             std::future::ready(Ok(state.build()))
-        })
+        });
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(keep_tidy(service.clone())));
+        service
     }
 
     pub(super) fn mailbox(&self, query: Uuid, stage: usize) -> Arc<Mailbox> {
@@ -107,6 +113,20 @@ impl Host {
             mailboxes.insert((query, stage), Arc::downgrade(&mailbox));
             mailbox
         })
+    }
+}
+
+/// The library's cache of tasks lets go of ended ones, and of the rows that nobody read from them, only while it is used.
+async fn keep_tidy(service: Worker) {
+    const INTERVAL: Duration = Duration::from_millis(400);
+    loop {
+        let no_task = ExecuteTaskRequest {
+            task_key: TaskKey { query_id: Uuid::nil(), stage_id: 0, task_number: 0 },
+            target_partition_start: 0,
+            target_partition_end: 0,
+            producer_head: ProducerHead::None,
+        };
+        _ = tokio::join!(tokio::time::timeout(INTERVAL, service.execute_task(no_task)), tokio::time::sleep(INTERVAL));
     }
 }
 

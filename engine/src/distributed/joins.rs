@@ -65,10 +65,11 @@ impl Placer<'_> {
         let keys = keys.unwrap_or_else(|| (0..probe_keys.len()).filter(can_be_hashed).collect());
 
         let must_broadcast = join.needs_whole_build_side() || keys.is_empty();
-        let pays = self.broadcast_pays(node, &build, is_aligned);
+        let may_broadcast = self.may_broadcast(node, &build);
+        let pays = may_broadcast && self.broadcast_pays(node, &build, is_aligned);
         let (build, build_side, probe) = match join.answers_for_build_rows() {
-            false if must_broadcast || pays => (self.broadcast(build)?, BuildSide::Whole, probe),
-            true if must_broadcast => return self.on_one_node(node, vec![build, probe]),
+            false if pays || must_broadcast && may_broadcast => (self.broadcast(build)?, BuildSide::Whole, probe),
+            _ if must_broadcast => return self.on_one_node(node, vec![build, probe]),
             true if pays && join.filters_probe_rows() => {
                 let probe = self.shuffled_by(probe, probe_keys, &keys)?;
                 (self.broadcast(build)?, BuildSide::Owned { keys, partitions: self.partitions }, probe)
@@ -83,18 +84,22 @@ impl Placer<'_> {
         Ok(Placed { node: join.over([build, probe.node], build_side), place })
     }
 
-    /// Beside moving fewer rows, it lets the join's filters reach the scans of other stages.
-    fn broadcast_pays(&self, join: &Node, build: &Placed, is_aligned: bool) -> bool {
+    /// Rows that are broadcast cannot spill.
+    fn may_broadcast(&self, join: &Node, build: &Placed) -> bool {
         const VARIABLE_WIDTH_BYTES: usize = 40;
-        let [build_rows, probe_rows] = [0, 1].map(|side| self.rows(join.children()[side]));
         let schema = build.node.schema();
         let widths = schema.fields().iter().map(|it| it.data_type().primitive_width().unwrap_or(VARIABLE_WIDTH_BYTES));
+        let bytes = self.rows(join.children()[0]) * widths.sum::<usize>() as f64;
         let memory = self.job.workers.iter().map(|worker| worker.query_bytes).min().unwrap_or(0);
-        let fits = build_rows * widths.sum::<usize>() as f64 <= memory as f64 * BROADCAST_SHARE;
+        self.job.enabled.has(Optimization::BroadcastJoins) && bytes <= memory as f64 * BROADCAST_SHARE
+    }
+
+    /// Beside moving fewer rows, it lets the join's filters reach the scans of other stages.
+    fn broadcast_pays(&self, join: &Node, build: &Placed, is_aligned: bool) -> bool {
+        let [build_rows, probe_rows] = [0, 1].map(|side| self.rows(join.children()[side]));
         // Without a shuffle to spare, only the filters can repay it.
         let copies = (self.workers() * if is_aligned { 8 } else { 1 }) as f64;
-        let is_cheaper = build.place == Place::Anywhere || build_rows <= FEW_ROWS || build_rows * copies <= probe_rows;
-        self.job.enabled.has(Optimization::BroadcastJoins) && fits && is_cheaper
+        build.place == Place::Anywhere || build_rows <= FEW_ROWS || build_rows * copies <= probe_rows
     }
 
     /// An estimate, for an operator of the plan as it was before any exchange.

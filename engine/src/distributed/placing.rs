@@ -83,7 +83,7 @@ impl<'a> Placer<'a> {
 
     /// It needs no exchange but the last.
     fn on_one_worker(&self, node: Node) -> Result<Node> {
-        if is_recursive(&node) || !reads_much(&node)? {
+        if !reads_much(&node)? {
             return Ok(node);
         }
         // An operator above it may count on which partition a row is in.
@@ -104,14 +104,12 @@ impl<'a> Placer<'a> {
                 _ => Placed { node: Arc::clone(node), place: Place::OneNode },
             });
         }
-        if is_recursive(node) {
-            return Ok(Placed { node: Arc::clone(node), place: Place::Coordinator });
-        }
         if let Some(join) = self.colocated_join(node)? {
             return Ok(join);
         }
         let mut inputs = node.children().into_iter().map(|input| self.place(input)).collect::<Result<Vec<_>>>()?;
-        if !inputs.iter().any(Placed::is_spread) || inputs.iter().any(|input| input.place == Place::Coordinator) {
+        let is_bound = !can_travel(node) || inputs.iter().any(|input| input.place == Place::Coordinator);
+        if is_bound || !inputs.iter().any(Placed::is_spread) {
             return self.on_one_node(node, inputs);
         }
         if node.name() == "UnionExec" {
@@ -233,9 +231,4 @@ pub(super) fn as_column(value: &PhysicalExprRef) -> Option<usize> {
 pub(super) fn can_be_hashed(node: &Node, column: usize) -> bool {
     let schema = node.schema();
     !schema.field(column).data_type().is_floating() && !schema.field(column).data_type().is_nested()
-}
-
-/// What is below it runs again and again.
-fn is_recursive(node: &Node) -> bool {
-    node.name() == "RecursiveQueryExec"
 }

@@ -2,9 +2,9 @@
 //!
 //! Run-time filters, colocated joins and checkpoints do not travel: the receiver adds its own.
 
+mod converter;
 mod expressions;
 mod functions;
-mod subqueries;
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion_distributed::{DistributedCodec, NetworkBoundaryExt};
 use datafusion_proto::bytes::{
     physical_plan_from_bytes_with_proto_converter, physical_plan_to_bytes_with_proto_converter,
@@ -23,9 +24,9 @@ use datafusion_proto::physical_plan::{
 };
 use serde::{Deserialize, Serialize};
 
+use self::converter::Converter;
 pub(crate) use self::expressions::{Receiver, Sender, SentMessage};
 pub(crate) use self::functions::{is_own_aggregate, read_aggregate};
-use self::subqueries::WithKnownValues;
 use crate::distributed::{Host, Loans};
 use crate::joins::FenceExec;
 use crate::operators::{CompactExec, GroupExec, JoinExec, OrderExec, SentGroup, SentJoin, SentWindow, WindowExec};
@@ -55,7 +56,8 @@ enum Sent {
     Exchange(Vec<u8>),
 }
 
-/// Whether the operator arrives whole. DataFusion's windows would lose their FILTER and their IGNORE NULLS.
+/// Whether the operator arrives whole. DataFusion's windows would lose their FILTER and their IGNORE NULLS, and its
+/// limits all but 32 bits.
 pub(crate) fn can_travel(node: &Node) -> bool {
     const NAMES: [&str; 25] = [
         "AggregateExec",
@@ -84,16 +86,17 @@ pub(crate) fn can_travel(node: &Node) -> bool {
         "UnnestExec",
         "WindowExec",
     ];
-    NAMES.contains(&node.name())
+    let mut counts = node.fetch().into_iter().chain(node.downcast_ref().map(GlobalLimitExec::skip));
+    NAMES.contains(&node.name()) && counts.all(|rows| u32::try_from(rows).is_ok())
 }
 
 impl PlanCodec {
     pub fn send(&self, plan: Node) -> Result<Bytes> {
-        physical_plan_to_bytes_with_proto_converter(plan, self, &WithKnownValues)
+        physical_plan_to_bytes_with_proto_converter(plan, self, &Converter::default())
     }
 
     pub fn receive(&self, bytes: &[u8], task: &TaskContext) -> Result<Node> {
-        physical_plan_from_bytes_with_proto_converter(bytes, task, self, &WithKnownValues)
+        physical_plan_from_bytes_with_proto_converter(bytes, task, self, &Converter::default())
     }
 }
 
