@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.server import CLUSTER_ENVIRONMENT, Server
+from harness.server import Server, node_environment
 from harness.waiting import LOOPBACK, free_port, wait_until
 
 
@@ -24,7 +24,7 @@ class Worker:
     def start(self) -> None:
         with (self.directory / "log").open("a") as log:
             self.process = subprocess.Popen(
-                self.command, cwd=self.directory, env=CLUSTER_ENVIRONMENT, stdin=subprocess.DEVNULL, stderr=log
+                self.command, cwd=self.directory, env=node_environment(), stdin=subprocess.DEVNULL, stderr=log
             )
 
     def signal(self, how: signal.Signals) -> None:

@@ -15,7 +15,9 @@ from harness.waiting import LOOPBACK, free_port, http_get, wait_until
 
 Row = tuple[Any, ...]
 
-CLUSTER_ENVIRONMENT = os.environ | {"HYDROFOIL_CLUSTER_TOKEN": "a token for tests and benchmarks"}
+
+def node_environment(token: str = "a token for tests and benchmarks") -> dict[str, str]:
+    return os.environ | {"HYDROFOIL_CLUSTER_TOKEN": token}
 
 
 class Client:
@@ -92,7 +94,7 @@ class Server:
         command += ["--flight-port", str(self.flight_port)]
         with (self.directory / "log").open("a") as log:
             process = subprocess.Popen(
-                command, cwd=self.directory, env=CLUSTER_ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command, cwd=self.directory, env=node_environment(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
         self.process = process
         try:

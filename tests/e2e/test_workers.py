@@ -12,7 +12,7 @@ import pymysql
 import pytest
 
 from harness.cluster import Cluster
-from harness.server import CLUSTER_ENVIRONMENT, directory_catalog
+from harness.server import directory_catalog, node_environment
 from harness.waiting import wait_until
 from relay import Relay
 
@@ -191,7 +191,7 @@ def test_a_warehouse_keeps_its_work_to_itself(cluster):
     ],
 )
 def test_a_worker_is_refused_clearly(cluster, options, token, message):
-    environment = CLUSTER_ENVIRONMENT | ({} if token is None else {"HYDROFOIL_CLUSTER_TOKEN": token})
+    environment = node_environment() if token is None else node_environment(token)
     run = subprocess.run(cluster.worker_command(*options), env=environment, capture_output=True, text=True, timeout=30)
     assert run.returncode == 1
     assert message in run.stderr

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use datafusion::common::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
-use futures::future::{BoxFuture, ready};
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use hydrofoil_conf::{DEFAULT_WAREHOUSE, Error, ErrorKind, Optimization, Optimizations, Result};
 use parking_lot::Mutex;
@@ -15,12 +15,14 @@ use url::Url;
 use super::failure::Failure;
 use super::placing::Placer;
 use super::{Coordinator, Member, TaskReport};
+use crate::operators::used_bytes;
 use crate::optimize::{ExpectedRows, Query};
 use crate::planner::Mode;
 use crate::running::Runner;
 use crate::{BatchStream, CacheReport, Engine, Plan};
 
 const MOST_LOST_WORKERS: usize = 3;
+const HELD_BACK_BYTES: usize = 1 << 20;
 
 /// What the attempts share.
 pub(crate) struct Distribution {
@@ -119,17 +121,15 @@ impl Distribution {
 }
 
 impl Job {
-    /// `batches` are those of this attempt. Until one has a row, another attempt can take its place.
+    /// `batches` are those of this attempt. Until rows have been passed on, another attempt can take its place.
     pub fn with_retries(self: Arc<Self>, mut batches: BatchStream) -> BatchStream {
         let mut job = self;
         let started = async move {
             loop {
-                let mut rows = batches.try_filter(|batch| ready(batch.num_rows() > 0));
-                let error = match rows.try_next().await {
-                    Ok(first) => return Ok::<_, Error>(stream::iter(first.map(Ok)).chain(rows.fuse())),
+                let error = match hold_back(batches).await {
+                    Ok(batches) => return Ok::<_, Error>(batches),
                     Err(error) => error,
                 };
-                drop(rows);
                 let plan = job.next_attempt(error).await?;
                 batches = plan.execute_once()?;
                 job = plan.run.job.unwrap_or(job);
@@ -166,4 +166,15 @@ impl Job {
         }
         self.distribution.reports.lock().push(report);
     }
+}
+
+/// Reads the start of the rows before it passes any on, so that a small result comes whole or not at all.
+async fn hold_back(mut batches: BatchStream) -> Result<BatchStream> {
+    let (mut held, mut bytes) = (Vec::new(), 0);
+    while bytes < HELD_BACK_BYTES {
+        let Some(batch) = batches.try_next().await? else { return Ok(stream::iter(held).boxed()) };
+        bytes += batch.columns().iter().map(used_bytes).sum::<usize>() + batch.num_rows();
+        held.push(Ok(batch));
+    }
+    Ok(stream::iter(held).chain(batches).boxed())
 }
