@@ -46,7 +46,9 @@ pub async fn run(options: Options) -> Result<()> {
     let temporary = (!has_flag && config.data_dir == Config::default().data_dir).then(tempfile::tempdir).transpose()?;
     if let Some(folder) = &temporary {
         config.data_dir = folder.path().to_owned();
-        config.cache.disk_capacity.0 *= u64::from(config.cache.disk_dir.is_some());
+        if config.cache.disk_dir.is_none() {
+            config.cache.disk_capacity.0 = 0;
+        }
     }
     let worker = Worker::start(config, WorkerOptions { coordinator, warehouse, bind, port, advertise }, &token).await?;
     crate::allocator::keep_within(Arc::downgrade(worker.memory()));

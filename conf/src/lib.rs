@@ -22,4 +22,4 @@ pub use optimizations::{Optimization, Optimizations};
 pub use past::AsOf;
 pub use properties::{Properties, PropertyReader, parse_bool, parse_duration};
 pub use time_zone::TimeZone;
-pub use variables::{DISTRIBUTED_SCAN_ROWS, Dialect, MYSQL_VERSION, Setting, TRINO_TYPE, Variables};
+pub use variables::{Dialect, MYSQL_VERSION, Setting, TRINO_TYPE, Variables};

@@ -11,9 +11,6 @@ use crate::{
 /// Clients choose their SQL by this number, and need at least 8.0.3.
 pub const MYSQL_VERSION: &str = "8.0.33";
 
-/// The default of `distributed_scan_rows`.
-pub const DISTRIBUTED_SCAN_ROWS: u64 = 500_000;
-
 #[derive(Debug, Clone, PartialEq)]
 pub struct Variables {
     changed: BTreeMap<&'static str, String>,

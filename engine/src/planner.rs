@@ -17,7 +17,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use datafusion::prelude::SessionConfig;
 use futures::stream::BoxStream;
 use hydrofoil_cache::DecodedCache;
-use hydrofoil_conf::{Config, DISTRIBUTED_SCAN_ROWS, Optimizations, Result, TableName, Variables};
+use hydrofoil_conf::{Config, Optimizations, Result, TableName, Variables};
 use parking_lot::RwLock;
 
 use crate::Pins;
@@ -161,12 +161,16 @@ impl Engine {
 
 impl<'a> Settings<'a> {
     pub fn in_warehouse(name: &'a str) -> Self {
-        Self { warehouse: Some((name, DISTRIBUTED_SCAN_ROWS)), ..Self::default() }
+        Self::of(name, &Variables::new(Default::default()))
     }
 
     pub fn of_session(variables: &'a Variables) -> Self {
+        Self::of(variables.text("warehouse"), variables)
+    }
+
+    fn of(warehouse: &'a str, variables: &Variables) -> Self {
         let least_rows = variables.number("distributed_scan_rows").unsigned_abs();
-        Self { enabled: variables.optimizations(), warehouse: Some((variables.text("warehouse"), least_rows)) }
+        Self { enabled: variables.optimizations(), warehouse: Some((warehouse, least_rows)) }
     }
 }
 

@@ -30,12 +30,10 @@ use super::host::Assignment;
 use super::{Exchange, Host, Node, TaskReport, Work};
 use crate::Plan;
 use crate::operators::{Offer, batch_of, compacted, unordered};
-use crate::optimize::ExpectedRows;
 use crate::physical::{ready_to_run, with_top_n_filters};
-use crate::running::{StopOnDrop, Threads, lines, profiled};
+use crate::running::{BATCHES_AHEAD, StopOnDrop, Threads, profiled};
 use crate::scan::ScanExec;
 
-const BATCHES_AHEAD: usize = 2;
 /// For filters that the join here has not made yet, although that on another worker has. One that spills makes none.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
@@ -166,7 +164,7 @@ impl Task {
             work.bytes_received += received.map_or(0, |bytes| bytes.as_usize() as u64);
         }
         let Assignment { worker, stage, is_profiled, .. } = &self.assignment;
-        let lines = if *is_profiled { lines(&plan.root, 0, &ExpectedRows::default()) } else { Vec::new() };
+        let lines = if *is_profiled { plan.lines() } else { Vec::new() };
         Some(TaskReport { worker: worker.clone(), stage: *stage, work, lines })
     }
 }

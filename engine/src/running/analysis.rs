@@ -39,7 +39,11 @@ pub(crate) struct Line {
 impl Plan {
     /// One line for each operator.
     pub fn explain(&self) -> Vec<String> {
-        lines(&self.root, 0, &ExpectedRows::default()).iter().map(Line::text).collect()
+        self.lines().iter().map(Line::text).collect()
+    }
+
+    pub(crate) fn lines(&self) -> Vec<Line> {
+        lines(&self.root, 0, &ExpectedRows::default())
     }
 
     /// Runs the plan, and puts what each operator did before its line. The rest is what it was planned with.
@@ -49,7 +53,7 @@ impl Plan {
         distribution.iter().for_each(|distribution| distribution.profile());
         let start = Instant::now();
         self.execute_once()?.try_for_each(|_| async { Ok(()) }).await?;
-        let (elapsed, mut operators) = (start.elapsed(), lines(&self.root, 0, &ExpectedRows::default()));
+        let (elapsed, mut operators) = (start.elapsed(), self.lines());
         // Only now, as a sample would count among what the scans have read.
         if let Some(query) = self.query.take() {
             let enabled = Optimizations::default();
@@ -112,7 +116,7 @@ pub(crate) fn profiled(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn Execution
     Ok(plan.transform_up(profiled)?.data)
 }
 
-pub(crate) fn lines(node: &Arc<dyn ExecutionPlan>, depth: usize, estimates: &ExpectedRows) -> Vec<Line> {
+fn lines(node: &Arc<dyn ExecutionPlan>, depth: usize, estimates: &ExpectedRows) -> Vec<Line> {
     let checkpoint = node.downcast_ref::<CheckpointExec>();
     let profile = checkpoint.and_then(|checkpoint| checkpoint.profile.as_deref());
     let node = checkpoint.map_or(node, |checkpoint| &checkpoint.input);

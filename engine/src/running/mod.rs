@@ -24,7 +24,7 @@ use tokio::runtime::Handle;
 use tokio::sync::OwnedSemaphorePermit;
 
 pub use admission::Queue;
-pub(crate) use analysis::{Line, lines, profiled};
+pub(crate) use analysis::{Line, profiled};
 pub(crate) use checkpoint::{pausing, with_checkpoints};
 pub use memory::MemoryBudget;
 pub use threads::{Threads, aside};
@@ -37,7 +37,7 @@ use crate::{BatchStream, Engine, Plan};
 
 /// A small plan that has computed for this long leaves its caller's task, which other connections wait behind.
 const INLINE_TIME: Duration = Duration::from_millis(2);
-const BATCHES_AHEAD: usize = 2;
+pub(crate) const BATCHES_AHEAD: usize = 2;
 /// A query whose reader keeps it waiting for this long gives up its turn.
 const SLOW_READER: Duration = Duration::from_millis(100);
 
