@@ -21,6 +21,7 @@ mod refresh_triggers;
 mod rewrite_cases;
 mod rewrite_limits;
 mod rollups;
+mod shortcuts;
 mod slt;
 mod stored_format;
 mod table_model;

@@ -4,6 +4,7 @@
 //! A case is one query. `HYDROFOIL_CASES=100000` makes a long run, and `HYDROFOIL_FIRST_SEED` chooses where it starts.
 
 use hydrofoil_conf::{Config, ErrorKind, Optimization, Result};
+use hydrofoil_functions::simd;
 
 use crate::harness::{Harness, Table, block_on, run, setting};
 use crate::random_queries::Generator;
@@ -71,7 +72,11 @@ async fn check_seed(seed: u64, tally: &mut Tally) {
         let query = generator.query();
         let mut fail =
             |how: &str, problem: String| tally.failures.push(format!("seed {seed}, {how}: {problem}\n{query}"));
-        let expected = match answer(&mut roomy, &query, &Optimization::NAMES.join(",")).await {
+        // It holds for the whole process, and other tests may switch it on again.
+        simd::switch(false);
+        let plainest = answer(&mut roomy, &query, &Optimization::NAMES.join(",")).await;
+        simd::switch(true);
+        let expected = match plainest {
             Ok(expected) => expected,
             Err(error)
                 if error.kind == ErrorKind::Unsupported

@@ -300,11 +300,10 @@ impl Generator {
                 let (key, order) = (self.pick(&values[..9]), self.pick(&values[..9]));
                 values[1] =
                     format!("{}() OVER (PARTITION BY {key} ORDER BY {order})", self.pick(&["rank", "dense_rank"]));
-                values[3] = format!(
-                    "sum({}) OVER (PARTITION BY {key}{})",
-                    values[3],
-                    self.pick(&["", &format!(" ORDER BY {order}")])
-                );
+                match self.pick(&[Some(String::new()), Some(format!(" ORDER BY {order}")), None]) {
+                    None => end = format!(" QUALIFY {} <= 2", values[1]),
+                    Some(order) => values[3] = format!("sum({}) OVER (PARTITION BY {key}{order})", values[3]),
+                }
             }
             7 => end = format!(" ORDER BY 2 DESC, 6, 1, 3, 4, 5, 7, 8, 9, 10 LIMIT {}", self.pick(&[1, 5, 20])),
             8 => {

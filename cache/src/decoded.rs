@@ -150,6 +150,10 @@ impl DecodedCache {
         &self.usage
     }
 
+    pub fn capacity_bytes(&self) -> u64 {
+        self.shared.most_bytes
+    }
+
     pub fn is_off(&self) -> bool {
         self.shared.most_bytes == 0
     }

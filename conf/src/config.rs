@@ -35,6 +35,7 @@ pub struct Config {
     #[serde(deserialize_with = "duration")]
     pub queue_timeout: Duration,
     pub prioritize_view_hits: bool,
+    pub vector_instructions: bool,
     pub cache: CacheConfig,
     pub advisor: AdvisorConfig,
 }
@@ -109,6 +110,7 @@ impl Default for Config {
             // Less than the default query_timeout, whose error would not name the queue.
             queue_timeout: Duration::from_secs(240),
             prioritize_view_hits: true,
+            vector_instructions: true,
             cache: CacheConfig::default(),
             advisor: AdvisorConfig::default(),
         }

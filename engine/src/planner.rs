@@ -22,7 +22,7 @@ use parking_lot::RwLock;
 
 use crate::Pins;
 use crate::distributed::{Coordinator, Distribution};
-use crate::optimize::{Optimized, Optimizer, Query, WithSharedExec};
+use crate::optimize::{Optimized, Optimizer, Query, WithSharedExec, Workers};
 use crate::physical::{finish_plan, first_rules, ready_to_run};
 use crate::reuse::{ReusablePlan, fix_parameters_outside_scans};
 use crate::running::{MemoryBudget, Run, Runner, Threads};
@@ -71,6 +71,7 @@ impl Engine {
     /// Empties `spill_dir`.
     pub fn new(config: &Config, spill_dir: &Path) -> Result<Self> {
         _ = std::fs::remove_dir_all(spill_dir);
+        hydrofoil_functions::simd::switch(config.vector_instructions);
         let memory = MemoryBudget::new(config);
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::clone(&memory) as _)
@@ -143,8 +144,9 @@ impl Engine {
         Settings { enabled, warehouse }: Settings<'_>,
     ) -> Result<Plan> {
         let cluster = self.coordinator.get().zip(warehouse).filter(|(coordinator, (name, _))| coordinator.serves(name));
-        let least_rows_for_workers = cluster.map(|(_, (_, least_rows))| least_rows);
-        let optimizer = Optimizer { engine: self, pins, arguments, enabled, least_rows_for_workers };
+        let workers = cluster
+            .map(|(coordinator, (name, least_rows))| Workers { count: coordinator.workers_in(name), least_rows });
+        let optimizer = Optimizer { engine: self, pins, arguments, enabled, workers };
         let Optimized { plans, requests, is_small, is_for_workers, query } = optimizer.optimize(plan).await?;
         let mode = if is_small { &self.inline } else { &self.parallel };
         let mut fixed_arguments = BTreeSet::new();

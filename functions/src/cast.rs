@@ -84,6 +84,11 @@ pub(crate) struct Convert {
     may_read_instants: bool,
 }
 
+/// The type that the function casts to, if it is one of our casts.
+pub fn cast_target(function: &ScalarUDF) -> Option<&DataType> {
+    function.inner().downcast_ref::<Convert>().map(|cast| &cast.to)
+}
+
 impl Convert {
     pub fn new(to: &DataType, may_read_instants: bool) -> Self {
         let (name, signature) = (format!("cast_to_{}", type_name(to)), Signature::any(1, Volatility::Immutable));
@@ -162,10 +167,11 @@ pub fn cast_array(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             if places < scale && precision as i8 >= scale =>
         {
             let unit = power_of_ten((scale - places) as u8) as i64;
-            let round = |value: i64| value.wrapping_add(unit / 2 * value.signum()) / unit;
-            let rounded =
-                array.as_primitive::<Decimal128Type>().unary::<_, Decimal128Type>(|value| round(value as i64).into());
-            match rounded.values().iter().all(|value| value.abs() < power_of_ten(digits)) {
+            let rounded = crate::scalar::by_units(array.as_primitive(), unit, move |units, rest| {
+                units.wrapping_add(i64::from(rest >= unit / 2) - i64::from(rest <= -unit / 2))
+            });
+            let sizes = rounded.values().iter().map(|value| (*value as i64).unsigned_abs());
+            match i128::from(crate::vectorised!(sizes.fold(0, u64::max))) < power_of_ten(digits) {
                 true => Ok(Arc::new(rounded.with_data_type(to.clone()))),
                 false => checked(array, to),
             }

@@ -21,7 +21,7 @@ pub mod types;
 
 use datafusion::logical_expr::ScalarUDF;
 
-pub use cast::{cast, cast_array, cast_exactly, cast_value, reads_times, with_casts_in_zone};
+pub use cast::{cast, cast_array, cast_exactly, cast_target, cast_value, reads_times, with_casts_in_zone};
 pub use types::type_name;
 
 /// Whether swapping the two arguments never changes the result or its type.

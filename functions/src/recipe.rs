@@ -7,7 +7,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 
 use crate::aggregate::{Step, Summary, max, min, sum};
 use crate::cast::Convert;
-use crate::scalar::{Arithmetic, Form, Holder, Kernel, sleep};
+use crate::scalar::{Arithmetic, Form, Holder, Kernel, Seeded, sleep};
 
 pub enum Recipe {
     /// With the result's type if the function is made for one, and otherwise `Null`.
@@ -32,8 +32,10 @@ impl Recipe {
             Some(kernel.recipe())
         } else if let Some(holder) = inner.downcast_ref::<Holder>() {
             Some(holder.recipe())
-        } else if let Some(cast) = inner.downcast_ref::<Convert>() {
-            Some(Self::Named(CAST.to_owned(), cast.to.clone()))
+        } else if inner.is::<Seeded>() {
+            Some(Self::Named(function.name().to_owned(), DataType::Null))
+        } else if let Some(to) = crate::cast_target(function) {
+            Some(Self::Named(CAST.to_owned(), to.clone()))
         } else {
             others().find(|own| **own == *function).map(|own| Self::Named(own.name().to_owned(), DataType::Null))
         }

@@ -248,6 +248,7 @@ impl Loads {
                 user_variables: &Default::default(),
                 user: "",
                 connection_id: 0,
+                last_query_id: None,
                 now: chrono::Utc::now(),
                 lift_literals: false,
             };

@@ -97,6 +97,7 @@ pub(crate) fn in_context_of<T>(query: &StoredQuery, bind: impl FnOnce(&Context) 
         user_variables: &HashMap::new(),
         user: "",
         connection_id: 0,
+        last_query_id: None,
         now: Utc::now(),
         lift_literals: false,
     })

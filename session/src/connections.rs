@@ -10,6 +10,7 @@ use hydrofoil_conf::{Error, ErrorKind, Result};
 use hydrofoil_engine::{BatchStream, Meter, Progress};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 /// Of a statement's text, `SHOW PROCESSLIST` shows this many characters.
 const SHOWN_CHARACTERS: usize = 100;
@@ -29,12 +30,15 @@ pub(crate) struct Connection {
     pub user: String,
     pub peer: String,
     killed: CancellationToken,
+    /// Its statements' ids count up from this.
+    first_query_id: Uuid,
     pub activity: Mutex<Activity>,
 }
 
 pub(crate) struct Activity {
     pub database: Option<String>,
     pub since: Instant,
+    statements_begun: u64,
     /// The running statement, without its literals, since those may be secrets.
     pub statement: Option<(String, CancellationToken)>,
     /// Of the last query that started.
@@ -54,13 +58,20 @@ impl Connections {
     }
 
     pub fn register(&self, id: u32, user: &str, peer: &str) -> Control {
-        let activity = Activity { database: None, since: Instant::now(), statement: None, meter: Meter::default() };
+        let activity = Activity {
+            database: None,
+            since: Instant::now(),
+            statements_begun: 0,
+            statement: None,
+            meter: Meter::default(),
+        };
         let (user, peer) = (user.to_owned(), peer.to_owned());
         let control = Control(Arc::new(Connection {
             id,
             user,
             peer,
             killed: CancellationToken::new(),
+            first_query_id: Uuid::new_v4(),
             activity: activity.into(),
         }));
         self.open.lock().insert(id, control.clone());
@@ -107,9 +118,16 @@ impl Control {
         self.0.killed.cancelled().await;
     }
 
+    /// Of the statement before the one that is running.
+    pub(crate) fn last_query_id(&self) -> Option<Uuid> {
+        let earlier = self.0.activity.lock().statements_begun.checked_sub(2)?;
+        Some(Uuid::from_u128(self.0.first_query_id.as_u128().wrapping_add(earlier.into())))
+    }
+
     pub(crate) fn begin(&self, shape: &str, arrival: Instant) -> Running {
         let cancel = CancellationToken::new();
         let mut activity = self.0.activity.lock();
+        activity.statements_begun += 1;
         (activity.since, activity.statement) =
             (arrival, Some((shape.chars().take(SHOWN_CHARACTERS).collect(), cancel.clone())));
         Running { control: self.clone(), cancel, arrival }

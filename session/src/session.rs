@@ -195,6 +195,7 @@ impl Session {
             user_variables: &self.user_variables,
             user: &self.control.0.user,
             connection_id: self.control.0.id,
+            last_query_id: self.control.last_query_id(),
             now: Utc::now(),
             lift_literals,
         }

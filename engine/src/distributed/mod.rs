@@ -81,6 +81,10 @@ impl Engine {
 impl Coordinator {
     /// The coordinator stands in for the default warehouse while that has no workers, and for no other.
     pub fn serves(&self, warehouse: &str) -> bool {
-        warehouse != DEFAULT_WAREHOUSE || !self.cluster.members(warehouse).is_empty()
+        warehouse != DEFAULT_WAREHOUSE || self.workers_in(warehouse) > 0
+    }
+
+    pub fn workers_in(&self, warehouse: &str) -> usize {
+        self.cluster.members(warehouse).len()
     }
 }

@@ -21,7 +21,7 @@ use super::{ClusterExec, Job, Node};
 use crate::operators::{CompactExec, GroupExec, OrderExec, WindowExec, column_below};
 use crate::optimize::ExpectedRows;
 use crate::scan::ScanExec;
-use crate::sending::can_travel;
+use crate::sending::{can_travel, can_travel_whole};
 
 /// Each of their rows comes of one row of one input, whatever the others are.
 const ROW_BY_ROW: [&str; 8] = [
@@ -88,7 +88,7 @@ impl<'a> Placer<'a> {
         }
         // An operator above it may count on which partition a row is in.
         let is_hashed = matches!(node.output_partitioning(), Partitioning::Hash(..));
-        if !is_hashed && !node.exists(|node| Ok(!can_travel(node)))? {
+        if !is_hashed && can_travel_whole(&node)? {
             let whole = in_one_partition(node);
             return Ok(self.gather(Arc::new(CompactExec(whole)), None, None)?.node);
         }

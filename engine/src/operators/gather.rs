@@ -11,6 +11,7 @@ use futures::TryStreamExt;
 use super::buckets::{Buckets, Piece};
 use super::budget::{Budget, Resources};
 use super::columns::{Columns, bytes_of, compacted};
+use super::leaders::{Leaders, RankLimit};
 use super::shared::in_parallel;
 
 #[derive(Clone)]
@@ -21,6 +22,7 @@ pub(super) struct Gathering {
     /// For each partition of the input.
     pub most_undivided_rows: usize,
     pub most_divided_bytes: usize,
+    pub rank_limit: Option<RankLimit>,
     pub resources: Resources,
 }
 
@@ -41,13 +43,15 @@ impl Gathering {
                 let (mut batches, mut bytes, budget) = (batches?, 0, gathering.resources.budget());
                 let mut part =
                     Gathered { undivided: Vec::new(), buckets: None, rows: 0, has_null_in_first_column: false, budget };
+                let mut leaders = gathering.rank_limit.map(|limit| Leaders::new(limit, gathering.keys));
                 while let Some(batch) = batches.try_next().await? {
                     let _timer = gathering.resources.time.timer();
-                    let columns = evaluated(&gathering.expressions, &batch)?
-                        .iter()
-                        .map(compacted)
-                        .collect::<Result<Columns>>()?;
-                    part.rows += batch.num_rows();
+                    let mut columns = evaluated(&gathering.expressions, &batch)?;
+                    if let Some(leaders) = &mut leaders {
+                        columns = leaders.sift(columns)?;
+                    }
+                    let columns = columns.iter().map(compacted).collect::<Result<Columns>>()?;
+                    part.rows += columns[0].len();
                     part.has_null_in_first_column |= columns[0].null_count() > 0;
                     bytes += peak_bytes(&columns);
                     part.undivided.push(columns);

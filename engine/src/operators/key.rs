@@ -130,7 +130,7 @@ pub(super) fn long_text<B: Deref<Target = [u8]>>(view: u128, buffers: &[B]) -> &
     &buffers[buffer_index as usize][offset as usize..][..length as usize]
 }
 
-pub(super) fn hashes(keys: &[Key], rows: usize) -> Vec<u64> {
+pub(crate) fn hashes(keys: &[Key], rows: usize) -> Vec<u64> {
     let mut hashes = vec![0; rows];
     let wide = |hash: u64, value: u128| mix(mix(hash, value as u64), (value >> 64) as u64);
     for key in keys {

@@ -16,7 +16,7 @@ use hydrofoil_conf::{Optimization, Optimizations};
 
 use super::group::{GroupExec, Grouping, Phase};
 use super::join::{Join, JoinExec};
-use super::window::{WindowExec, Windows};
+use super::window::{WindowExec, Windows, with_rank_limit};
 
 pub(crate) fn with_own_operators(
     plan: Arc<dyn ExecutionPlan>,
@@ -34,7 +34,11 @@ pub(crate) fn with_own_operators(
         };
         Ok(own.map_or_else(|| Transformed::no(node), Transformed::yes))
     })?;
-    Ok(replaced.data)
+    if !enabled.has(Optimization::RankLimits) {
+        return Ok(replaced.data);
+    }
+    let limited = |node| Ok(with_rank_limit(&node)?.map_or_else(|| Transformed::no(node), Transformed::yes));
+    Ok(replaced.data.transform_up(limited)?.data)
 }
 
 /// A join below a projection gives only the columns that the projection reads.

@@ -166,7 +166,8 @@ impl Estimator<'_> {
             self.spreads
                 .insert(id, Spread { domain, distinct, span, table: table.first, table_rows, is_filterable: true });
         }
-        let fixed = scan.rows_to_read() as f64 * (0.7 + table.tests.len() as f64 * 0.7);
+        let decoding = 4.0 * scan.columns_decoded_each_time() as f64;
+        let fixed = scan.rows_to_read() as f64 * (0.7 + table.tests.len() as f64 * 0.7 + decoding);
         Cost { rows, fixed, flowing: rows * (1.0 + table.outputs.len() as f64) }
     }
 
@@ -180,6 +181,7 @@ impl Estimator<'_> {
         let sets = aggregate.sets.as_ref().map_or(1.0, |sets| sets.members.len() as f64);
         let per_row =
             grouping_cost(aggregate.keys.iter().map(|key| key.0), aggregate.calls.len(), groups, self.columns);
+        let per_row = per_row + aggregate.calls.iter().map(|call| filtering_cost(&call.1)).sum::<f64>();
         let cost = input.then(per_row * sets, groups * sets.sqrt());
         if aggregate.keys.is_empty() { Cost { fixed: cost.total(), flowing: 0.0, ..cost } } else { cost }
     }
@@ -232,6 +234,13 @@ pub fn groups(keys: &[Spread], rows: f64) -> f64 {
     // A key that is unique already is not drawn at random.
     let drawn = combinations * -(-rows / combinations).exp_m1();
     keys.iter().map(|key| key.distinct).fold(drawn, f64::max).min(rows).max(1.0)
+}
+
+/// For each row. Distinct values under a filter cannot be counted as groups.
+fn filtering_cost(call: &Expr) -> f64 {
+    let Expr::AggregateFunction(call) = call else { return 0.0 };
+    let own = |test: &Expr| ids_of(test).len() as f64 + if call.params.distinct { 5.0 } else { 0.0 };
+    call.params.filter.as_deref().map_or(0.0, own)
 }
 
 /// For each row.

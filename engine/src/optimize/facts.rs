@@ -2,6 +2,7 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::utils::{split_binary, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use hydrofoil_functions::is_strict;
 use hydrofoil_functions::scalar::Arithmetic;
@@ -112,4 +113,9 @@ fn number(value: &ScalarValue) -> Option<f64> {
         ScalarValue::Float64(number) => number,
         _ => None,
     }
+}
+
+pub fn follows_from(test: &Expr, known: &[Expr]) -> bool {
+    let holds = |part: &Expr| known.contains(part) || part != test && follows_from(part, known);
+    split_binary(test, Operator::Or).into_iter().any(|case| split_conjunction(case).into_iter().all(holds))
 }

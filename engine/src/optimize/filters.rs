@@ -10,18 +10,21 @@ use super::expression::{Columns, as_column, collect, column, ids_of, inlined, re
 use super::facts::rejects_nulls;
 use super::implied::{on_equal_columns, on_these_columns};
 use super::tree::{Ids, Join, Kind, Node, Op, Query, Table, Value};
+use crate::ScanSource;
 
 /// A condition does not grow past this many terms by taking in the expressions of the columns that it uses.
 const MOST_TERMS: usize = 2000;
 
 pub fn push_filters(query: &mut Query, enabled: Optimizations) -> Result<()> {
     let derives = enabled.has(Optimization::ImpliedFilters);
-    query.rewrite(|query, node| Pusher { columns: &query.columns, derives }.push(node, Vec::new(), &[]))
+    let enters_files = enabled.has(Optimization::FiltersInScans);
+    query.rewrite(|query, node| Pusher { columns: &query.columns, derives, enters_files }.push(node, Vec::new(), &[]))
 }
 
 struct Pusher<'a> {
     columns: &'a Columns,
     derives: bool,
+    enters_files: bool,
 }
 
 impl Pusher<'_> {
@@ -42,7 +45,9 @@ impl Pusher<'_> {
         }
         let Some(tests) = undecided(tests) else { return Ok(Node::empty(node.outputs())) };
         let (below, above) = match &mut node.op {
-            Op::Scan(table) => (Vec::new(), give_to(table, tests)?),
+            Op::Scan(table) if self.enters_files || !table.scan.source.is::<ScanSource>() => {
+                (Vec::new(), give_to(table, tests)?)
+            }
             Op::Join(_) => return self.through_join(node, tests, later),
             Op::Union { .. } => return self.through_union(node, &tests),
             Op::Compute(values) => self.inline(tests, values, |_| true)?,

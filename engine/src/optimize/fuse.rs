@@ -4,10 +4,11 @@
 use std::collections::HashMap;
 
 use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::utils::split_conjunction_owned;
 use hydrofoil_functions::rules::any_of;
 
 use super::expression::{Columns, all_of, as_column, column, ids_of, renamed, replaced};
-use super::facts::{is_summable, may_fail};
+use super::facts::{follows_from, is_summable, may_fail};
 use super::filters::keeps_partitions;
 use super::tree::{Aggregate, Id, Join, Kind, Node, Op, Table, Value};
 use crate::ScanSource;
@@ -20,13 +21,14 @@ pub struct Fused {
 }
 
 /// Also returns where the second plan's columns are, for those that have changed their numbers.
-pub fn fuse(first: &Node, second: &Node, columns: &Columns) -> Option<(Fused, HashMap<Id, Id>)> {
-    let mut fuser = Fuser { columns, same: HashMap::new() };
+pub fn fuse(first: &Node, second: &Node, columns: &Columns, merges_totals: bool) -> Option<(Fused, HashMap<Id, Id>)> {
+    let mut fuser = Fuser { columns, merges_totals, same: HashMap::new() };
     Some((fuser.fuse(first, second)?, fuser.same))
 }
 
 struct Fuser<'a> {
     columns: &'a Columns,
+    merges_totals: bool,
     same: HashMap<Id, Id>,
 }
 
@@ -224,6 +226,9 @@ impl Fuser<'_> {
         if !keys.iter().eq(own.keys.iter().map(|key| &key.1)) || members(own) != members(other) {
             return None;
         }
+        if self.merges_totals && !input.is_exact() && own.keys.is_empty() && own.sets.is_none() {
+            return self.totals(own, other, input);
+        }
         // A rest must keep or drop whole groups.
         let key_of = |id| own.keys.iter().find(|key| as_column(&key.1) == Some(id) && self.columns.is_exact(id));
         let is_on_keys = |test: &Expr| ids_of(test).into_iter().all(|id| key_of(id).is_some());
@@ -239,5 +244,22 @@ impl Fuser<'_> {
         self.same.extend(other.sets.iter().zip(&own.sets).map(|(other, own)| (other.id, own.id)));
         let aggregate = Aggregate { keys: own.keys.clone(), sets: own.sets.clone(), calls };
         Some(Fused { node: input.node.under(Op::Aggregate(aggregate)), rests })
+    }
+
+    /// Each call picks out its own plan's rows, but its arguments are computed for all.
+    fn totals(&self, own: &Aggregate, other: &Aggregate, input: Fused) -> Option<Fused> {
+        let mut calls = Vec::new();
+        let other = other.calls.iter().map(|(id, call)| (*id, renamed(call, &self.same))).collect();
+        for (of_plan, rest) in [own.calls.clone(), other].into_iter().zip(&input.rests) {
+            for (id, call) in of_plan {
+                let is_safe = !may_fail(&call, self.columns);
+                let (Expr::AggregateFunction(mut call), true) = (call, is_safe) else { return None };
+                let mut tests = call.params.filter.take().map_or(Vec::new(), |test| split_conjunction_owned(*test));
+                tests.extend(Vec::from_iter(rest.iter().filter(|test| !follows_from(test, &tests)).cloned()));
+                call.params.filter = (!tests.is_empty()).then(|| Box::new(all_of(tests)));
+                calls.push((id, Expr::AggregateFunction(call)));
+            }
+        }
+        Some(Fused { node: input.node.grouped(Vec::new(), calls), rests: Default::default() })
     }
 }

@@ -5,6 +5,7 @@
 
 mod aggregates;
 mod dependent;
+mod determined;
 mod estimate;
 mod expected;
 mod export;
@@ -16,6 +17,7 @@ mod implied;
 mod import;
 mod join_graph;
 mod join_search;
+mod picks;
 mod prune;
 mod shared_rows;
 mod sharing;
@@ -30,11 +32,13 @@ use futures::future::{BoxFuture, try_join_all};
 use hydrofoil_conf::{Optimization, Optimizations, Result};
 
 use self::aggregates::{Guide, absorb_computed, cascade_sets, group_below_joins, group_distinct};
+use self::determined::drop_determined_keys;
 use self::estimate::estimate;
 pub(crate) use self::expected::ExpectedRows;
 use self::expression::ids_of;
+use self::picks::with_picks;
 use self::prune::prune;
-pub(crate) use self::shared_rows::WithSharedExec;
+pub(crate) use self::shared_rows::{SharedRows, SharedScanExec, WithSharedExec};
 use self::sharing::{Proposer, rows_read, share_repeated_values};
 pub(crate) use self::tree::Query;
 use self::tree::{Ids, Op, Table};
@@ -47,8 +51,14 @@ pub(crate) struct Optimizer<'a> {
     pub pins: &'a Pins,
     pub arguments: &'a [ScalarValue],
     pub enabled: Optimizations,
-    /// Scans of at least this many rows go to workers. `None` if there are no workers.
-    pub least_rows_for_workers: Option<u64>,
+    pub workers: Option<Workers>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Workers {
+    pub count: usize,
+    /// Scans of at least this many rows go to them.
+    pub least_rows: u64,
 }
 
 pub(crate) struct Optimized {
@@ -91,6 +101,9 @@ impl Optimizer<'_> {
         if self.enabled.has(Optimization::DistinctAsGroups) {
             query.rewrite(group_distinct)?;
         }
+        if self.enabled.has(Optimization::BranchFreeCases) {
+            query.rewrite(|query, node| with_picks(node, &query.columns))?;
+        }
         share_repeated_values(&mut query);
         let used = prune(&mut query);
         self.plan_scans(&mut query, false).await?;
@@ -112,9 +125,13 @@ impl Optimizer<'_> {
     async fn choose(&self, query: &mut Query, is_small: bool, is_for_workers: bool) -> Result<()> {
         // About what it takes to plan and start another operator or two.
         let least_gain = if self.enabled.has(Optimization::SmallPlans) { 500_000.0 } else { 0.0 };
-        // Shared rows would be kept on the coordinator, and draw all that reads them there.
-        if !is_small && !is_for_workers && self.enabled.has(Optimization::SharedSubplans) {
-            self.share(query, least_gain).await?;
+        // Shared rows are kept on one node, and would draw all that reads them there.
+        let is_divided = is_for_workers && self.workers.is_some_and(|workers| workers.count > 1);
+        if !is_small && !is_divided && self.enabled.has(Optimization::SharedSubplans) {
+            self.share(query, Proposer::default(), least_gain).await?;
+            if self.enabled.has(Optimization::MergedTotals) {
+                self.share(query, Proposer::of_totals(), least_gain).await?;
+            }
         }
         let (_, spreads) = estimate(query, self.pins, self.enabled.has(Optimization::JoinOrder))?;
         let guide = Guide { spreads, least_gain };
@@ -124,14 +141,17 @@ impl Optimizer<'_> {
         if !is_small && self.enabled.has(Optimization::RollupFromFinest) {
             query.rewrite(|query, node| cascade_sets(query, node, &guide))?;
         }
+        if !is_small && self.enabled.has(Optimization::DeterminedKeys) {
+            drop_determined_keys(query, &guide).await?;
+        }
         Ok(())
     }
 
     /// Shared rows get no run-time filters from their readers, so the whole plan is costed with and without them.
-    async fn share(&self, query: &mut Query, least_gain: f64) -> Result<()> {
+    async fn share(&self, query: &mut Query, mut proposer: Proposer, least_gain: f64) -> Result<()> {
         const MOST_PROPOSALS: usize = 16;
         let cost = |query: &Query| estimate(&mut query.clone(), self.pins, self.enabled.has(Optimization::JoinOrder));
-        let (mut proposer, mut known_cost) = (Proposer::default(), None);
+        let mut known_cost = None;
         for _ in 0..MOST_PROPOSALS {
             let Some(proposal) = proposer.next(query, least_gain / 2.0) else { break };
             let (mut shared, surely_pays) = (query.clone(), proposal.surely_pays);
@@ -169,7 +189,7 @@ impl Optimizer<'_> {
         let colocation = self.pins.get(&request.table).and_then(|version| version.colocation());
         let request = ScanRequest { enabled: self.enabled, colocation, ..request };
         let scan = table.planned.insert(Scan::plan(&Arc::new(request), self.pins, self.arguments, self.engine).await?);
-        scan.is_for_workers = self.least_rows_for_workers.is_some_and(|least| scan.rows_to_read() >= least);
+        scan.is_for_workers = self.workers.is_some_and(|workers| scan.rows_to_read() >= workers.least_rows);
         if let Some(keys) = keys {
             let own: Vec<usize> = table.outputs.intersection(keys).map(|id| id - table.first).collect();
             scan.sample(&own).await?;

@@ -29,8 +29,9 @@ use datafusion::physical_plan::{
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct SharedRows {
     pub slot: usize,
     pub columns: Vec<usize>,
@@ -39,7 +40,7 @@ pub(crate) struct SharedRows {
 
 #[derive(Debug)]
 pub(crate) struct SharedScanExec {
-    rows: SharedRows,
+    pub rows: SharedRows,
     properties: Arc<PlanProperties>,
 }
 
@@ -102,7 +103,7 @@ impl TableProvider for SharedRows {
 }
 
 impl SharedScanExec {
-    fn new(rows: SharedRows, partitions: usize) -> Self {
+    pub fn new(rows: SharedRows, partitions: usize) -> Self {
         Self { properties: properties(Arc::clone(&rows.schema), partitions), rows }
     }
 }

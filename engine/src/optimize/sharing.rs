@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, Hash, Hasher};
 
-use datafusion::logical_expr::utils::{split_binary, split_conjunction};
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::logical_expr::Expr;
 use foldhash::fast::FixedState;
 
 use super::expression::{column, ids_of, renamed, scalars_of};
+use super::facts::follows_from;
 use super::fuse::fuse;
 use super::tree::{Id, Ids, Kind, Node, Op, Query};
 use crate::scan::Scan;
@@ -37,16 +37,25 @@ struct Reader {
 pub struct Proposer {
     /// Subplans that a proposal has started from, by their first columns and their shapes.
     tried: HashSet<(Option<Id>, u64)>,
+    merges_totals: bool,
 }
 
 impl Proposer {
+    /// It proposes aggregates without keys whose rows differ, as one whose calls have filters.
+    pub fn of_totals() -> Self {
+        Self { merges_totals: true, ..Self::default() }
+    }
+
     /// The largest that is new, among those that would spare scans at least this many rows.
     pub fn next(&mut self, query: &Query, least_rows: f64) -> Option<Proposal> {
         let mut alike = BTreeMap::new();
         for (part, node) in query.parts.iter().enumerate() {
             survey(node, &mut vec![part], false, &mut alike);
         }
-        alike.values_mut().for_each(|places| places.retain(|place| !must_stay_in_order(query, place)));
+        let may_be_shared = |place: &Place| {
+            if self.merges_totals { is_total(at(query, place)) } else { !must_stay_in_order(query, place) }
+        };
+        alike.values_mut().for_each(|places| places.retain(may_be_shared));
         let is_large = |places: &[Place]| {
             places[1..].iter().map(|place| rows_read(at(query, place))).sum::<u64>() as f64 >= least_rows
         };
@@ -57,7 +66,7 @@ impl Proposer {
                 if !self.tried.insert(name(first)) {
                     continue;
                 }
-                let proposal = propose(query, first, &places[position + 1..]);
+                let proposal = propose(query, first, &places[position + 1..], self.merges_totals);
                 if let Some(proposal) = proposal {
                     self.tried.extend(proposal.readers.iter().map(|reader| name(&reader.place)));
                     return Some(proposal);
@@ -111,6 +120,10 @@ fn at<'a>(query: &'a Query, place: &[usize]) -> &'a Node {
     place[1..].iter().fold(&query.parts[place[0]], |node, input| &node.inputs[*input])
 }
 
+fn is_total(node: &Node) -> bool {
+    matches!(&node.op, Op::Aggregate(aggregate) if aggregate.keys.is_empty())
+}
+
 /// Shared rows are read in no order.
 fn must_stay_in_order(query: &Query, place: &[usize]) -> bool {
     match at(query, place).op {
@@ -124,11 +137,11 @@ fn must_stay_in_order(query: &Query, place: &[usize]) -> bool {
     }
 }
 
-fn propose(query: &Query, first: &Place, others: &[Place]) -> Option<Proposal> {
+fn propose(query: &Query, first: &Place, others: &[Place], merges_totals: bool) -> Option<Proposal> {
     let mut rows = Some(at(query, first)).filter(|node| !node.is_volatile())?.clone();
     let mut readers = vec![Reader { place: first.clone(), tests: Vec::new(), same: HashMap::new() }];
     for place in others.iter().filter(|place| !at(query, place).is_volatile()) {
-        let Some((fused, same)) = fuse(&rows, at(query, place), &query.columns) else { continue };
+        let Some((fused, same)) = fuse(&rows, at(query, place), &query.columns, merges_totals) else { continue };
         // The shared rows cannot wait for a subquery that reads them.
         let awaited = query.parts_read_by(&fused.node);
         if readers.iter().map(|reader| &reader.place).chain([place]).any(|place| awaited.contains(&place[0])) {
@@ -142,13 +155,8 @@ fn propose(query: &Query, first: &Place, others: &[Place]) -> Option<Proposal> {
         readers.push(Reader { place: place.clone(), tests, same });
         rows = fused.node;
     }
-    let surely_pays = matches!(&rows.op, Op::Aggregate(aggregate) if aggregate.keys.is_empty());
+    let surely_pays = is_total(&rows) && !merges_totals;
     (readers.len() > 1).then_some(Proposal { rows, readers, surely_pays })
-}
-
-fn follows_from(test: &Expr, known: &[Expr]) -> bool {
-    let holds = |part: &Expr| known.contains(part) || part != test && follows_from(part, known);
-    split_binary(test, Operator::Or).into_iter().any(|case| split_conjunction(case).into_iter().all(holds))
 }
 
 /// Of a plan, but for its filters and columns.

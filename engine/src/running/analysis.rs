@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoint::CheckpointExec;
 use crate::distributed::{ClusterExec, Exchange, TaskReport};
+use crate::operators::GroupExec;
 use crate::optimize::{ExpectedRows, Optimizer};
 use crate::scan::ScanExec;
 use crate::{Engine, Pins, Plan};
@@ -57,7 +58,7 @@ impl Plan {
         // Only now, as a sample would count among what the scans have read.
         if let Some(query) = self.query.take() {
             let enabled = Optimizations::default();
-            let optimizer = Optimizer { engine, pins, arguments, enabled, least_rows_for_workers: None };
+            let optimizer = Optimizer { engine, pins, arguments, enabled, workers: None };
             let estimated = lines(&self.root, 0, &Box::pin(optimizer.expected_rows(query, &self.root)).await?);
             operators.iter_mut().zip(estimated).for_each(|(line, estimated)| line.estimate = estimated.estimate);
         }
@@ -128,7 +129,9 @@ fn lines(node: &Arc<dyn ExecutionPlan>, depth: usize, estimates: &ExpectedRows) 
             Some(exchange) => exchange.to_string(),
             None => DisplayableExecutionPlan::new(node.as_ref()).one_line().to_string().trim_end().to_owned(),
         },
-        counters: node.downcast_ref().map(ScanExec::counters).unwrap_or_default(),
+        counters: (node.downcast_ref().map(ScanExec::counters))
+            .or_else(|| node.downcast_ref().map(GroupExec::counters))
+            .unwrap_or_default(),
         rows: profile.map(|profile| profile.rows.load(Relaxed)).or(metrics.output_rows()),
         estimate: estimates.of(node).map(|rows| rows.round() as usize),
         nanos: polled.max(metrics.elapsed_compute().map(|nanos| nanos as u64)),

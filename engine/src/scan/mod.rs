@@ -20,6 +20,7 @@ mod like;
 mod nanoseconds;
 mod open_file;
 mod orc;
+mod own_ranges;
 mod packed;
 mod parquet_file;
 mod parquet_pages;
@@ -40,6 +41,7 @@ mod shares;
 mod sketch;
 mod source;
 mod stored_rows;
+mod uniqueness;
 
 pub use analysis::Analysis;
 pub use caching::CacheReport;

@@ -1,5 +1,6 @@
 //! Plans one scan against a pinned version: which splits, and about how many rows.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
@@ -131,6 +132,14 @@ impl Scan {
     pub(super) fn columns_read(&self) -> Vec<FieldRef> {
         let columns = self.description.projection.iter().chain(self.filters.iter().flat_map(|filter| &*filter.columns));
         columns.map(|&column| Arc::clone(&self.description.table_schema.fields()[column])).collect()
+    }
+
+    /// None, unless they are too large for the cache.
+    pub fn columns_decoded_each_time(&self) -> usize {
+        const PACKED_BYTES: u64 = 3;
+        let filtered = self.filters.iter().flat_map(|filter| &*filter.columns);
+        let count = BTreeSet::from_iter(self.description.projection.iter().chain(filtered)).len();
+        if self.rows_to_read * count as u64 * PACKED_BYTES > self.cache.capacity_bytes() { count } else { 0 }
     }
 
     /// Whether it gives the same rows each time.

@@ -10,10 +10,11 @@ use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{Field, FieldRef};
 use futures::future::try_join_all;
 use hydrofoil_cache::DecodedKey;
-use hydrofoil_catalog::{Datum, Deletes, Split};
+use hydrofoil_catalog::{Datum, Deletes, Predicate, Split};
 use hydrofoil_conf::Result;
 
 use super::description::Morsel;
+use super::filter::Filter;
 use super::packed::{Packed, PackedRows};
 use super::reader::{Reader, RowGroupTask};
 use super::sketch::{Sketch, distinct_values};
@@ -153,7 +154,10 @@ impl Scan {
         }
         let mut passed = Passed(verdicts.iter().filter(|verdict| **verdict).count(), verdicts.len());
         if is_whole && passed.0 < ENOUGH_TO_GO_BY && task.row_count() > ROWS_PER_SAMPLE {
-            let counted = Threads::in_parallel(self.reading(&[], true)?.read_all(task.clone())).await;
+            let counted = Threads::in_parallel(
+                self.reading(&[], Some(&self.filters), self.description.predicate.clone())?.read_all(task.clone()),
+            )
+            .await;
             passed = counted.map_or(passed, |rows| Passed(rows.iter().map(|rows| rows.count).sum(), task.row_count()));
         }
         // In proportion to the row group. Where none passed, half a row is taken to have.
@@ -169,7 +173,10 @@ impl Scan {
         let missing: Vec<usize> = (0..columns.len()).filter(|at| samples[*at].is_none()).collect();
         if !missing.is_empty() {
             let wanted: Vec<usize> = missing.iter().map(|at| columns[*at]).collect();
-            let made = Threads::in_parallel(self.reading(&wanted, false)?.sample(task.clone(), are_keys)).await?;
+            let made = Threads::in_parallel(
+                self.reading(&wanted, None, self.description.predicate.clone())?.sample(task.clone(), are_keys),
+            )
+            .await?;
             for (at, sample) in missing.into_iter().zip(made) {
                 let bytes = sample.values.get_array_memory_size() + sample.sketch.bytes();
                 samples[at] = Some(self.cache.insert(key(columns[at]), sample, bytes));
@@ -179,7 +186,12 @@ impl Scan {
     }
 
     /// A reader of other columns of the same files.
-    fn reading(&self, columns: &[usize], is_filtered: bool) -> Result<Reader> {
+    pub(super) fn reading(
+        &self,
+        columns: &[usize],
+        filters: Option<&Arc<[Filter]>>,
+        predicate: Predicate,
+    ) -> Result<Reader> {
         let ScanRequest { table, table_schema, .. } = self.request.as_ref();
         let mut scan = self.clone();
         scan.request = Arc::new(ScanRequest {
@@ -192,13 +204,11 @@ impl Scan {
             table: table.clone(),
             table_schema: Arc::clone(table_schema),
             projection: columns.to_vec(),
-            predicate: self.description.predicate.clone(),
+            predicate,
             share: None,
             splits: Vec::new(),
         });
-        if !is_filtered {
-            scan.filters = Arc::default();
-        }
+        scan.filters = filters.cloned().unwrap_or_default();
         Ok(Reader::new(scan, Vec::new(), &Default::default()))
     }
 }

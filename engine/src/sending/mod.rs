@@ -9,6 +9,7 @@ mod functions;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, exec_datafusion_err, internal_datafusion_err, not_impl_err};
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
@@ -30,6 +31,7 @@ pub(crate) use self::functions::{is_own_aggregate, read_aggregate};
 use crate::distributed::{Host, Loans};
 use crate::joins::FenceExec;
 use crate::operators::{CompactExec, GroupExec, JoinExec, OrderExec, SentGroup, SentJoin, SentWindow, WindowExec};
+use crate::optimize::{SharedRows, SharedScanExec, WithSharedExec};
 use crate::scan::{ScanExec, SentScan};
 
 type Node = Arc<dyn ExecutionPlan>;
@@ -53,6 +55,8 @@ enum Sent {
     Order { keys: Vec<SentMessage>, fetch: Option<usize> },
     Fence { forgets: bool },
     Compact,
+    WithShared,
+    SharedScan { rows: SharedRows, partitions: usize },
     Exchange(Vec<u8>),
 }
 
@@ -88,6 +92,13 @@ pub(crate) fn can_travel(node: &Node) -> bool {
     ];
     let mut counts = node.fetch().into_iter().chain(node.downcast_ref().map(GlobalLimitExec::skip));
     NAMES.contains(&node.name()) && counts.all(|rows| u32::try_from(rows).is_ok())
+}
+
+/// With all below it. Shared rows travel only together with all their readers.
+pub(crate) fn can_travel_whole(plan: &Node) -> Result<bool> {
+    let is_shared =
+        |node: &Node| plan.is::<WithSharedExec>() && (node.is::<WithSharedExec>() || node.is::<SharedScanExec>());
+    Ok(!plan.exists(|node| Ok(!can_travel(node) && !is_shared(node)))?)
 }
 
 impl PlanCodec {
@@ -153,6 +164,10 @@ impl PhysicalExtensionCodec for PlanCodec {
             DistributedCodec.try_encode(node, &mut sent, converter).map(|()| Sent::Exchange(sent))?
         } else if node.is::<CompactExec>() {
             Sent::Compact
+        } else if node.is::<WithSharedExec>() {
+            Sent::WithShared
+        } else if let Some(SharedScanExec { rows, .. }) = node.downcast_ref() {
+            Sent::SharedScan { rows: rows.clone(), partitions: node.properties().partitioning.partition_count() }
         } else {
             return not_impl_err!("{} runs only where it was planned", node.name());
         };
@@ -185,6 +200,8 @@ impl PhysicalExtensionCodec for PlanCodec {
             Sent::Exchange(sent) => DistributedCodec.try_decode(&sent, inputs, task, converter)?,
             Sent::Fence { forgets } => FenceExec::with(input(0)?, forgets),
             Sent::Compact => Arc::new(CompactExec(input(0)?)),
+            Sent::WithShared => WithSharedExec::over(input(0).map(|_| inputs.to_vec())?),
+            Sent::SharedScan { rows, partitions } => Arc::new(SharedScanExec::new(rows, partitions)),
         })
     }
 }

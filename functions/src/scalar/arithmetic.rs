@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, Decimal128Array, PrimitiveArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::*;
 use datafusion::common::{DFSchema, Result, plan_err};
@@ -188,6 +188,26 @@ pub(super) fn product(a: i128, b: i128) -> Option<i128> {
 pub(super) fn quotient(dividend: i128, divisor: i128) -> i128 {
     let narrow = || i64::try_from(dividend).ok()?.checked_div(divisor.try_into().ok()?);
     narrow().map_or_else(|| dividend / divisor, i128::from)
+}
+
+/// `combine` takes the whole `unit`s in each value, and the rest. The values have at most 18 digits.
+#[inline(always)]
+pub(crate) fn by_units(decimals: &Decimal128Array, unit: i64, combine: impl Fn(i64, i64) -> i64) -> Decimal128Array {
+    // Added to a whole number below 2^51, it leaves that number in the low bits.
+    const SHIFT: f64 = (3_u64 << 51) as f64;
+    let result = move |value: i64, units: i64| i128::from(combine(units, value.wrapping_sub(units.wrapping_mul(unit))));
+    let values = decimals.values().iter().map(|value| *value as i64);
+    // Doubles divide several at a time, and for up to 15 digits their quotient has the right whole part.
+    let units = move |value: i64| {
+        (((value as f64 / unit as f64).trunc() + SHIFT).to_bits() as i64).wrapping_sub(SHIFT.to_bits() as i64)
+    };
+    let mut results = vec![0; decimals.len()];
+    let places = results.iter_mut().zip(values);
+    match decimals.precision() {
+        ..=15 => crate::vectorised!(places.for_each(|(place, value)| *place = result(value, units(value)))),
+        _ => places.for_each(|(place, value)| *place = result(value, value / unit)),
+    }
+    Decimal128Array::new(results.into(), decimals.nulls().cloned())
 }
 
 /// Scales a dividend up and divides it, rounding halves away from zero.

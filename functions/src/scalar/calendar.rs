@@ -188,7 +188,7 @@ impl WeekMode {
 pub struct Zone {
     pub rules: Tz,
     /// In microseconds, if it is known never to change.
-    fixed_offset: Option<i64>,
+    pub fixed_offset: Option<i64>,
 }
 
 impl Zone {

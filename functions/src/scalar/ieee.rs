@@ -123,7 +123,12 @@ fn finish(args: &Arguments, results: impl Iterator<Item = f64>) -> Result<ArrayR
 fn test(args: &Arguments, holds: impl Fn(f64) -> bool) -> Result<ArrayRef> {
     let values = args.doubles(0)?;
     let values = &values.as_slice()[..args.rows];
-    Ok(crate::vectorised!(booleans(args, |row| holds(values[row]))))
+    let mut words = vec![0_u64; values.len().div_ceil(64)];
+    let chunks = words.iter_mut().zip(values.chunks(64));
+    vectorised!(for (word, values) in chunks {
+        *word = values.iter().enumerate().fold(0, |word, (bit, value)| word | u64::from(holds(*value)) << bit);
+    });
+    Ok(Arc::new(BooleanArray::new(BooleanBuffer::new(words.into(), 0, args.rows), args.nulls.clone())))
 }
 
 fn compare(args: &Arguments, holds: impl Fn(Ordering) -> bool) -> Result<ArrayRef> {

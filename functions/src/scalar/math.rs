@@ -7,7 +7,7 @@ use arrow::datatypes::DataType::{self, Float64, Int8, Int64};
 use arrow::datatypes::{Decimal128Type, Float64Type, Int8Type, Int64Type};
 use datafusion::common::Result;
 
-use super::arithmetic::{product, quotient};
+use super::arithmetic::{by_units, product, quotient};
 use super::kernel::Arguments;
 use crate::cast::cast_array;
 use crate::types::{MAX_PRECISION, decimal, decimal_shape, overflow, power_of_ten};
@@ -124,10 +124,8 @@ fn to_places(args: &Arguments, to_whole: impl Fn(f64) -> f64, step: impl Fn(i8, 
         && places < scale.into()
     {
         let unit = power_of_ten(scale - places as u8) as i64;
-        let rounded = decimals.unary::<_, Decimal128Type>(|value| {
-            let rest = value as i64 % unit;
-            let added = i64::from(step(rest.signum() as i8, rest.abs() >= unit / 2)) * unit;
-            (value as i64 - rest).wrapping_add(added).into()
+        let rounded = by_units(decimals, unit, move |units, rest| {
+            units.wrapping_add(step(rest.signum() as i8, rest.wrapping_abs() >= unit / 2).into()).wrapping_mul(unit)
         });
         return Ok(Arc::new(rounded.with_data_type(args.result_type.clone())));
     }

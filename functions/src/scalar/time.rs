@@ -160,6 +160,13 @@ function!(to_unix_seconds, |_| Int64, |args| {
         return args.map::<Int64Type>(|row| Ok(parse::written_time(texts.at(row)).and_then(read).map(seconds)));
     }
     let moments = args.moments(0)?;
+    if let (Some(offset), true) = (zone.fixed_offset, moments.as_slice().len() == args.rows) {
+        let results = moments
+            .as_slice()
+            .iter()
+            .map(|at| (at.wrapping_sub(offset).max(0) as u64 / MICROS_PER_SECOND as u64) as i64);
+        return Ok(std::sync::Arc::new(arrow::array::Int64Array::new(results.collect(), args.nulls.clone())));
+    }
     args.map::<Int64Type>(|row| Ok(instant(moments.at(row), zone).map(seconds)))
 });
 

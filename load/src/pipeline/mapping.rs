@@ -84,6 +84,7 @@ impl Mapping {
             user_variables: &HashMap::new(),
             user: "",
             connection_id: 0,
+            last_query_id: None,
             now,
             lift_literals: false,
         };

@@ -69,6 +69,8 @@ pub struct Context<'a> {
     pub user_variables: &'a HashMap<String, ScalarValue>,
     pub user: &'a str,
     pub connection_id: u32,
+    /// Of the connection's statement before this one.
+    pub last_query_id: Option<uuid::Uuid>,
     pub now: DateTime<Utc>,
     /// Whether the literals that filters compare with become [`Parameter`]s.
     pub lift_literals: bool,

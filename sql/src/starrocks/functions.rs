@@ -157,7 +157,7 @@ const MATHEMATICS: &[Function] = &[
     ("radians", takes(&[Double]), Same(scalar::radians)),
     ("pi", takes(&[]), Built(|_| Ok(Typed::literal(std::f64::consts::PI)))),
     ("e", takes(&[]), Built(|_| Ok(Typed::literal(std::f64::consts::E)))),
-    ("rand random", takes(&[Any]).optional(1), Built(random)),
+    ("rand random", takes(&[Integer]).optional(1), Built(random)),
     ("bitand", takes(&[Any, Any]), Built(|mut call| bitwise(Operator::BitwiseAnd, call.take(), call.take()))),
     ("bitor", takes(&[Any, Any]), Built(|mut call| bitwise(Operator::BitwiseOr, call.take(), call.take()))),
     ("bitxor", takes(&[Any, Any]), Built(|mut call| bitwise(Operator::BitwiseXor, call.take(), call.take()))),
@@ -222,6 +222,11 @@ const SESSION: &[Function] = &[
         Built(|call| Ok(Typed::text(format!("'{}'@'%'", call.session().user)))),
     ),
     ("connection_id", takes(&[]), Built(|call| Ok(Typed::literal(i64::from(call.session().connection_id))))),
+    (
+        "last_query_id",
+        takes(&[]),
+        Built(|call| Ok(Typed::literal(ScalarValue::Utf8View(call.session().last_query_id.map(|id| id.to_string()))))),
+    ),
     ("version", takes(&[]), Built(|_| Ok(Typed::text(MYSQL_VERSION)))),
     // Tools choose their SQL by the StarRocks release whose statements these are.
     ("current_version", takes(&[]), Built(|_| Ok(Typed::text("3.5.0-hydrofoil")))),
@@ -271,10 +276,7 @@ fn volatile(function: Arc<ScalarUDF>, call: Call) -> Result<Typed> {
 }
 
 fn random(call: Call) -> Result<Typed> {
-    if !call.args.is_empty() {
-        return Err(Error::unsupported("rand with a seed is not supported; call rand()"));
-    }
-    volatile(math::random(), call)
+    volatile(if call.args.is_empty() { math::random() } else { scalar::seeded_random() }, call)
 }
 
 fn null_if(mut call: Call) -> Result<Typed> {

@@ -84,6 +84,7 @@ impl Fixture {
             user_variables,
             user: "root",
             connection_id: 1,
+            last_query_id: None,
             now: chrono::Utc::now(),
             lift_literals,
         })

@@ -10,7 +10,7 @@ use hydrofoil_functions::aggregate::{Step, Summary};
 use hydrofoil_functions::scalar;
 
 use super::Type::{self, *};
-use super::casts::text;
+use super::casts::{text, unpadded};
 use super::functions::{check_orderable, greatest_float};
 use super::signature::Overload;
 use super::{Trino, call, integer, refusal};
@@ -73,6 +73,7 @@ pub const FUNCTIONS: &[Overload<Build>] = &[
         let all = call(scalar::array_flatten(), [args.collect(entries.clone(), Some(&map))?])?;
         nested::map_of(scalar::map_from_first_entries(), all.declared_as(entries.sql_type()))
     }),
+    ("checksum", "any", checksum),
     ("approx_distinct", "any, constant double?", |mut call| {
         call.args.truncate(1);
         call.named("approx_count_distinct")
@@ -174,6 +175,18 @@ fn first_few(mut args: Aggregation) -> Result<Typed> {
     nested::transform(first.declared_as(Type::array(Type::row([key.sql_type(), value.sql_type()]))), |pair| {
         nested::field_at(&pair, 1)
     })
+}
+
+fn checksum(mut args: Aggregation) -> Result<Typed> {
+    let value = match args.args[0].sql_type() {
+        Char(_) => unpadded(args.args.remove(0))?,
+        own if own.is_number() || matches!(own, Boolean | Varchar(_) | Varbinary | Date | Timestamp(_)) => {
+            args.args.remove(0)
+        }
+        other => return Err(refusal(format!("checksum of {other}"))),
+    };
+    args.args = vec![call(scalar::checksum_term(), [value])?.cast(&DataType::Decimal128(19, 0))];
+    call(scalar::checksum_bytes(), [args.named("sum")?])
 }
 
 /// NULL for no values.

@@ -178,6 +178,7 @@ pub(super) fn deciding(
         user_variables: &HashMap::new(),
         user: "",
         connection_id: 0,
+        last_query_id: None,
         now: clock.now,
         lift_literals: false,
     };

@@ -46,6 +46,7 @@ fn bind(table: &NativeTable, text: &str, zone: &TimeZone) -> Result<Expr> {
     let (schema, variables) = (table.schema(), Variables::new(zone.clone()));
     let in_session = |user: &str, connection_id: u32, seconds: i64| {
         let context = Context {
+            last_query_id: None,
             scope: &Scope::new(DEFAULT_CATALOG, Some(user)),
             variables: &variables,
             user_variables: &HashMap::new(),

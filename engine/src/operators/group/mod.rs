@@ -9,8 +9,10 @@ mod evicted;
 mod exec;
 mod formula;
 mod index;
+mod merging;
 mod narrow;
 mod sent;
+mod streaming;
 mod table;
 
 use std::sync::Arc;
@@ -48,6 +50,7 @@ pub(super) struct Grouping {
     key_types: Vec<DataType>,
     aggregates: Vec<Aggregate>,
     uses_codes: bool,
+    may_stream: bool,
     /// Of the rows that the formulas read.
     input_schema: SchemaRef,
     schema: SchemaRef,
@@ -126,8 +129,18 @@ impl Grouping {
             return Ok(None);
         }
         let (sets, uses_codes) = (grouping_sets(by, &keys, &key_types)?, enabled.has(Optimization::GroupingOnCodes));
+        let may_stream = enabled.has(Optimization::StreamingGroups);
         Ok(Some((
-            Self { formulas, sets, key_types, aggregates, uses_codes, input_schema: input.schema(), schema },
+            Self {
+                formulas,
+                sets,
+                key_types,
+                aggregates,
+                uses_codes,
+                may_stream,
+                input_schema: input.schema(),
+                schema,
+            },
             Arc::clone(input),
         )))
     }

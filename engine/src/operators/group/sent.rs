@@ -19,6 +19,7 @@ pub(crate) struct SentGroup {
     sets: Vec<Vec<SentKey>>,
     aggregates: Vec<SentAggregate>,
     uses_codes: bool,
+    may_stream: bool,
     input_schema: SchemaRef,
     schema: SchemaRef,
     phase: Phase,
@@ -43,7 +44,8 @@ struct SentAggregate {
 
 impl SentGroup {
     pub fn of(exec: &GroupExec, sender: &Sender) -> Result<Self> {
-        let Grouping { formulas, sets, key_types: _, aggregates, uses_codes, input_schema, schema } = &*exec.grouping;
+        let Grouping { formulas, sets, key_types: _, aggregates, uses_codes, may_stream, input_schema, schema } =
+            &*exec.grouping;
         let formula = |formula: &Formula| Ok((sender.expression(&formula.expression)?, formula.is_narrow()));
         let key = |part: &KeyPart| match part {
             KeyPart::Formula(formula) => Ok(SentKey::Formula(*formula)),
@@ -63,6 +65,7 @@ impl SentGroup {
             sets: sets.iter().map(|set| set.iter().map(key).collect()).collect::<Result<_>>()?,
             aggregates: aggregates.iter().map(aggregate).collect(),
             uses_codes: *uses_codes,
+            may_stream: *may_stream,
             input_schema: Arc::clone(input_schema),
             schema: Arc::clone(schema),
             phase: exec.phase,
@@ -70,7 +73,7 @@ impl SentGroup {
     }
 
     pub fn into_operator(self, input: Arc<dyn ExecutionPlan>, receiver: &Receiver) -> Result<GroupExec> {
-        let Self { formulas, sets, aggregates, uses_codes, input_schema: rows, schema, phase } = self;
+        let Self { formulas, sets, aggregates, uses_codes, may_stream, input_schema: rows, schema, phase } = self;
         let formula = |(sent, is_narrow)| Formula::new(receiver.expression(&sent, &rows)?, &rows, is_narrow);
         let formulas = formulas.into_iter().map(formula).collect::<Result<Vec<_>>>()?;
         let key = |part| match part {
@@ -91,7 +94,8 @@ impl SentGroup {
         };
         let aggregates = aggregates.into_iter().map(aggregate).collect::<Result<_>>()?;
         let key_types = schema.fields()[..sets[0].len()].iter().map(|key| key.data_type().clone()).collect();
-        let grouping = Grouping { formulas, sets, key_types, aggregates, uses_codes, input_schema: rows, schema };
+        let grouping =
+            Grouping { formulas, sets, key_types, aggregates, uses_codes, may_stream, input_schema: rows, schema };
         Ok(GroupExec::new(Arc::new(grouping), phase, input))
     }
 }

@@ -24,7 +24,7 @@ use crate::operators::mapped;
 use crate::scan::{Packed, PackedRows};
 
 /// About what the processor's cache holds.
-const CACHED_GROUPS: usize = 1 << 17;
+pub(super) const CACHED_GROUPS: usize = 1 << 17;
 const MOST_LEVELS: u32 = 6;
 
 pub(super) struct GroupTable {

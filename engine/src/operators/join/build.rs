@@ -42,6 +42,7 @@ pub(super) async fn build(
     let seen = SeenKeys::default();
     let left = seen.own_rows(&join, left, &resources.task)?;
     let building = Gathering {
+        rank_limit: None,
         expressions: join.build.clone(),
         keys: join.keys,
         most_undivided_rows: MOST_KEYS / left.output_partitioning().partition_count(),

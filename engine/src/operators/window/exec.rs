@@ -101,7 +101,9 @@ impl ExecutionPlan for WindowExec {
 async fn divide(windows: Arc<Windows>, input: Arc<dyn ExecutionPlan>, resources: Resources) -> Result<Vec<Vec<Piece>>> {
     let (expressions, keys) = (windows.expressions.clone(), windows.partition_by.len());
     let most_undivided_rows = if keys == 0 { MOST_SORTED_ROWS } else { BATCH_ROWS };
-    let gathering = Gathering { expressions, keys, most_undivided_rows, most_divided_bytes: usize::MAX, resources };
+    let rank_limit = windows.rank_limit;
+    let gathering =
+        Gathering { expressions, keys, most_undivided_rows, most_divided_bytes: usize::MAX, rank_limit, resources };
     let mut parts = gathering.read(&input).await?;
     let _timer = gathering.resources.time.timer();
     if parts.iter().all(|part| part.buckets.is_none()) {
@@ -171,6 +173,7 @@ fn evaluate_by_spilling(
 impl DisplayAs for WindowExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let names: Vec<_> = self.windows.functions.iter().map(|function| function.name()).collect();
-        write!(f, "Window: functions=[{}]", names.join(", "))
+        write!(f, "Window: functions=[{}]", names.join(", "))?;
+        self.windows.rank_limit.iter().try_for_each(|limit| write!(f, ", rank_limit={}", limit.ranks))
     }
 }

@@ -25,13 +25,17 @@ pub(super) struct Sorted {
     pub peers: Vec<Range<usize>>,
 }
 
+/// `None` for an aggregate.
+pub(super) fn as_call(function: &dyn WindowExpr) -> Option<&WindowUDFExpr> {
+    function.as_any().downcast_ref::<StandardWindowExpr>()?.get_standard_func_expr().as_any().downcast_ref()
+}
+
 impl Sorted {
     pub fn evaluate(&self, function: &dyn WindowExpr) -> Result<ArrayRef> {
         let any = function.as_any();
-        let standard = any.downcast_ref::<StandardWindowExpr>().map(StandardWindowExpr::get_standard_func_expr);
         let plain = any.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
         let aggregate = plain.or(any.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
-        let fast = match (aggregate, standard.and_then(|call| call.as_any().downcast_ref::<WindowUDFExpr>())) {
+        let fast = match (aggregate, as_call(function)) {
             (Some(aggregate), _) => match self.aggregate(function, aggregate)? {
                 None => self.moving(function, aggregate)?,
                 found => found,

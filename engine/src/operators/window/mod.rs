@@ -6,6 +6,7 @@
 mod exec;
 mod frames;
 mod functions;
+mod rank_limit;
 mod sent;
 
 use std::ops::Range;
@@ -23,13 +24,15 @@ use datafusion::physical_plan::{ExecutionPlan, WindowExpr};
 use super::batch_of;
 use super::columns::{Columns, taken};
 use super::key::Key;
+use super::leaders::RankLimit;
 use super::order::SortCodes;
 pub(crate) use exec::WindowExec;
 use functions::Sorted;
+pub(super) use rank_limit::with_rank_limit;
 pub(crate) use sent::SentWindow;
 
 /// What a window operator does, apart from its input.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Windows {
     functions: Vec<Arc<dyn WindowExpr>>,
     /// What is gathered: the partition keys, the order keys, and the input's other columns.
@@ -40,6 +43,8 @@ pub(super) struct Windows {
     input_columns: Vec<usize>,
     input_schema: SchemaRef,
     schema: SchemaRef,
+    /// Rows that rank later may be left out.
+    rank_limit: Option<RankLimit>,
 }
 
 impl Windows {
@@ -68,7 +73,16 @@ impl Windows {
         let columns = input_schema.fields().iter().enumerate().map(|(index, field)| Column::new(field.name(), index));
         let input_columns = columns.map(|column| super::position_among(&mut expressions, Arc::new(column))).collect();
         let functions = functions.to_vec();
-        Ok(Some(Self { functions, expressions, partition_by, order_by, input_columns, input_schema, schema }))
+        Ok(Some(Self {
+            functions,
+            expressions,
+            partition_by,
+            order_by,
+            input_columns,
+            input_schema,
+            schema,
+            rank_limit: None,
+        }))
     }
 
     fn input_rows(&self, gathered: &Columns) -> Columns {
