@@ -159,6 +159,15 @@ impl ByteCache {
         Ok(ranges.iter().map(|range| self.assemble(&found, range)).collect())
     }
 
+    /// For a file that has just been written, so that its first reader need not fetch it.
+    pub async fn keep(&self, file: &FileKey, content: &[u8]) {
+        if !self.is_off() {
+            for (block, chunk) in (0..).zip(content.chunks(self.block_bytes as usize)) {
+                self.insert(self.key(file, block), Bytes::copy_from_slice(chunk)).await;
+            }
+        }
+    }
+
     async fn look_up(&self, file: &FileKey, block: u64) -> Option<Bytes> {
         let entry = self.blocks.as_ref()?.get(&self.key(file, block)).await.unwrap_or_else(|error| {
             tracing::warn!(%file, %error, "the disk cache failed; reading from the store");

@@ -47,7 +47,7 @@ pub use row_format::{
     CsvSyntax, DelimitedSyntax, JsonSyntax, LineSyntax, RowColumn, RowEncoding, RowFormat, TextCodec, TextLimit,
 };
 pub use split::{FileFormat, REPAIR_SEGMENT, SegmentIndexFile, Split};
-pub use store::{LocalFiles, StoreRecipe};
+pub use store::{LocalFiles, StoreRecipe, VolumeAddress, VolumeFiles, VolumeStore};
 pub use table::EITHER_TIME_ZONE;
 pub use table::{FileAccess, Table, TableFormat, TableInfo, TableVersion, VersionId, field_id, with_field_id};
 pub use tablets::{Colocation, Pruned};

@@ -65,7 +65,7 @@ impl Views {
             let (job, mut choice) = prepare().await?;
             let computed = self.compute(&job, &mut choice).await;
             let computed = computed.inspect_err(|error| tracing::info!("`{}` stays stale: {error}", view.name));
-            Result::<_>::Ok(computed.ok().map(|(_, draft)| draft.into_version(&view.name)))
+            computed.ok().map(|(_, draft)| draft.into_version(&view.name)).transpose()
         };
         Ok(state.rows.get_or_try_init(compute).await?.as_ref().map(|rows| UsedView {
             versions: state.versions.clone(),

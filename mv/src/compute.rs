@@ -45,7 +45,7 @@ impl Views {
 
     /// Merges the segments that deltas have left small or mostly deleted.
     pub(crate) async fn compact(&self, job: &Job<'_>, draft: &mut Draft) -> Result<()> {
-        if let Some(crowded) = draft.take_crowded(&job.view.name) {
+        if let Some(crowded) = draft.take_crowded(&job.view.name)? {
             let (rows, pins) = reader(job, crowded)?;
             draft.add(self.write(job, rows, &pins).await?);
         }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use chrono::Utc;
-use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName};
+use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Properties, PropertyReader, Result, TableName};
 use hydrofoil_sql::{CreateMaterializedView, Schedule, StoredQuery, ViewChange};
-use hydrofoil_storage::{NativeTable, Transaction};
+use hydrofoil_storage::{NativeTable, Snapshot, Tiers, Transaction};
 
 use crate::definition::{Definition, bind_stored};
 use crate::keys::KeyChecks;
@@ -19,16 +19,27 @@ use crate::{
 const MAX_NAME_BYTES: usize = 256;
 
 impl Views {
-    pub async fn create_database(&self, name: &str, if_not_exists: bool) -> Result<()> {
+    pub async fn create_database(&self, name: &str, if_not_exists: bool, properties: &Properties) -> Result<()> {
         check_name(name)?;
+        let database = database_with(properties)?;
         let create = |transaction: &mut Transaction| match transaction.snapshot().get::<Database>(name)?.is_some()
             || name.eq_ignore_ascii_case("information_schema")
         {
             true if if_not_exists => Ok(()),
             true => Err(already_exists(format_args!("database `{name}`"))),
-            false => transaction.put(name, &Database {}),
+            false => database.save(transaction, name),
         };
         self.storage.metadata().update(create).await
+    }
+
+    /// The tables and views that it has stay where they are.
+    pub async fn alter_database(&self, name: &str, properties: &Properties) -> Result<()> {
+        let database = database_with(properties)?;
+        let alter = |transaction: &mut Transaction| {
+            Database::require(&transaction.snapshot(), name)?;
+            database.save(transaction, name)
+        };
+        self.storage.metadata().update(alter).await
     }
 
     /// Its views go with it. Its tables lose their names, and `dispose` is given each one's name and id.
@@ -122,14 +133,15 @@ impl Views {
             };
             let create = |transaction: &mut Transaction| {
                 let unmatchable_reason = definition.shape.as_ref().err().map(ToString::to_string);
-                let view = MaterializedView {
+                let mut view = MaterializedView {
                     id: transaction.snapshot().unused_id(),
                     unmatchable_reason,
                     deferred_past: deferred_past.clone(),
                     ..MaterializedView::clone(&view)
                 };
                 claim(transaction, name, &Object::Materialized(view.id), false)?;
-                layout::table_for(&view, &definition, None)?.save(transaction)?;
+                let tiers = place(&mut view, &transaction.snapshot())?;
+                NativeTable { tiers, ..layout::table_for(&view, &definition, None)? }.save(transaction)?;
                 transaction.put(&view.key(), &view).map(|()| true)
             };
             self.storage.metadata().update(create).await
@@ -182,6 +194,10 @@ impl Views {
             }
             ViewChange::Active(true) => is_reshaped,
             ViewChange::OrderBy(_) => view.inactive_reason.is_none(),
+            ViewChange::Properties(changed) if changed.contains_key(Tiers::VOLUME) => {
+                let snapshot = self.storage.metadata().snapshot();
+                view.inactive_reason.is_none() && NativeTable::get(&snapshot, view.id)?.has_rows_to_move(&snapshot)?
+            }
             _ => false,
         };
         if rebuilds {
@@ -270,6 +286,23 @@ impl Views {
     }
 }
 
+fn database_with(properties: &Properties) -> Result<Database> {
+    let mut reader = PropertyReader::new(properties);
+    let storage_volume = reader.text(Tiers::VOLUME).filter(|name| !name.is_empty()).map(str::to_owned);
+    reader.finish().map(|()| Database { storage_volume })
+}
+
+/// A new view that names no volume gets its database's, and a rollup its table's.
+fn place(view: &mut MaterializedView, snapshot: &Snapshot) -> Result<Tiers> {
+    let table = view.rollup.as_ref().map(|rollup| snapshot.get::<NativeTable>(&rollup.table.to_string()));
+    let inherited = match table.transpose()?.flatten() {
+        Some(table) => table.tiers.home.name(snapshot)?,
+        None => Database::volume(snapshot, &view.name.database)?,
+    };
+    Tiers::inherit(&mut view.properties, inherited);
+    Tiers::default().following(&view.properties, snapshot)
+}
+
 fn alter(transaction: &mut Transaction, name: &TableName, change: &ViewChange) -> Result<MaterializedView> {
     let snapshot = transaction.snapshot();
     let mut view = Arc::unwrap_or_clone(MaterializedView::named(&snapshot, name)?);
@@ -290,6 +323,13 @@ fn alter(transaction: &mut Transaction, name: &TableName, change: &ViewChange) -
             claim(transaction, &view.name, &Object::Materialized(view.id), true)?;
             claim(transaction, name, &Object::Materialized(other.id), true)?;
             transaction.put(&other.key(), &other)?;
+        }
+        ViewChange::Properties(_) => {
+            let table = NativeTable::get(&snapshot, view.id)?;
+            let tiers = table.tiers.following(&view.properties, &snapshot)?;
+            if tiers != table.tiers {
+                NativeTable { tiers, ..Arc::unwrap_or_clone(table) }.save(transaction)?;
+            }
         }
         _ => {}
     }
@@ -317,7 +357,7 @@ pub(crate) fn claim(transaction: &mut Transaction, name: &TableName, object: &Ob
         return Err(already_exists(format_args!("`{name}`")));
     }
     // Written, so that a DROP DATABASE that has not seen this object conflicts.
-    transaction.put(&name.database, &Database {})?;
+    transaction.put(&name.database, &*snapshot.get::<Database>(&name.database)?.unwrap_or_default())?;
     transaction.put(&Object::key(&name.database, &name.table), object)
 }
 

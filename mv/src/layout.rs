@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
 use hydrofoil_conf::{Error, ErrorKind, Result, did_you_mean};
 use hydrofoil_functions::type_name;
-use hydrofoil_storage::{Column, ColumnRole, ColumnType, Distribution, NativeTable, Storage};
+use hydrofoil_storage::{Column, ColumnRole, ColumnType, Distribution, NativeTable};
 
 use crate::MaterializedView;
 use crate::definition::Definition;
@@ -75,7 +75,7 @@ pub(crate) fn table_for(
     Ok(NativeTable {
         id: view.id,
         version: previous.map_or(0, |table| table.version),
-        volume: Storage::LOCAL_VOLUME.to_owned(),
+        tiers: previous.map(|table| table.tiers).unwrap_or_default(),
         next_column_id: columns.iter().map(|column| column.id + 1).fold(next_column_id, i32::max),
         columns,
         sort_key,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hydrofoil_conf::{DEFAULT_WAREHOUSE, Properties, PropertyReader, Result};
+use hydrofoil_storage::Tiers;
 
 use crate::keys::{DeclaredKeys, parse_foreign, parse_unique};
 use crate::retention::Policy;
@@ -10,7 +11,6 @@ use crate::retention::Policy;
 /// These steer placement and batching in a StarRocks cluster. None can change an answer.
 const WITHOUT_EFFECT: &[&str] = &[
     "colocate_with",
-    "datacache.enable",
     "enable_async_write_back",
     "partition_refresh_number",
     "partition_refresh_strategy",
@@ -21,7 +21,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "session.spill_mode",
     "storage_cooldown_time",
     "storage_medium",
-    "storage_volume",
 ];
 
 #[derive(Debug, Clone)]
@@ -103,7 +102,7 @@ impl ViewOptions {
                 .filter(|name| !name.is_empty()),
             retention: Policy::read(&mut reader)?,
         };
-        for key in WITHOUT_EFFECT {
+        for key in WITHOUT_EFFECT.iter().chain(&[Tiers::VOLUME, Tiers::CACHE]) {
             reader.text(key);
         }
         reader.finish().map(|()| options)

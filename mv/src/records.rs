@@ -6,14 +6,18 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Properties, Result, TableName, did_you_mean};
 use hydrofoil_sql::{ColumnAlias, CreateMaterializedView, PartitionChoice, Schedule, StoredQuery};
-use hydrofoil_storage::{NativeTable, Record, Snapshot, Transaction};
+use hydrofoil_storage::{NativeTable, Record, Snapshot, StorageVolume, Transaction};
 use serde::{Deserialize, Serialize};
 
 use crate::{Retention, Rollup};
 
 /// Keyed by its name.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Database {}
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Database {
+    /// For its new tables and views, in place of the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage_volume: Option<String>,
+}
 
 /// What a name in the default catalog stands for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -151,6 +155,19 @@ impl Record for TaskRun {
 }
 
 impl Database {
+    /// The volume of a new table or view that names none.
+    pub fn volume(snapshot: &Snapshot, name: &str) -> Result<String> {
+        let own = snapshot.get::<Self>(name)?.and_then(|database| database.storage_volume.clone());
+        own.map_or_else(|| StorageVolume::default_name(snapshot), Ok)
+    }
+
+    pub fn save(&self, transaction: &mut Transaction, name: &str) -> Result<()> {
+        if let Some(volume) = &self.storage_volume {
+            StorageVolume::usable(&transaction.snapshot(), volume, &[])?.require(transaction);
+        }
+        transaction.put(name, self)
+    }
+
     pub fn names(snapshot: &Snapshot) -> Result<Vec<String>> {
         Ok(snapshot.list::<Self>("")?.into_iter().map(|(name, _)| name.to_owned()).collect())
     }

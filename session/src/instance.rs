@@ -22,6 +22,8 @@ use crate::tasks::Tasks;
 use crate::{Proof, Session};
 
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(2);
+/// What a volume's store has not deleted by then waits for the next start.
+const LAST_COLLECTION_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Instance {
     pub(crate) config: Config,
@@ -49,6 +51,7 @@ impl Instance {
         let storage = Storage::open(&config.data_dir).await?;
         storage.collect_garbage()?;
         let bytes = ByteCache::open(&config).await?;
+        storage.volumes().use_cache(Arc::clone(&bytes));
         let engine = Arc::new(Engine::new(&config, &storage.path().join("spill"))?);
         storage.metadata().snapshot().list("")?.into_iter().for_each(|(_, analysis)| engine.keep_analysis(analysis));
         let catalogs = Arc::new(Catalogs::new(Arc::clone(&bytes)));
@@ -95,6 +98,13 @@ impl Instance {
                     tokio::time::sleep(COLLECTION_INTERVAL).await;
                     tables.tidy().await.unwrap_or_else(|error| tracing::warn!("{error}"));
                     collect_garbage(&tables.storage).await;
+                }
+            }));
+            let storage = Arc::clone(&self.storage);
+            tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
+                loop {
+                    tokio::time::sleep(COLLECTION_INTERVAL).await;
+                    collect_in_volumes(&storage).await;
                 }
             }));
             stop
@@ -160,8 +170,13 @@ impl Instance {
         self.views.wait_for_refreshes().await;
         self.views.save_usage().await;
         collect_garbage(&self.storage).await;
+        _ = tokio::time::timeout(LAST_COLLECTION_TIMEOUT, collect_in_volumes(&self.storage)).await;
         self.bytes.close().await;
     }
+}
+
+async fn collect_in_volumes(storage: &Storage) {
+    storage.volumes().collect_garbage().await.unwrap_or_else(|error| tracing::warn!("{error}"));
 }
 
 async fn collect_garbage(storage: &Arc<Storage>) {

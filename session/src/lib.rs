@@ -32,6 +32,7 @@ mod tasks;
 mod temporary;
 mod transaction;
 mod trino;
+mod volumes;
 mod warming;
 
 pub use auth::Proof;

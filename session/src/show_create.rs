@@ -125,7 +125,7 @@ fn comment(text: &Option<String>) -> String {
     text.as_ref().map(|text| format!(" COMMENT {}", quote_string(text))).unwrap_or_default()
 }
 
-fn properties(properties: &Properties) -> String {
+pub(crate) fn properties(properties: &Properties) -> String {
     clause(
         "PROPERTIES",
         properties.iter().map(|(key, value)| format!("{} = {}", quote_string(key), quote_string(value))),

@@ -3,11 +3,14 @@
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ident, lit};
-use hydrofoil_conf::{Result, quote_identifier};
+use hydrofoil_conf::{DEFAULT_CATALOG, Result, quote_identifier};
+use hydrofoil_mv::Database;
 use hydrofoil_sql::{ObjectName, ServerListing};
+use hydrofoil_storage::{StorageVolume, Tiers};
 
 use crate::Session;
 use crate::listing::{NUMBER, TIME, lines, row, schema, table, text_table};
+use crate::show_create::properties;
 use crate::system::{Browser, Columns, columns, fixed, schemas};
 
 impl Session {
@@ -17,11 +20,18 @@ impl Session {
             ServerListing::CreateDatabase(name) => {
                 let (catalog, database) = self.scope.database(Some(&name))?;
                 self.instance.require_place(&catalog, Some(&database)).await?;
-                let statement = format!("CREATE DATABASE {}", quote_identifier(&database));
+                let own = self.instance.storage.metadata().snapshot().get::<Database>(&database)?;
+                let volume = own.filter(|_| catalog == DEFAULT_CATALOG).and_then(|own| own.storage_volume.clone());
+                let volume = properties(&volume.map(|name| (Tiers::VOLUME.to_owned(), name)).into_iter().collect());
+                let statement = format!("CREATE DATABASE {}{volume}", quote_identifier(&database));
                 return text_table(&["Database", "Create Database"], &[row![database, statement]]);
             }
             ServerListing::ComputeNodes => return self.instance.show_compute_nodes(self.variables.time_zone()),
             ServerListing::Warehouses => return self.instance.show_warehouses(),
+            ServerListing::StorageVolumes => {
+                return lines("Storage Volume", StorageVolume::names(&self.instance.storage.metadata().snapshot())?);
+            }
+            ServerListing::StorageVolume(name) => return self.instance.describe_volume(&name),
             ServerListing::Grants => {
                 let user = &self.control.0.user;
                 let grant = format!("GRANT ALL PRIVILEGES ON *.* TO {}@`%`", quote_identifier(user));

@@ -1,6 +1,6 @@
 //! SHOW and DESC of native tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -106,6 +106,13 @@ impl ListedPartition {
 
     pub fn segments(&self) -> impl Iterator<Item = &Segment> + Clone {
         self.stored.iter().flat_map(|partition| &partition.segments)
+    }
+
+    /// Those that hold its rows, with commas between them. There is more than one while it moves.
+    pub fn volumes(&self, snapshot: &Snapshot) -> Result<Option<String>> {
+        let ids = BTreeSet::from_iter(self.segments().map(Segment::volume));
+        let names = ids.into_iter().map(|id| id.name(snapshot)).collect::<Result<Vec<_>>>()?;
+        Ok((!names.is_empty()).then(|| names.join(", ")))
     }
 
     fn version(&self) -> u64 {

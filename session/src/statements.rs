@@ -68,8 +68,12 @@ impl Session {
                 instance.create_warehouse(&name, if_not_exists, comment).await
             }
             Statement::DropWarehouse { name, if_exists } => instance.drop_warehouse(&name, if_exists).await,
-            Statement::CreateDatabase { name, if_not_exists } => {
-                views.create_database(&self.own_database(&name)?, if_not_exists).await
+            Statement::Volume(statement) => instance.change_volume(*statement).await,
+            Statement::CreateDatabase { name, if_not_exists, properties } => {
+                views.create_database(&self.own_database(&name)?, if_not_exists, &properties).await
+            }
+            Statement::AlterDatabase { name, properties } => {
+                views.alter_database(&self.own_database(&name)?, &properties).await
             }
             Statement::DropDatabase { name, if_exists, force } => {
                 instance.tables.drop_database(&self.own_database(&name)?, if_exists, force).await

@@ -24,6 +24,7 @@ mod table_statement;
 mod tests;
 mod trino;
 mod typed;
+mod volume;
 
 pub use bind::{Bound, Context, InsertedValue, Parameter, Relation, Relations, bind, bind_expression, bind_values};
 pub use files::FilesCall;
@@ -37,3 +38,4 @@ pub use starrocks::parse_value;
 pub use statement::*;
 pub use table_statement::*;
 pub use trino::{Type as TrinoType, overloads as trino_overloads};
+pub use volume::{CreateVolume, VolumeAction, VolumeStatement};

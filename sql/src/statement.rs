@@ -48,6 +48,7 @@ pub enum Statement {
     Show(Show),
     Load(Box<crate::LoadStatement>),
     Task(Box<crate::TaskStatement>),
+    Volume(Box<crate::VolumeStatement>),
     CreateCatalog {
         name: String,
         if_not_exists: bool,
@@ -70,6 +71,12 @@ pub enum Statement {
     CreateDatabase {
         name: ObjectName,
         if_not_exists: bool,
+        properties: Properties,
+    },
+    /// `ALTER DATABASE name SET (...)`
+    AlterDatabase {
+        name: ObjectName,
+        properties: Properties,
     },
     DropDatabase {
         name: ObjectName,
@@ -228,6 +235,9 @@ pub enum ServerListing {
     FrontendConfig,
     ComputeNodes,
     Warehouses,
+    StorageVolumes,
+    /// `DESC STORAGE VOLUME`
+    StorageVolume(String),
 }
 
 #[derive(Debug, Clone)]

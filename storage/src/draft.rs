@@ -1,7 +1,6 @@
 //! The next version of a table, before it is committed: segments come and go, and rows are marked as deleted.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use hydrofoil_catalog::{Datum, TableVersion};
@@ -9,12 +8,14 @@ use hydrofoil_conf::{Error, Result, TableName};
 use roaring::RoaringBitmap;
 
 use crate::version::{NativeVersion, TableFiles};
-use crate::{NativeTable, NewFiles, Partition, Segment, Snapshot, Transaction, Written, due_for_merge, partition_key};
+use crate::{
+    NativeTable, NewFiles, Partition, Segment, Snapshot, Transaction, Volumes, Written, due_for_merge, partition_key,
+};
 
 /// Its new files are collected if it is dropped. The caller holds the snapshot that keeps the others.
 pub struct Draft {
     table: NativeTable,
-    volume: PathBuf,
+    volumes: Arc<Volumes>,
     /// By key. One that has been emptied stays, with no segments.
     partitions: BTreeMap<String, Arc<Partition>>,
     /// The first is for delete vectors.
@@ -25,14 +26,14 @@ impl Draft {
     pub(crate) fn new(
         snapshot: &Snapshot,
         mut table: NativeTable,
-        volume: PathBuf,
+        volumes: Arc<Volumes>,
         files: Arc<NewFiles>,
     ) -> Result<Self> {
         let partitions =
             table.all_partitions(snapshot)?.into_iter().map(|(key, partition)| (key.to_owned(), partition));
         let partitions = partitions.collect();
         table.version = snapshot.get::<NativeTable>(&table.id.to_string())?.map_or(0, |stored| stored.version) + 1;
-        Ok(Self { table, volume, partitions, files: vec![files] })
+        Ok(Self { table, volumes, partitions, files: vec![files] })
     }
 
     /// The version that it will be.
@@ -112,7 +113,7 @@ impl Draft {
     }
 
     /// Takes out the segments of changed partitions that are due to be merged, whose rows the caller must add again.
-    pub fn take_crowded(&mut self, name: &TableName) -> Option<Arc<dyn TableVersion>> {
+    pub fn take_crowded(&mut self, name: &TableName) -> Result<Option<Arc<dyn TableVersion>>> {
         let mut taken = Vec::new();
         for partition in self.partitions.values_mut().filter(|partition| partition.version == self.table.version) {
             let due = crowded(&partition.segments);
@@ -122,16 +123,18 @@ impl Draft {
                 taken.push(Partition { values: partition.values.clone(), version: partition.version, segments });
             }
         }
-        taken.first()?;
-        let files = TableFiles::of(Arc::new(self.table.clone()), taken.iter(), name, &self.volume);
-        Some(Arc::new(NativeVersion::uncommitted(files, Vec::new())))
+        if taken.is_empty() {
+            return Ok(None);
+        }
+        let files = TableFiles::of(Arc::new(self.table.clone()), taken.iter(), name, &self.volumes)?;
+        Ok(Some(Arc::new(NativeVersion::uncommitted(files, Vec::new()))))
     }
 
     /// For reading without a commit. Its new files stay while the result is held.
-    pub fn into_version(self, name: &TableName) -> Arc<dyn TableVersion> {
+    pub fn into_version(self, name: &TableName) -> Result<Arc<dyn TableVersion>> {
         let partitions = self.partitions.values().map(Arc::as_ref);
-        let files = TableFiles::of(Arc::new(self.table), partitions, name, &self.volume);
-        Arc::new(NativeVersion::uncommitted(files, self.files))
+        let files = TableFiles::of(Arc::new(self.table), partitions, name, &self.volumes)?;
+        Ok(Arc::new(NativeVersion::uncommitted(files, self.files)))
     }
 
     pub fn commit(self, transaction: &mut Transaction) -> Result<()> {

@@ -2,16 +2,20 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::UNIX_EPOCH;
 
 use hydrofoil_conf::{Error, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::table::RetainedFiles;
-use crate::{Merges, Metadata, NativeTable, Partition, Record};
+use crate::volumes::Folder;
+use crate::{Merges, Metadata, NativeTable, Partition, Record, Snapshot, VolumeId};
 
 /// Files that no table has yet, and that must outlive a restart: those of a prepared write.
 #[derive(Serialize, Deserialize)]
@@ -24,12 +28,26 @@ impl Record for HeldFiles {
     const OUTDATES_PLANS: bool = false;
 }
 
-#[derive(Default)]
 pub(crate) struct Collector {
+    /// Starts the name of every file that this data directory writes.
+    owner: String,
     writers: Mutex<HashSet<String>>,
-    writer_ended: AtomicBool,
-    /// The generation at which nothing was left to collect.
-    clean_at: Mutex<Option<i64>>,
+    ended_writers: AtomicU64,
+    /// When nothing was left to collect in the data directory.
+    clean_at: Mutex<Option<Moment>>,
+}
+
+/// Only a commit or the end of a writer makes garbage.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Moment {
+    generation: i64,
+    ended_writers: u64,
+}
+
+pub(crate) struct Garbage {
+    pub paths: Vec<String>,
+    /// False if more may come as readers end.
+    pub is_all: bool,
 }
 
 /// Protects the files whose names start with its id.
@@ -39,60 +57,99 @@ pub(crate) struct WriteLease {
 }
 
 impl Collector {
+    /// A copy of a data directory shares the original's volumes, and must not collect its files. So the owner is
+    /// derived from what copying does not keep: the inode and the birth time of the metadata database.
+    pub fn new(database: &fs::Metadata) -> Arc<Self> {
+        let born = database.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+        let owner = xxh3_64(format!("{} {}", database.ino(), born.as_nanos()).as_bytes());
+        let (writers, ended_writers, clean_at) = Default::default();
+        Arc::new(Self { owner: format!("{owner:016x}"), writers, ended_writers, clean_at })
+    }
+
+    pub fn unused_name(&self) -> String {
+        format!("{}{}", self.owner, uuid::Uuid::new_v4().simple())
+    }
+
+    pub fn owns(&self, name: &str) -> bool {
+        name.starts_with(&self.owner)
+    }
+
     pub fn lease(self: &Arc<Self>) -> WriteLease {
-        let id = uuid::Uuid::new_v4().simple().to_string();
+        let id = self.unused_name();
         self.writers.lock().insert(id.clone());
         WriteLease { id, collector: Arc::clone(self) }
     }
 
-    /// Blocks on the disk. Costs nothing when nothing has happened since the last call.
+    pub fn moment(&self, metadata: &Metadata) -> Moment {
+        let ended_writers = self.ended_writers.load(Ordering::SeqCst);
+        Moment { generation: metadata.snapshot().generation(), ended_writers }
+    }
+
+    /// In the data directory. Blocks on the disk. Costs nothing when nothing has happened since the last call.
     pub fn collect(&self, volume: &Path, metadata: &Metadata) -> Result<()> {
         let mut clean_at = self.clean_at.lock();
-        let generation = metadata.snapshot().generation();
-        if !self.writer_ended.swap(false, Ordering::SeqCst) && *clean_at == Some(generation) {
+        let moment = self.moment(metadata);
+        if *clean_at == Some(moment) {
             return Ok(());
         }
-        *clean_at = None;
         let failed = |cause| Error::external(format!("cannot collect old files in {}: {cause}", volume.display()));
-
-        // In this order: a listed file whose lease has ended was, if ever, committed before the snapshots are read.
-        let files = list(volume).map_err(failed)?;
-        let writers = self.writers.lock().clone();
-        let Some(snapshots) = metadata.snapshots_in_use() else { return Ok(()) };
-        let mut named = HashSet::new();
-        let mut generations = HashSet::new();
-        for snapshot in snapshots.iter().filter(|snapshot| generations.insert(snapshot.generation())) {
-            for (_, partition) in snapshot.list::<Partition>("")? {
-                named.extend(partition.segments.iter().flat_map(|segment| segment.paths()));
-            }
-            for (_, merges) in snapshot.list::<Merges>("")? {
-                named.extend(merges.segments().flat_map(|segment| segment.paths()));
-            }
-            for (_, held) in snapshot.list::<HeldFiles>("")? {
-                named.extend(held.paths.iter().cloned());
-            }
-            let has_table = |path: &&String| {
-                path.split_once('/').is_some_and(|(id, _)| snapshot.revision_of::<NativeTable>(id).is_some())
-            };
-            for (_, retained) in snapshot.list::<RetainedFiles>("")? {
-                named.extend(retained.paths.iter().filter(has_table).cloned());
+        let garbage = self.garbage_among(list(volume).map_err(failed)?, metadata)?;
+        for path in garbage.paths.iter().map(|path| volume.join(path)) {
+            metadata.disk.remove(&path).map_err(failed)?;
+            let no_writers = self.writers.lock();
+            if no_writers.is_empty() {
+                // Fails, as it should, while the table has other files.
+                _ = path.parent().map(fs::remove_dir);
             }
         }
-
-        for (folder, file) in files {
-            let path = format!("{folder}/{file}");
-            if !named.contains(&path) && !file.split_once('.').is_some_and(|(writer, _)| writers.contains(writer)) {
-                metadata.disk.remove(&volume.join(path)).map_err(failed)?;
-                let no_writers = self.writers.lock();
-                if no_writers.is_empty() {
-                    // Fails, as it should, while the table has other files.
-                    _ = fs::remove_dir(volume.join(folder));
-                }
-            }
-        }
-        *clean_at = (generations == HashSet::from([generation])).then_some(generation);
+        *clean_at = garbage.is_all.then_some(moment);
         Ok(())
     }
+
+    pub fn garbage_among(&self, mut paths: Vec<String>, metadata: &Metadata) -> Result<Garbage> {
+        // In this order: a listed file whose lease has ended was, if ever, committed before the snapshots are read.
+        let writers = self.writers.lock().clone();
+        let Some(snapshots) = metadata.snapshots_in_use() else {
+            return Ok(Garbage { paths: Vec::new(), is_all: false });
+        };
+        let (mut named, mut generations) = (HashSet::new(), HashSet::new());
+        for snapshot in snapshots.iter().filter(|snapshot| generations.insert(snapshot.generation())) {
+            add_named_files(snapshot, &mut named)?;
+        }
+        let is_being_written =
+            |path: &str| path.split(['/', '.']).nth(1).is_some_and(|writer| writers.contains(writer));
+        paths.retain(|path| !named.contains(path) && !is_being_written(path));
+        Ok(Garbage { paths, is_all: generations.len() == 1 })
+    }
+}
+
+impl VolumeId {
+    /// The id of a table that has a file in the volume which is not garbage.
+    pub fn table_with_files(self, snapshot: &Snapshot) -> Result<Option<u64>> {
+        let mut named = HashSet::new();
+        add_named_files(snapshot, &mut named)?;
+        let folders = named.iter().filter_map(|path| Folder::of(path));
+        Ok(folders.filter(|folder| folder.volume == self).map(|folder| folder.table).min())
+    }
+}
+
+fn add_named_files(snapshot: &Snapshot, named: &mut HashSet<String>) -> Result<()> {
+    for (_, partition) in snapshot.list::<Partition>("")? {
+        named.extend(partition.segments.iter().flat_map(|segment| segment.paths()));
+    }
+    for (_, merges) in snapshot.list::<Merges>("")? {
+        named.extend(merges.segments().flat_map(|segment| segment.paths()));
+    }
+    for (_, held) in snapshot.list::<HeldFiles>("")? {
+        named.extend(held.paths.iter().cloned());
+    }
+    let has_table = |path: &&String| {
+        Folder::of(path).is_some_and(|folder| snapshot.revision_of::<NativeTable>(&folder.table.to_string()).is_some())
+    };
+    for (_, retained) in snapshot.list::<RetainedFiles>("")? {
+        named.extend(retained.paths.iter().filter(has_table).cloned());
+    }
+    Ok(())
 }
 
 impl WriteLease {
@@ -110,18 +167,18 @@ impl std::fmt::Debug for WriteLease {
 impl Drop for WriteLease {
     fn drop(&mut self) {
         self.collector.writers.lock().remove(&self.id);
-        self.collector.writer_ended.store(true, Ordering::SeqCst);
+        self.collector.ended_writers.fetch_add(1, Ordering::SeqCst);
     }
 }
 
-fn list(volume: &Path) -> std::io::Result<Vec<(String, String)>> {
+fn list(volume: &Path) -> std::io::Result<Vec<String>> {
     let name = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
     let mut files = Vec::new();
     for folder in fs::read_dir(volume)? {
         let folder = folder?;
         if name(&folder).parse::<u64>().is_ok() {
             for file in fs::read_dir(folder.path())? {
-                files.push((name(&folder), name(&file?)));
+                files.push(format!("{}/{}", name(&folder), name(&file?)));
             }
         }
     }

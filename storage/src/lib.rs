@@ -1,4 +1,4 @@
-//! Native tablets and the metadata database: what is written to the data directory, and how it is committed.
+//! Native tablets and the metadata database: what is written to the data directory and to volumes, and how it is committed.
 //!
 //! It runs no plans. `docs/storage-format.md` describes every stored byte.
 
@@ -25,6 +25,7 @@ mod tablet_draft;
 mod tablets;
 mod value_index;
 mod version;
+mod volumes;
 
 pub use column_type::ColumnType;
 pub use data_dir::DataDir;
@@ -37,7 +38,7 @@ pub use draft::Draft;
 pub use footer_bounds::row_group_bounds;
 pub use garbage::HeldFiles;
 pub use keys::{KeyColumns, Keys};
-pub use merges::{Merge, Merges, due_for_merge};
+pub use merges::{Merge, Merges, due_for_merge, due_to_move};
 pub use metadata::{EndedWrite, Metadata, Record, Snapshot, Transaction};
 pub use new_files::NewFiles;
 pub use parallel::in_parallel;
@@ -47,9 +48,10 @@ pub use table::{Column, ColumnRole, Distribution, NativeTable, Partition, Segmen
 pub use tablet_draft::{Address, TabletDraft};
 pub use tablets::Storage;
 pub use value_index::{IndexBlock, IndexKind, IndexPlace};
+pub use volumes::{StorageVolume, Tier, Tiers, VolumeId, Volumes};
 
 /// Covers the metadata database, its records and the segment files. Raising it needs a migration.
-pub const FORMAT_VERSION: i64 = 2;
+pub const FORMAT_VERSION: i64 = 3;
 
 #[cfg(test)]
 mod tests;

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::segment_writer::SEGMENT_BYTES;
 use crate::table::RetainedFiles;
-use crate::{Record, Segment, Snapshot, Transaction};
+use crate::volumes::Folder;
+use crate::{Record, Segment, Snapshot, Transaction, VolumeId};
 
 /// Fewer small segments than this are never merged.
 const SEGMENTS_PER_MERGE: usize = 4;
@@ -67,6 +68,18 @@ pub fn due_for_merge<'a>(tablet: &[&'a Segment], most_bytes: u64, is_forced: boo
     due
 }
 
+/// Of one tablet's segments, those outside `volume`. Decoded, they take at most `most_bytes`, or are one.
+pub fn due_to_move<'a>(tablet: &[&'a Segment], volume: VolumeId, most_bytes: u64) -> Vec<&'a Segment> {
+    let (mut due, mut bytes) = (Vec::new(), 0);
+    for &segment in tablet.iter().filter(|segment| segment.volume() != volume) {
+        if due.is_empty() || bytes + segment.live_bytes() <= most_bytes {
+            bytes += segment.live_bytes();
+            due.push(segment);
+        }
+    }
+    due
+}
+
 impl Merges {
     /// Stores those that a view may need to explain the change from the segments that it was computed from.
     pub fn record(mut self, transaction: &mut Transaction, table_id: u64, version: u64) -> Result<()> {
@@ -99,10 +112,11 @@ impl Merges {
 
     /// Returns the paths of the segments that views were computed from, and of those that they were merged into.
     fn forget_unneeded(transaction: &mut Transaction, table_id: u64) -> Result<HashSet<String>> {
-        let (snapshot, folder) = (transaction.snapshot(), format!("{table_id}/"));
+        let snapshot = transaction.snapshot();
+        let is_own = |path: &&String| Folder::of(path).is_some_and(|folder| folder.table == table_id);
         let mut needed = HashSet::new();
         for (_, retained) in snapshot.list::<RetainedFiles>("")? {
-            needed.extend(retained.paths.iter().filter(|path| path.starts_with(&folder)).cloned());
+            needed.extend(retained.paths.iter().filter(is_own).cloned());
         }
         let records = Self::of_table(&snapshot, table_id)?;
         if records.len() > MOST_RECORDS {

@@ -1,5 +1,5 @@
 //! The files that one writer makes. They are safe from the collector while it is held, and a transaction that
-//! [keeps](crate::Transaction::keep) it syncs them before it commits.
+//! [keeps](crate::Transaction::keep) it syncs them before it commits. Those in a volume are durable once written.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -15,26 +15,29 @@ use roaring::RoaringBitmap;
 use crate::delete_vector::{self, decode_delete_vector};
 use crate::garbage::WriteLease;
 use crate::parallel::on_threads;
-use crate::{Disk, Segment};
+use crate::volumes::Folder;
+use crate::{Disk, Segment, VolumeId, Volumes};
 
 /// A file this large is synced at once, so that the disk works while the next is encoded.
 const LARGE_FILE_BYTES: usize = 2 << 20;
 /// Syncs that wait together share the file system's journal commit.
 const CONCURRENT_SYNCS: usize = 16;
 
-/// Its methods block on the disk.
+/// Its methods block on the disk, or on a volume's store.
 pub struct NewFiles {
-    volume: PathBuf,
+    volumes: Arc<Volumes>,
     disk: Arc<Disk>,
     lease: WriteLease,
     count: AtomicUsize,
     /// Files and folders.
     unsynced: Mutex<BTreeSet<PathBuf>>,
+    volumes_written: Mutex<BTreeSet<VolumeId>>,
 }
 
 impl NewFiles {
-    pub(crate) fn new(volume: PathBuf, disk: Arc<Disk>, lease: WriteLease) -> Arc<Self> {
-        Arc::new(Self { volume, disk, lease, count: 0.into(), unsynced: Mutex::default() })
+    pub(crate) fn new(volumes: Arc<Volumes>, disk: Arc<Disk>, lease: WriteLease) -> Arc<Self> {
+        let (count, unsynced, volumes_written) = Default::default();
+        Arc::new(Self { volumes, disk, lease, count, unsynced, volumes_written })
     }
 
     /// Makes all that has been written durable.
@@ -50,7 +53,7 @@ impl NewFiles {
     /// The rows that the segment's delete vector holds.
     pub fn deleted_rows(&self, segment: &Segment) -> Result<RoaringBitmap> {
         let Some((path, bytes)) = &segment.delete_vector else { return Ok(RoaringBitmap::new()) };
-        decode_delete_vector(&self.volume.join(path).to_string_lossy(), &self.read(path, 0..*bytes)?)
+        decode_delete_vector(&self.shown(path), &self.read(path, *bytes, 0..*bytes)?)
     }
 
     /// Gives it a vector of these rows, unless none is left, in which case the caller drops it.
@@ -58,26 +61,40 @@ impl NewFiles {
         segment.deleted_rows = deleted.len();
         if segment.live_rows() > 0 && !deleted.is_empty() {
             let (ending, bytes) = delete_vector::encode(deleted)?;
-            let (folder, _) = segment.path.split_once('/').ok_or_else(|| Error::internal("a segment has no folder"))?;
+            let folder = Folder::of(&segment.path).ok_or_else(|| Error::internal("a segment has no folder"))?;
             let path = self.unused_path(folder, &ending);
-            self.write(&path, &bytes)?;
+            self.write(folder.volume, &[(&path, &bytes, true)])?;
             segment.delete_vector = Some((path, bytes.len() as u64));
         }
         Ok(())
     }
 
-    pub(crate) fn unused_path(&self, table_id: impl std::fmt::Display, ending: &str) -> String {
-        format!("{table_id}/{}.{}.{ending}", self.lease.id(), self.count.fetch_add(1, Ordering::Relaxed) + 1)
+    pub(crate) fn unused_path(&self, folder: Folder, ending: &str) -> String {
+        format!("{folder}/{}.{}.{ending}", self.lease.id(), self.count.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
-    pub(crate) fn write(&self, path: &str, bytes: &[u8]) -> Result<()> {
-        let path = self.volume.join(path);
-        let folder = path.parent().unwrap_or(&self.volume);
+    /// Each is a path in `volume`, its bytes, and whether the byte cache is to keep them.
+    pub(crate) fn write(&self, volume: VolumeId, files: &[(&str, &[u8], bool)]) -> Result<()> {
+        if volume == VolumeId::BUILTIN {
+            return files.iter().try_for_each(|(path, bytes, _)| self.write_builtin(path, bytes));
+        }
+        self.volumes_written.lock().insert(volume);
+        self.volumes.write(volume, files)
+    }
+
+    pub(crate) fn volumes_written(&self) -> BTreeSet<VolumeId> {
+        self.volumes_written.lock().clone()
+    }
+
+    fn write_builtin(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        let root = self.volumes.builtin_folder();
+        let path = root.join(path);
+        let folder = path.parent().unwrap_or(root);
         let failed = |cause| cannot_write(&path, cause);
         if !self.unsynced.lock().contains(folder) {
             self.disk.create_folder(folder).map_err(failed)?;
             // Also if it was there, since the writer that made it may not have synced it.
-            self.unsynced.lock().extend([folder.to_owned(), self.volume.clone()]);
+            self.unsynced.lock().extend([folder.to_owned(), root.to_owned()]);
         }
         self.disk.write(&path, bytes).map_err(failed)?;
         if bytes.len() >= LARGE_FILE_BYTES {
@@ -87,14 +104,21 @@ impl NewFiles {
         Ok(())
     }
 
-    /// Of any file in the volume.
-    pub(crate) fn read(&self, path: &str, range: Range<u64>) -> Result<Vec<u8>> {
-        self.disk.read(&self.volume.join(path), range).map_err(|cause| self.unreadable(path, cause))
+    /// Of any stored file, which has that size.
+    pub(crate) fn read(&self, path: &str, size: u64, range: Range<u64>) -> Result<Vec<u8>> {
+        if VolumeId::of(path) != VolumeId::BUILTIN {
+            return self.volumes.read(path, size, range);
+        }
+        self.disk.read(&self.volumes.builtin_folder().join(path), range).map_err(|cause| self.unreadable(path, cause))
     }
 
     pub(crate) fn unreadable(&self, path: &str, cause: impl std::fmt::Display) -> Error {
-        let path = self.volume.join(path);
-        Error::external(format!("cannot read {}: {cause}; restore the file from a backup", path.display()))
+        Error::external(format!("cannot read {}: {cause}; restore the file from a backup", self.shown(path)))
+    }
+
+    fn shown(&self, path: &str) -> String {
+        let file = self.volumes.opened().and_then(|opened| opened.key(path, 0, true));
+        file.map_or_else(|_| path.to_owned(), |file| file.to_string().trim_start_matches("file://").to_owned())
     }
 }
 

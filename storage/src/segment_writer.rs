@@ -12,7 +12,8 @@ use parquet::file::metadata::{FooterTail, ParquetMetaData};
 use crate::encoder::{Encoder, ROW_GROUP_ROWS, narrowed, widened_for};
 use crate::segment_index::ROWS_PER_KEY;
 use crate::value_index::IndexBuilder;
-use crate::{KeyColumns, Keys, Model, NativeTable, NewFiles, Segment, SegmentIndex, key_file, row_group_bounds};
+use crate::volumes::Folder;
+use crate::{KeyColumns, Keys, Model, NativeTable, NewFiles, Segment, SegmentIndex, Tier, key_file, row_group_bounds};
 
 pub(crate) const SEGMENT_BYTES: usize = 128 << 20;
 
@@ -117,8 +118,9 @@ impl SegmentWriter {
         open.index.blocks = checksums(file, &footer)?;
         let index = open.index.encode();
         let (files, keys) = (&self.written.files, open.keys.as_ref().map(key_file::encode).transpose()?);
+        let Tier { volume, is_cached } = self.table.tier_of(&open.partition);
         let segment = Segment {
-            path: files.unused_path(self.table.id, "parquet"),
+            path: files.unused_path(Folder { table: self.table.id, volume }, "parquet"),
             bucket: open.bucket,
             rows: open.index.rows as u64,
             bytes: file.len() as u64,
@@ -130,9 +132,10 @@ impl SegmentWriter {
             key_file: keys.as_ref().map(|keys| (self.table.key.clone(), keys.len() as u64)),
             decoded_bytes: decoded_bytes(&footer),
         };
-        files.write(&segment.path, file)?;
-        files.write(&segment.index_path(), &index)?;
-        keys.map_or(Ok(()), |keys| files.write(&segment.key_path(), &keys))?;
+        let (index_path, key_path) = (segment.index_path(), segment.key_path());
+        let mut contents = vec![(segment.path.as_str(), file, is_cached), (&index_path, &index, true)];
+        contents.extend(keys.as_deref().map(|keys| (key_path.as_str(), keys, true)));
+        files.write(volume, &contents)?;
         match self.written.partitions.last_mut() {
             Some((values, segments)) if *values == open.partition => segments.push(segment),
             _ => self.written.partitions.push((open.partition, vec![segment])),

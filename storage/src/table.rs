@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Aggregation, BitmapIndex, ColumnDefault, ColumnType, DeclaredPartition, Model, Partitioning, Record, Snapshot,
-    Transaction,
+    Tiers, Transaction, VolumeId,
 };
 
 /// Written at every commit of rows too, so that two writers of one table conflict.
@@ -21,8 +21,9 @@ pub struct NativeTable {
     pub id: u64,
     /// Counts commits of rows, and changes of the definition.
     pub version: u64,
-    /// Segment paths are relative to this volume. Only `local`, in the data directory, exists.
-    pub volume: String,
+    /// Where new segments go. A segment's path says where it is.
+    #[serde(default, skip_serializing_if = "Tiers::is_default")]
+    pub tiers: Tiers,
     /// Visible columns come first.
     pub columns: Vec<Column>,
     pub next_column_id: i32,
@@ -288,6 +289,7 @@ impl NativeTable {
     }
 
     pub fn save(&self, transaction: &mut Transaction) -> Result<()> {
+        self.tiers.volumes().for_each(|volume| volume.require(transaction));
         transaction.put(&self.id.to_string(), self)
     }
 
@@ -335,6 +337,11 @@ impl NativeTable {
 }
 
 impl Partition {
+    /// Some of a partition's segments, to be read by themselves.
+    pub fn of(values: &[Datum], segments: Vec<Segment>) -> Self {
+        Self { values: values.to_vec(), version: 0, segments }
+    }
+
     pub fn rows(&self) -> u64 {
         self.segments.iter().map(Segment::live_rows).sum()
     }
@@ -347,6 +354,11 @@ impl Segment {
 
     pub fn live_bytes(&self) -> u64 {
         self.decoded_bytes.div_ceil(self.rows.max(1)) * self.live_rows()
+    }
+
+    /// That of all its files.
+    pub fn volume(&self) -> VolumeId {
+        VolumeId::of(&self.path)
     }
 
     pub(crate) fn key_path(&self) -> String {

@@ -1,7 +1,7 @@
 //! An open data directory.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use hydrofoil_catalog::TableVersion;
@@ -11,11 +11,11 @@ use parking_lot::RwLock;
 use crate::data_dir::{DataDir, sync_path};
 use crate::garbage::Collector;
 use crate::version::{NativeVersion, TableFiles};
-use crate::{Disk, Draft, Metadata, NativeTable, NewFiles, Partition, Snapshot};
+use crate::{Disk, Draft, Metadata, NativeTable, NewFiles, Partition, Snapshot, Volumes};
 
 pub struct Storage {
     directory: DataDir,
-    volume: PathBuf,
+    volumes: Arc<Volumes>,
     metadata: Arc<Metadata>,
     collector: Arc<Collector>,
     /// The newest that was asked for, by table id.
@@ -23,8 +23,6 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub const LOCAL_VOLUME: &str = "local";
-
     pub async fn open(path: &Path) -> Result<Arc<Self>> {
         let directory = DataDir::lock(path)?;
         let volume = directory.path().join("tablets");
@@ -41,7 +39,10 @@ impl Storage {
         std::fs::create_dir_all(&volume)
             .and_then(|()| sync_path(directory.path()))
             .map_err(|cause| Error::external(format!("cannot create {}: {cause}", volume.display())))?;
-        Ok(Arc::new(Self { directory, volume, metadata, collector: Arc::default(), files: RwLock::default() }))
+        let unreadable = |cause| Error::external(format!("cannot read {}: {cause}", database.display()));
+        let collector = Collector::new(&database.metadata().map_err(unreadable)?);
+        let volumes = Volumes::new(volume, Arc::clone(&metadata), Arc::clone(&collector));
+        Ok(Arc::new(Self { directory, volumes, metadata, collector, files: RwLock::default() }))
     }
 
     pub fn path(&self) -> &Path {
@@ -52,6 +53,10 @@ impl Storage {
         &self.metadata
     }
 
+    pub fn volumes(&self) -> &Volumes {
+        &self.volumes
+    }
+
     /// The table as of `snapshot`, hidden columns included. Its files stay while the result is held.
     pub fn version(&self, snapshot: &Arc<Snapshot>, id: u64, name: &TableName) -> Result<Arc<dyn TableVersion>> {
         let revision = snapshot.revision_of::<NativeTable>(&id.to_string());
@@ -59,7 +64,7 @@ impl Storage {
         let files = match known {
             Some(files) => files,
             None => {
-                let files = Arc::new(TableFiles::new(snapshot, id, name, revision, &self.volume)?);
+                let files = Arc::new(TableFiles::new(snapshot, id, name, revision, &self.volumes)?);
                 self.files.write().insert(id, Arc::clone(&files));
                 files
             }
@@ -74,12 +79,12 @@ impl Storage {
         name: &TableName,
         partitions: &[Partition],
     ) -> Result<Arc<dyn TableVersion>> {
-        let files = TableFiles::of(Arc::clone(table), partitions.iter(), name, &self.volume);
+        let files = TableFiles::of(Arc::clone(table), partitions.iter(), name, &self.volumes)?;
         Ok(Arc::new(NativeVersion::uncommitted(files, Vec::new())))
     }
 
     pub fn new_files(&self) -> Arc<NewFiles> {
-        NewFiles::new(self.volume.clone(), Arc::clone(&self.metadata.disk), self.collector.lease())
+        NewFiles::new(Arc::clone(&self.volumes), Arc::clone(&self.metadata.disk), self.collector.lease())
     }
 
     pub fn disk(&self) -> &Disk {
@@ -88,14 +93,14 @@ impl Storage {
 
     /// The next version of `table`, which starts with the partitions that it has in `snapshot`.
     pub fn draft(&self, snapshot: &Snapshot, table: NativeTable) -> Result<Draft> {
-        Draft::new(snapshot, table, self.volume.clone(), self.new_files())
+        Draft::new(snapshot, table, Arc::clone(&self.volumes), self.new_files())
     }
 
-    /// Deletes the files that nothing reads any more. It blocks on the disk.
+    /// Deletes the data directory's files that nothing reads any more. It blocks on the disk.
     pub fn collect_garbage(&self) -> Result<()> {
         let snapshot = self.metadata.snapshot();
         self.files.write().retain(|id, _| snapshot.revision_of::<NativeTable>(&id.to_string()).is_some());
         drop(snapshot);
-        self.collector.collect(&self.volume, &self.metadata)
+        self.collector.collect(self.volumes.builtin_folder(), &self.metadata)
     }
 }

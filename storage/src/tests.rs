@@ -14,7 +14,6 @@ fn table(id: u64) -> NativeTable {
     NativeTable {
         id,
         version: 0,
-        volume: Storage::LOCAL_VOLUME.to_owned(),
         columns: vec![Column::new(1, "n".to_owned(), ColumnType::Int, ColumnRole::Visible)],
         next_column_id: 2,
         sort_key: vec![1],
@@ -183,7 +182,7 @@ async fn a_tablet_that_is_added_to_and_deleted_from_stays_small() {
         let mut draft = storage.draft(&transaction.snapshot(), table(1)).unwrap();
         let before = rows(&storage, 1);
         draft.add(write(&storage, 1, (0..10).collect()));
-        if let Some(crowded) = draft.take_crowded(&name) {
+        if let Some(crowded) = draft.take_crowded(&name).unwrap() {
             let splits = crowded.splits(&Predicate::Always).await.unwrap();
             let count = splits.iter().map(|split| split.row_count.unwrap()).sum::<u64>();
             rewritten += count;
@@ -200,9 +199,9 @@ async fn a_tablet_that_is_added_to_and_deleted_from_stays_small() {
     commit(&storage, 1, (0..10).collect()).await;
     let mut draft = storage.draft(&storage.metadata().snapshot(), table(1)).unwrap();
     draft.delete_rows([(0, (0..4).collect())].into()).unwrap();
-    assert!(draft.take_crowded(&name).is_none());
+    assert!(draft.take_crowded(&name).unwrap().is_none());
     draft.delete_rows([(0, (4..6).collect())].into()).unwrap();
-    assert!(draft.take_crowded(&name).is_some());
+    assert!(draft.take_crowded(&name).unwrap().is_some());
 }
 
 #[test]

@@ -1,18 +1,17 @@
 //! A native table behind the table trait.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hydrofoil_cache::{FileKey, FileTag};
 use hydrofoil_catalog::{
-    Changes, Colocation, ColumnBinding, Compaction, Deletes, FileAccess, FileFormat, HistoryMark, LocalFiles, Move,
-    Predicate, Pruned, SegmentIndexFile, Split, TableFormat, TableInfo, TableVersion, VersionId,
+    Changes, Colocation, ColumnBinding, Compaction, Deletes, FileAccess, FileFormat, HistoryMark, Move, Predicate,
+    Pruned, SegmentIndexFile, Split, TableFormat, TableInfo, TableVersion, VersionId,
 };
 use hydrofoil_conf::{Optimizations, Result, TableName};
 
 use crate::pruning::Tablets;
-use crate::{Merge, Merges, NativeTable, NewFiles, Partition, Segment, Snapshot};
+use crate::volumes::Opened;
+use crate::{Merge, Merges, NativeTable, NewFiles, Partition, Segment, Snapshot, Volumes};
 
 #[derive(Debug)]
 pub(crate) struct NativeVersion {
@@ -29,7 +28,7 @@ pub(crate) struct TableFiles {
     info: Arc<TableInfo>,
     table: Arc<NativeTable>,
     revision: Option<i64>,
-    volume: PathBuf,
+    volumes: Arc<Volumes>,
     tablets: Tablets,
 }
 
@@ -73,7 +72,7 @@ impl TableVersion for NativeVersion {
     }
 
     fn files(&self) -> Arc<dyn FileAccess> {
-        Arc::new(LocalFiles)
+        self.files.volumes.files()
     }
 
     /// A merge counts only if it took one of the earlier splits, so no mark is needed.
@@ -87,39 +86,46 @@ impl TableVersion for NativeVersion {
 }
 
 impl TableFiles {
-    pub fn new(snapshot: &Snapshot, id: u64, name: &TableName, revision: Option<i64>, volume: &Path) -> Result<Self> {
+    pub fn new(
+        snapshot: &Snapshot,
+        id: u64,
+        name: &TableName,
+        revision: Option<i64>,
+        volumes: &Arc<Volumes>,
+    ) -> Result<Self> {
         let table = NativeTable::get(snapshot, id)?;
         let partitions = table.partitions(snapshot)?;
-        Ok(Self { revision, ..Self::of(table, partitions.iter().map(|(_, partition)| &**partition), name, volume) })
+        Ok(Self { revision, ..Self::of(table, partitions.iter().map(|(_, partition)| &**partition), name, volumes)? })
     }
 
     pub fn of<'a>(
         table: Arc<NativeTable>,
         partitions: impl Iterator<Item = &'a Partition>,
         name: &TableName,
-        volume: &Path,
-    ) -> Self {
-        let volume = volume.to_string_lossy();
+        volumes: &Arc<Volumes>,
+    ) -> Result<Self> {
+        let opened = volumes.opened()?;
         let (mut tablets, binding) = (Tablets::new(&table), table.binding());
         for partition in partitions {
             let label: Arc<str> = table.partition_name(&partition.values).into();
-            let split = |segment: &Segment| Arc::new(split(&table, &binding, &volume, &label, segment));
-            tablets.add(partition, partition.segments.iter().map(split));
+            let is_cached = table.tier_of(&partition.values).is_cached;
+            let split = |segment| split(&table, &binding, (&opened, is_cached), &label, segment).map(Arc::new);
+            tablets.add(partition, partition.segments.iter().map(split).collect::<Result<Vec<_>>>()?.into_iter());
         }
         let info = TableInfo {
             name: name.clone(),
             format: TableFormat::Native,
             schema: table.schema(),
             partitioning: Vec::new(),
-            location: format!("{volume}/{}", table.id),
+            location: format!("{}/{}", volumes.builtin_folder().display(), table.id),
         };
-        Self { info: Arc::new(info), table, revision: None, volume: volume.as_ref().into(), tablets }
+        Ok(Self { info: Arc::new(info), table, revision: None, volumes: Arc::clone(volumes), tablets })
     }
 
     fn compactions(&self, snapshot: &Snapshot) -> Result<Vec<Compaction>> {
         let splits = |merge: &Merge, segments: &[Segment]| -> Result<Vec<_>> {
             let partition = Partition { values: merge.partition.clone(), version: 0, segments: segments.to_vec() };
-            let files = Self::of(Arc::clone(&self.table), [&partition].into_iter(), &self.info.name, &self.volume);
+            let files = Self::of(Arc::clone(&self.table), [&partition].into_iter(), &self.info.name, &self.volumes)?;
             Ok(files.tablets.prune(&Predicate::Always, Optimizations::default()).splits)
         };
         let moved = |merge: &Merge| Ok(Move::new(&splits(merge, &merge.before)?, &splits(merge, &merge.after)?));
@@ -134,27 +140,28 @@ impl TableFiles {
     }
 }
 
-fn split(table: &NativeTable, binding: &ColumnBinding, volume: &str, partition: &Arc<str>, segment: &Segment) -> Split {
-    let file = |path: &str, size| FileKey {
-        scope: "".into(),
-        store: "file://".into(),
-        path: format!("{}/{path}", volume.trim_start_matches('/')).into(),
-        size,
-        tag: FileTag::Unique(path.into()),
-    };
+/// The small files beside a segment are cached in any case.
+fn split(
+    table: &NativeTable,
+    binding: &ColumnBinding,
+    (volumes, is_cached): (&Opened, bool),
+    partition: &Arc<str>,
+    segment: &Segment,
+) -> Result<Split> {
+    let vector = segment.delete_vector.as_ref().map(|(path, size)| volumes.key(path, *size, true));
     let bounds = |id| segment.bounds.iter().find(|(column, _)| *column == id).map(|(_, bounds)| bounds.clone());
-    Split {
-        file: file(&segment.path, segment.bytes),
+    Ok(Split {
+        file: volumes.key(&segment.path, segment.bytes, is_cached)?,
         format: FileFormat::Parquet,
         partition: Arc::clone(partition),
         constants: Vec::new(),
         row_count: Some(segment.rows),
         bounds: table.columns.iter().map(|column| bounds(column.id).unwrap_or_default()).collect(),
         binding: binding.clone(),
-        deletes: segment.delete_vector.iter().map(|(path, size)| Deletes::Bitmap(file(path, *size))).collect(),
+        deletes: Vec::from_iter(vector.transpose()?.map(Deletes::Bitmap)),
         index: Some(SegmentIndexFile {
-            file: file(&segment.index_path(), segment.index_bytes),
+            file: volumes.key(&segment.index_path(), segment.index_bytes, true)?,
             sort_key: table.positions(&segment.sort_key).into(),
         }),
-    }
+    })
 }

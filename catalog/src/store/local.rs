@@ -1,9 +1,9 @@
 //! Local files. The operating system caches them, so they bypass the byte cache.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -114,6 +114,35 @@ pub fn names(folder: &Path) -> Result<Option<Vec<String>>> {
 
 pub fn folders(folder: &Path) -> Result<Option<Vec<String>>> {
     Ok(names(folder)?.map(|names| names.into_iter().filter(|name| folder.join(name).is_dir()).collect()))
+}
+
+pub fn create_private_folder(folder: &Path) -> Result<()> {
+    let missing = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    let synced = created.and_then(|()| folder.ancestors().take(missing + 1).try_for_each(sync));
+    synced.map_err(|cause| cannot_write(folder, &cause))
+}
+
+/// A new file in `root`, which must exist, or in a folder directly inside that.
+pub fn write_durably(root: &Path, file: &Path, bytes: &[u8]) -> Result<()> {
+    let folder = file.parent().unwrap_or(root);
+    let write = || {
+        if folder != root {
+            fs::create_dir(folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })?;
+        }
+        File::create_new(file)?.write_all(bytes)?;
+        [file, folder, root].into_iter().try_for_each(sync)
+    };
+    write().map_err(|cause| cannot_write(file, &cause))
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+fn cannot_write(path: &Path, cause: &io::Error) -> Error {
+    let path = path.display();
+    Error::external(format!("cannot write to file://{path}: {cause}; check that its disk is mounted and has room"))
 }
 
 pub fn failure(path: &Path, cause: &dyn std::fmt::Display) -> Error {

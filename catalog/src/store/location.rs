@@ -96,6 +96,18 @@ impl Location {
         self.store.starts_with("hdfs:") || self.store.starts_with("viewfs:")
     }
 
+    /// It may not exist yet, so the nearest folder that does is resolved. It blocks on the disk.
+    pub(crate) fn require_outside(&self, private: &std::path::Path) -> Result<()> {
+        if !self.is_local() {
+            return Ok(());
+        }
+        let (private, folder) = (private.canonicalize().map_err(Error::internal)?, self.local_path());
+        match folder.ancestors().find_map(|ancestor| ancestor.canonicalize().ok()) {
+            Some(real) if real.starts_with(private) => Err(in_private_folder(&folder.display())),
+            _ => Ok(()),
+        }
+    }
+
     pub fn to_folder_url(&self) -> Result<Url> {
         let refuse = || Error::invalid(format!("{self} cannot be written as a URL; move the table"));
         let mut url = Url::parse(&format!("{}/", self.store)).map_err(|_| refuse())?;
@@ -120,6 +132,10 @@ impl fmt::Display for Location {
 
 pub(super) fn is_local(store: &str) -> bool {
     store == LOCAL_STORE
+}
+
+pub fn in_private_folder(place: &dyn fmt::Display) -> Error {
+    Error::invalid(format!("{place} is in the server's data directory, which is private; keep files elsewhere"))
 }
 
 pub fn percent_decode(text: &str) -> Result<String> {

@@ -11,6 +11,7 @@ mod s3;
 mod survey;
 mod transport;
 mod vended;
+mod volume;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,14 +25,16 @@ use object_store::local::LocalFileSystem;
 use tokio::runtime::Handle;
 
 pub use local::LocalFiles;
-pub use location::{Location, percent_decode};
+pub use location::{Location, in_private_folder, percent_decode};
 pub use recipe::StoreRecipe;
 pub use survey::{ListedFile, Stamps, Survey};
 pub use vended::{Grant, Vending, Vendor};
+pub use volume::{VolumeAddress, VolumeFiles, VolumeStore};
 
 use self::azure::{ADLS_KEYS, Azure, BLOB_KEYS};
 use self::gcs::Gcs;
 use self::hdfs::Hdfs;
+use self::recipe::Ingredients;
 use self::remote::{Remote, Service, is_replaced};
 use self::s3::S3;
 use crate::{FileAccess, REPAIR_SEGMENT, blocking};
@@ -58,10 +61,11 @@ impl Stores {
             Arc::new(Azure::from_properties(properties, &ADLS_KEYS)?),
         ];
         let hdfs = Hdfs::from_properties(properties)?;
+        let ingredients = Ingredients::Catalog { properties: properties.read_so_far(), is_cached: !cache.is_off() };
         Ok(Self {
             clouds: services.map(|service| Arc::new(Remote::new(service))),
             hdfs,
-            recipe: Some(Arc::new(StoreRecipe { properties: properties.read_so_far(), is_cached: !cache.is_off() })),
+            recipe: Some(Arc::new(StoreRecipe(ingredients))),
             cache,
             io: Handle::try_current().ok(),
         })
@@ -142,6 +146,31 @@ impl Stores {
             self.remote(&location.store).failure(location, error)
         }
     }
+
+    /// The same for another `action`, such as "write to".
+    pub fn failure_to(&self, action: &str, location: &Location, error: &object_store::Error) -> Error {
+        let Error { kind, message } = self.failure(location, error);
+        let message = message.replacen("cannot read", &format!("cannot {action}"), 1);
+        Error::new(kind, message.replacen("they may read", &format!("they may {action}"), 1))
+    }
+
+    async fn read_through(
+        &self,
+        cache: &ByteCache,
+        file: &FileKey,
+        ranges: &[Range<u64>],
+        usage: &CacheUsage,
+    ) -> Result<Vec<Bytes>> {
+        if location::is_local(&file.store) {
+            return LocalFiles.read_metered(file, ranges, usage).await;
+        }
+        let client = self.object_store(&Location::of(file))?;
+        self.on_io(cache.read(&*client, file, ranges, usage)).await.map_err(|error| match error {
+            error if is_replaced(&error) => changed(file),
+            object_store::Error::NotFound { .. } => vanished(file),
+            error => self.failure(&Location::of(file), &error),
+        })
+    }
 }
 
 #[async_trait]
@@ -159,15 +188,7 @@ impl FileAccess for Stores {
     }
 
     async fn read_metered(&self, file: &FileKey, ranges: &[Range<u64>], usage: &CacheUsage) -> Result<Vec<Bytes>> {
-        if location::is_local(&file.store) {
-            return LocalFiles.read_metered(file, ranges, usage).await;
-        }
-        let client = self.object_store(&Location::of(file))?;
-        self.on_io(self.cache.read(&*client, file, ranges, usage)).await.map_err(|error| match error {
-            error if is_replaced(&error) => changed(file),
-            object_store::Error::NotFound { .. } => vanished(file),
-            error => self.failure(&Location::of(file), &error),
-        })
+        self.read_through(&self.cache, file, ranges, usage).await
     }
 
     async fn size(&self, file: &FileKey) -> Result<u64> {

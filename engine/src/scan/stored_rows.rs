@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::datatypes::SchemaRef;
 use hydrofoil_cache::DecodedCache;
-use hydrofoil_catalog::{FileAccess, LocalFiles, Split};
+use hydrofoil_catalog::{FileAccess, Split};
 use hydrofoil_conf::{Error, Result};
 
 use super::conform::absent;
@@ -15,23 +15,34 @@ use crate::Engine;
 
 impl Engine {
     /// `rows` ascend, and may be deleted ones. `schema` has at least one of the table's fields.
-    pub async fn stored_rows(&self, split: &Arc<Split>, schema: &SchemaRef, rows: &[u32]) -> Result<Vec<RecordBatch>> {
-        Self::rows_through(self.cache.metering::<Vec<Packed>>(), split, schema, rows).await
-    }
-
-    /// The same, for a segment that is about to go, and so should take no room in the cache.
-    pub async fn rows_to_move(split: &Arc<Split>, schema: &SchemaRef, rows: &[u32]) -> Result<Vec<RecordBatch>> {
-        Self::rows_through(DecodedCache::new(0), split, schema, rows).await
-    }
-
-    async fn rows_through(
-        cache: DecodedCache,
+    pub async fn stored_rows(
+        &self,
+        files: &Arc<dyn FileAccess>,
         split: &Arc<Split>,
         schema: &SchemaRef,
         rows: &[u32],
     ) -> Result<Vec<RecordBatch>> {
-        let (files, cache) = (Arc::new(LocalFiles) as Arc<dyn FileAccess>, Arc::new(cache));
-        let file = ParquetFile::open(split, &files, &cache).await?;
+        Self::rows_through(self.cache.metering::<Vec<Packed>>(), files, split, schema, rows).await
+    }
+
+    /// The same, for a segment that is about to go, and so should take no room in the cache.
+    pub async fn rows_to_move(
+        files: &Arc<dyn FileAccess>,
+        split: &Arc<Split>,
+        schema: &SchemaRef,
+        rows: &[u32],
+    ) -> Result<Vec<RecordBatch>> {
+        Self::rows_through(DecodedCache::new(0), files, split, schema, rows).await
+    }
+
+    async fn rows_through(
+        cache: DecodedCache,
+        files: &Arc<dyn FileAccess>,
+        split: &Arc<Split>,
+        schema: &SchemaRef,
+        rows: &[u32],
+    ) -> Result<Vec<RecordBatch>> {
+        let file = ParquetFile::open(split, files, &Arc::new(cache)).await?;
         let positions = schema.fields().iter().map(|field| file.position_of(field)).collect::<Result<Vec<_>>>()?;
         let wanted = positions.iter().zip(schema.fields()).filter_map(|(position, field)| Some(((*position)?, field)));
         let (wanted, mut batches, mut rest) = (Vec::from_iter(wanted), Vec::new(), rows);

@@ -42,7 +42,7 @@ impl Provisional {
             let created = async {
                 if Database::require(&snapshot, &name.database).is_err() {
                     made.database = Some(name.database.clone());
-                    views.create_database(&name.database, true).await?;
+                    views.create_database(&name.database, true, &Default::default()).await?;
                 }
                 views.create(MaterializedView { is_provisional: true, ..view }, false).await?;
                 made.ids.push(MaterializedView::named(&views.storage.metadata().snapshot(), &name)?.id);

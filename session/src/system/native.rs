@@ -36,6 +36,7 @@ pub(super) const PARTITIONS: Columns = &[
     ("PARTITION_DESCRIPTION", TEXT),
     ("TABLE_ROWS", NUMBER),
     ("DATA_LENGTH", NUMBER),
+    ("STORAGE_VOLUME", TEXT),
 ];
 
 pub(super) fn tables_config(snapshot: &Snapshot) -> Result<Vec<Row>> {
@@ -83,6 +84,7 @@ pub(super) fn partitions(snapshot: &Snapshot) -> Result<Vec<Row>> {
                 method.map(|_| &partition.holds),
                 live_rows,
                 bytes,
+                partition.volumes(snapshot)?,
             ]);
         }
     }

@@ -94,7 +94,7 @@ impl Parser<'_> {
             return Ok(vec![self.partition_change(clause)?]);
         }
         if self.eat("MODIFY PARTITION") {
-            return Err(Error::unsupported("MODIFY PARTITION is not supported; all partitions are stored alike"));
+            return Err(Error::unsupported("MODIFY PARTITION is not supported; set the table's properties"));
         }
         let column_clauses = ["ADD COLUMN", "MODIFY COLUMN", "DROP COLUMN", "RENAME COLUMN", "ORDER BY"];
         if let Some(clause) = self.eat_any(&column_clauses) {

@@ -299,7 +299,7 @@ impl Parser<'_> {
         Ok(PartitionDefinition::One { name, if_not_exists, values })
     }
 
-    /// They choose disks and replicas, and there is one of each.
+    /// They choose disks and replicas. Here the table's properties place its partitions.
     pub(super) fn partition_properties(&mut self) -> Result<()> {
         const KNOWN: [&str; 4] = ["replication_num", "storage_medium", "storage_cooldown_time", "storage_cooldown_ttl"];
         if *self.peek() != Token::LParen {

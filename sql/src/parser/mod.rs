@@ -14,6 +14,7 @@ pub mod tokens;
 mod trino_command;
 mod trino_tokens;
 mod view;
+mod volume;
 
 use std::ops::Range;
 use std::str::FromStr;

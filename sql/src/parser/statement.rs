@@ -46,6 +46,9 @@ impl Parser<'_> {
         if let Some(statement) = self.load_statement()? {
             return Ok(statement);
         }
+        if let Some(statement) = self.volume_statement()? {
+            return Ok(statement);
+        }
         if let Some(verb) = self.eat_any(&["ACCELERATE", "EXPLAIN ACCELERATE"]) {
             return self.accelerate(verb != "ACCELERATE");
         }
@@ -93,6 +96,7 @@ impl Parser<'_> {
             "CREATE" => self.create(),
             "DROP" => self.drop_(),
             "ALTER" if self.eat("MATERIALIZED VIEW") => self.alter_materialized_view(),
+            "ALTER" if self.eat("DATABASE") => self.alter_database(),
             "ALTER" if self.eat("USER") => self.alter_user(),
             "REFRESH" if self.eat("MATERIALIZED VIEW") => self.refresh().map(Statement::RefreshMaterializedView),
             "REFRESH" if self.eat("EXTERNAL TABLE") => {
@@ -175,10 +179,8 @@ impl Parser<'_> {
             }
             "DATABASE" | "SCHEMA" => {
                 let name = self.name(2)?;
-                if self.sees("PROPERTIES") {
-                    return Err(Error::unsupported("CREATE DATABASE with PROPERTIES is not supported; leave them out"));
-                }
-                Ok(Statement::CreateDatabase { name, if_not_exists })
+                let properties = if self.eat("PROPERTIES") { self.properties()? } else { Properties::new() };
+                Ok(Statement::CreateDatabase { name, if_not_exists, properties })
             }
             "WAREHOUSE" => {
                 let (name, comment) = (self.identifier_or_string()?, self.comment()?);
@@ -192,6 +194,14 @@ impl Parser<'_> {
             "MATERIALIZED VIEW" => self.create_materialized_view(if_not_exists),
             _ => self.create_view(kind != "VIEW", if_not_exists),
         }
+    }
+
+    fn alter_database(&mut self) -> Result<Statement> {
+        let name = self.name(2)?;
+        if !self.eat("SET") || *self.peek() != Token::LParen {
+            return Err(Error::unsupported("ALTER DATABASE is not supported, but for SET (\"storage_volume\" = ...)"));
+        }
+        Ok(Statement::AlterDatabase { name, properties: self.properties()? })
     }
 
     fn drop_(&mut self) -> Result<Statement> {

@@ -21,6 +21,7 @@ const BLOCK_HEADER_BYTES: usize = 10;
 
 pub(crate) struct KeyFile<'a> {
     path: String,
+    size: u64,
     identity: DecodedKey,
     directory: Arc<Vec<Place>>,
     files: &'a NewFiles,
@@ -122,7 +123,7 @@ impl<'a> KeyFile<'a> {
                 cache.insert(identity, directory, bytes)
             }
         };
-        Ok(Self { path, identity, directory, files, cache })
+        Ok(Self { path, size: *size, identity, directory, files, cache })
     }
 
     pub fn first_codes(&self) -> impl Iterator<Item = u64> {
@@ -174,7 +175,7 @@ impl<'a> KeyFile<'a> {
             return Ok(block);
         }
         let place = &self.directory[number];
-        let bytes = self.files.read(&self.path, place.bytes.clone())?;
+        let bytes = self.files.read(&self.path, self.size, place.bytes.clone())?;
         let block = (crc32fast::hash(&bytes) == place.checksum).then(|| Block::new(bytes, *place.codes.start()));
         let block = block.flatten().ok_or_else(|| damaged(&self.path, self.files))?;
         let bytes = block.bytes.capacity();
@@ -185,13 +186,13 @@ impl<'a> KeyFile<'a> {
 /// `None` if it is damaged.
 fn read_directory(path: &str, size: u64, files: &NewFiles) -> Result<Option<Vec<Place>>> {
     let Some(end) = size.checked_sub(TAIL_BYTES) else { return Ok(None) };
-    let tail = files.read(path, end..size)?;
+    let tail = files.read(path, size, end..size)?;
     let mut tail = tail.as_slice();
     let (count, checksum) = (tail.get_u32_le(), tail.get_u32_le());
     let Some(start) = end.checked_sub(u64::from(count) * PLACE_BYTES).filter(|_| tail == MAGIC) else {
         return Ok(None);
     };
-    let (bytes, mut block_end) = (files.read(path, start..end)?, 0);
+    let (bytes, mut block_end) = (files.read(path, size, start..end)?, 0);
     let place = |mut bytes: &[u8]| {
         let (codes, end) = (bytes.get_u64_le()..=bytes.get_u64_le(), bytes.get_u64_le());
         Place { codes, bytes: std::mem::replace(&mut block_end, end)..end, checksum: bytes.get_u32_le() }

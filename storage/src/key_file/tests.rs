@@ -17,11 +17,11 @@ fn rows_in(storage: &Storage, bytes: &[u8], wanted: &Keys) -> Result<Vec<Option<
     let (files, cache) = (storage.new_files(), DecodedCache::new(1 << 20));
     let record = format!(
         r#"{{"path":"{}","bucket":0,"rows":0,"bytes":0,"index_bytes":0,"sort_key":[],"bounds":[],"key_file":[[1],{}]}}"#,
-        files.unused_path(1, "parquet"),
+        files.unused_path(crate::volumes::Folder { table: 1, volume: crate::VolumeId::BUILTIN }, "parquet"),
         bytes.len()
     );
     let segment: Segment = serde_json::from_str(&record).unwrap();
-    files.write(&segment.key_path(), bytes)?;
+    files.write(segment.volume(), &[(&segment.key_path(), bytes, true)])?;
     let order = Vec::from_iter(wanted.order().into_iter().map(|key| (wanted.code(key), key)));
     let mut rows = vec![None; order.len()];
     KeyFile::open(&segment, &[1], &files, &cache)?

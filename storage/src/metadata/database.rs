@@ -9,7 +9,7 @@ use sqlx::{ConnectOptions, Connection, SqliteConnection, query, query_as, query_
 
 use super::transaction::DocumentWrite;
 use super::{EndedWrite, Snapshot, Transaction, labels};
-use crate::{FORMAT_VERSION, NewFiles};
+use crate::{FORMAT_VERSION, NewFiles, StorageVolume};
 
 const TABLES: [&str; 3] = [
     "CREATE TABLE IF NOT EXISTS store (
@@ -19,6 +19,11 @@ const TABLES: [&str; 3] = [
     "CREATE TABLE IF NOT EXISTS documents (
         owner BIGINT NOT NULL, key TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (owner, key))",
 ];
+
+/// Before format 3 the property had no effect, and could name anything.
+const NAME_THE_BUILTIN_VOLUME: &str = "UPDATE records SET body = json_replace(body, '$.properties.storage_volume', $1)
+    WHERE kind IN ('table', 'materialized_view')
+    AND CASE WHEN json_valid(body) THEN json_type(body, '$.properties.storage_volume') END IS NOT NULL";
 
 pub(super) struct Database {
     connection: SqliteConnection,
@@ -73,8 +78,9 @@ impl Database {
             .bind(FORMAT_VERSION)
             .fetch_one(&mut *sql)
             .await?;
-            if format == 1 {
-                // Format 2 only adds to it. An older release would delete the files that it does not know.
+            if (1..FORMAT_VERSION).contains(&format) {
+                query(NAME_THE_BUILTIN_VOLUME).bind(StorageVolume::BUILTIN).execute(&mut *sql).await?;
+                // Later formats only add to it. An older release would delete the files that it does not know.
                 query("UPDATE store SET format_version = $1").bind(FORMAT_VERSION).execute(&mut *sql).await?;
             } else if format != FORMAT_VERSION {
                 return Err(Failure::Refused(Error::unsupported(format!(

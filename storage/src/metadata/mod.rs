@@ -115,6 +115,7 @@ impl Metadata {
             tokio::task::spawn_blocking(sync).await.map_err(Error::internal)??;
         }
         let mut database = self.database.lock().await;
+        transaction.conditions.iter().try_for_each(|holds| holds(&self.snapshot()))?;
         let announce = |call| {
             let failed = |cause| Error::external(format!("cannot commit: {cause}; check the disk's free space"));
             self.disk.announce(call).map_err(failed)

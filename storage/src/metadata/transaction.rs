@@ -11,11 +11,13 @@ use super::{EndedWrite, Record, Snapshot};
 use crate::NewFiles;
 
 type RecordId = (&'static str, String);
+type Condition = Box<dyn Fn(&Snapshot) -> Result<()> + Send + Sync>;
 
 pub struct Transaction {
     snapshot: Arc<Snapshot>,
     /// The revision that each record must still have; `None` if it must still be absent.
     pub(super) expected: BTreeMap<RecordId, Option<i64>>,
+    pub(super) conditions: Vec<Condition>,
     pub(super) writes: BTreeMap<RecordId, Option<String>>,
     pub(super) documents: Vec<DocumentWrite>,
     pub(super) changes_plans: bool,
@@ -35,6 +37,7 @@ impl Transaction {
         Self {
             snapshot,
             expected: BTreeMap::new(),
+            conditions: Vec::new(),
             writes: BTreeMap::new(),
             documents: Vec::new(),
             changes_plans: false,
@@ -60,6 +63,11 @@ impl Transaction {
 
     pub fn require_unchanged<R: Record>(&mut self, key: &str) {
         self.expected.insert((R::KIND, key.to_owned()), self.snapshot.revision_of::<R>(key));
+    }
+
+    /// The commit fails as `condition` does on the newest snapshot. No other commit comes between the two.
+    pub fn require(&mut self, condition: impl Fn(&Snapshot) -> Result<()> + Send + Sync + 'static) {
+        self.conditions.push(Box::new(condition));
     }
 
     /// A document belongs to the table `owner`, and goes when that is dropped.
@@ -88,6 +96,7 @@ impl Transaction {
 
     /// The files are synced before the commit, and kept from the collector until it has an outcome.
     pub fn keep(&mut self, files: Arc<NewFiles>) {
+        files.volumes_written().into_iter().for_each(|volume| volume.require(self));
         self.files.push(files);
     }
 

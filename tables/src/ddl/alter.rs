@@ -55,7 +55,7 @@ impl Tables {
             [TableChange::Rename(to)] => self.rename(name, to, false).await,
             [TableChange::Swap(other)] => self.rename(name, other, true).await,
             [TableChange::Compact] => self.compact(&table).await,
-            _ => self.redefine(&table, changes, clock).await,
+            _ => self.redefine(&table, changes, clock).await.map(|()| self.move_soon(&table)),
         };
         altered.map_err(|error| error.context(format_args!("cannot alter table `{name}`")))
     }
@@ -114,6 +114,7 @@ impl Tables {
         loop {
             tokio::time::sleep(EXPIRY_INTERVAL).await;
             self.expire(Clock { now: Utc::now(), zone: &zone }).await;
+            Table::all(&self.storage.metadata().snapshot()).iter().flatten().for_each(|table| self.move_soon(table));
         }
     }
 
@@ -139,7 +140,9 @@ impl Tables {
             forget(&mut next, &expired);
             // One that is made only to expire at once is no change.
             let known = &current.definition.partitioning;
-            let is_due = next.partitioning != *known || expired.iter().any(|values| known.admits(values));
+            let is_due = next.partitioning != *known
+                || expired.iter().any(|values| known.admits(values))
+                || has_aged(&current.definition, &next, snapshot)?;
             Result::<_>::Ok(is_due.then_some((next, expired)))
         };
         if due(&self.storage.metadata().snapshot())?.is_none() {
@@ -152,6 +155,12 @@ impl Tables {
         };
         self.storage.metadata().update(commit).await
     }
+}
+
+/// Bounds that have moved past no partition are not worth a commit.
+fn has_aged(old: &NativeTable, next: &NativeTable, snapshot: &Snapshot) -> Result<bool> {
+    let differs = |partition: &[Datum]| old.tier_of(partition) != next.tier_of(partition);
+    Ok(old.tiers != next.tiers && old.all_partitions(snapshot)?.iter().any(|(_, partition)| differs(&partition.values)))
 }
 
 /// Whether SHOW ALTER TABLE COLUMN lists it.

@@ -33,6 +33,7 @@ pub(super) fn altered(table: &Table, changes: &[TableChange], snapshot: &Snapsho
         dropped.extend(change_of(&table.name, &mut next, change, snapshot, clock)?);
     }
     check(&next)?;
+    next.tiers = old.tiers.following(&next.properties, snapshot)?;
     super::colocation::check_group(snapshot, &table.name.database, &next)?;
     let mut needs_rewrite = (old.model != Model::Duplicate && old.key != next.key)
         || (&old.sort_key, &old.distribution) != (&next.sort_key, &next.distribution)

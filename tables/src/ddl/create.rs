@@ -2,7 +2,7 @@
 
 use hydrofoil_conf::{Error, Properties, Result, TimeZone};
 use hydrofoil_sql::{ColumnDefinition, DistributedBy, IndexDefinition, TableClauses};
-use hydrofoil_storage::{BitmapIndex, Column, ColumnType, Distribution, Model, NativeTable, Storage};
+use hydrofoil_storage::{BitmapIndex, Column, ColumnType, Distribution, Model, NativeTable};
 
 use super::columns::{column, ids};
 use super::options::BLOOM_FILTER_COLUMNS;
@@ -46,7 +46,6 @@ pub(super) fn define(mut columns: Vec<Column>, clauses: &TableClauses) -> Result
     }
     let hash_key = if model == Model::Duplicate { Vec::new() } else { key.clone() };
     let mut table = NativeTable {
-        volume: Storage::LOCAL_VOLUME.to_owned(),
         next_column_id: columns.len() as i32 + 1,
         columns,
         sort_key: key.clone(),

@@ -1,4 +1,4 @@
-//! Makes and drops partitions as time passes, and chooses partitions by a condition.
+//! Makes, ages and drops partitions as time passes, and chooses partitions by a condition.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use hydrofoil_storage::{ColumnType, Holds, NativeTable, Partitioning, Segment, S
 use super::check::columns;
 use super::options::{DynamicPartitions, TableOptions};
 use super::partitions::{self, declare, has, least, overlapped, period, period_name, range, shifted};
-use crate::definition::period_end;
+use crate::definition::{period_end, period_length};
 
 /// The time by which partitions come and go.
 #[derive(Clone, Copy)]
@@ -34,9 +34,11 @@ struct Extent {
     corners: Vec<Vec<Datum>>,
 }
 
-/// Declares the partitions that are due, and returns the values of those that have expired.
+/// Declares the partitions that are due, moves the bounds of the tiers, and returns the values of those that have expired.
 pub(super) fn advance(table: &mut NativeTable, snapshot: &Snapshot, clock: Clock) -> Result<Vec<Vec<Datum>>> {
     let (options, now) = (TableOptions::new(table)?, clock.zone.wall_clock(clock.now));
+    table.tiers.cold_before = age_bound(table, options.cools_after, now);
+    table.tiers.uncached_before = age_bound(table, options.cached_for, now);
     let mut expired = Vec::new();
     if let Some(dynamic) = &options.dynamic {
         expired.extend(roll(table, dynamic, dynamic.time_zone.as_ref().unwrap_or(clock.zone).wall_clock(clock.now))?);
@@ -59,6 +61,18 @@ pub(super) fn advance(table: &mut NativeTable, snapshot: &Snapshot, clock: Clock
         expired.extend(failing.map_err(|error| error.context("property \"partition_retention_condition\""))?);
     }
     without_null_rows(table, snapshot, expired)
+}
+
+/// The value below which lie the partitions that ended more than `age` ago.
+fn age_bound(table: &NativeTable, age: Option<Unit>, now: NaiveDateTime) -> Option<i64> {
+    let mut end = shifted(now, age?, -1)?;
+    if let Partitioning::Expressions(expressions) = &table.partitioning
+        && let Some(period) = &expressions.first()?.period
+    {
+        let start = period_length(period).ok()?.floor(end.and_utc().timestamp_micros())?;
+        end = DateTime::from_timestamp_micros(start)?.naive_utc();
+    }
+    if let Datum::Int(bound) = datum(table, end)? { bound.try_into().ok() } else { None }
 }
 
 /// NULL lies in a range without a lower bound, but it is below no value and is never old. So that range must stay.

@@ -17,7 +17,7 @@ mod unfinished;
 use hydrofoil_conf::{Error, Result, TableName};
 use hydrofoil_mv::{Database, Object, check_name};
 use hydrofoil_sql::{ColumnDefinition, TableClauses};
-use hydrofoil_storage::{NativeTable, Transaction};
+use hydrofoil_storage::{NativeTable, Tiers, Transaction};
 
 pub use self::alter::SchemaChange;
 pub(crate) use self::changes::keeps_keys_apart;
@@ -92,11 +92,13 @@ fn give_name(transaction: &mut Transaction, id: u64, name: &TableName) -> Result
     transaction.put(&Object::key(&name.database, &name.table), &Object::Table(id))
 }
 
-/// Gives it an id, and the dynamic partitions that are due.
+/// Gives it an id, its volumes, and the dynamic partitions that are due.
 fn store_new(transaction: &mut Transaction, database: &str, table: NativeTable, clock: Clock) -> Result<NativeTable> {
     let snapshot = transaction.snapshot();
     let mut table = NativeTable { id: snapshot.unused_id(), created: Some(clock.now.timestamp()), ..table };
     check::check(&table)?;
+    Tiers::inherit(&mut table.properties, Database::volume(&snapshot, database)?);
+    table.tiers = Tiers::default().following(&table.properties, &snapshot)?;
     colocation::join_group(&snapshot, database, &mut table)?;
     let expired = expiry::advance(&mut table, &snapshot, clock)?;
     changes::forget(&mut table, &expired);

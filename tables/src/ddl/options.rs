@@ -1,19 +1,21 @@
-//! A table's properties. Those that choose replicas, disks and file layouts elsewhere are kept, and change nothing.
+//! A table's properties. Those that choose replicas and file layouts elsewhere are kept, and change nothing.
 
 use hydrofoil_conf::{Error, PropertyReader, Result, TimeZone};
 use hydrofoil_functions::scalar::Unit;
-use hydrofoil_storage::{ColumnType, NativeTable, Partitioning};
+use hydrofoil_storage::{ColumnType, NativeTable, Partitioning, Tiers};
 
 use super::check::columns;
 
 pub(super) const BLOOM_FILTER_COLUMNS: &str = "bloom_filter_columns";
+const COOLDOWN_TTL: &str = "storage_cooldown_ttl";
+const CACHE_DURATION: &str = "datacache.partition_duration";
 
 const FLAGS: &[&str] = &[
     "in_memory",
     "enable_persistent_index",
     "replicated_storage",
     "fast_schema_evolution",
-    "datacache.enable",
+    Tiers::CACHE,
     "enable_async_write_back",
     "file_bundling",
     "cloud_native_fast_schema_evolution_v2",
@@ -34,26 +36,27 @@ const TEXTS: &[&str] = &[
     "colocate_with",
     "storage_medium",
     "storage_cooldown_time",
-    "storage_cooldown_ttl",
+    COOLDOWN_TTL,
     "storage_format",
     "storage_type",
     "base_compaction_forbidden_time_ranges",
     "flat_json.null.factor",
     "flat_json.sparsity.factor",
     "labels.location",
-    "storage_volume",
+    Tiers::VOLUME,
+    Tiers::COLD_VOLUME,
     "compression",
     "write_quorum",
     "persistent_index_type",
     "bloom_filter_fpp",
-    "datacache.partition_duration",
+    CACHE_DURATION,
     "unique_constraints",
     "foreign_key_constraints",
     BLOOM_FILTER_COLUMNS,
 ];
 const MAX_PERIODS: i64 = 500;
 
-/// The properties that make and drop partitions as time passes.
+/// The properties that make, move and drop partitions as time passes.
 #[derive(Debug, Default)]
 pub(super) struct TableOptions {
     pub dynamic: Option<DynamicPartitions>,
@@ -61,6 +64,9 @@ pub(super) struct TableOptions {
     pub live_number: Option<usize>,
     pub time_to_live: Option<Unit>,
     pub retention_condition: Option<String>,
+    /// How long after its end a partition moves to the cold volume, and is no longer cached.
+    pub cools_after: Option<Unit>,
+    pub cached_for: Option<Unit>,
 }
 
 #[derive(Debug)]
@@ -88,20 +94,17 @@ impl TableOptions {
         for key in TEXTS {
             reader.text(key);
         }
-        let expected = "a count and a unit, such as \"30 DAY\"";
-        let time_to_live = reader.parsed("partition_ttl", expected, |text| {
-            let (count, unit) = text.split_once(' ').unwrap_or((text, "day"));
-            let count: u16 = count.parse().ok().filter(|count| *count == 0 || text.contains(' '))?;
-            let length = Unit::named(unit.trim().to_lowercase().trim_end_matches('s'))?.times(count.into())?;
-            Some((count > 0).then_some(length))
-        })?;
+        let time_to_live = length(&mut reader, "partition_ttl")?;
         let live_number = reader.parsed("partition_live_number", "a number of partitions, or -1 for all", |text| {
             text.parse::<i32>().ok().filter(|number| *number == -1 || *number > 0)
         })?;
         let options = Self {
             dynamic: DynamicPartitions::new(&mut reader)?,
             live_number: live_number.and_then(|number| number.try_into().ok()),
-            time_to_live: time_to_live.flatten(),
+            time_to_live,
+            // Without a volume these have no effect, and are not checked.
+            cools_after: if table.tiers.cold.is_some() { length(&mut reader, COOLDOWN_TTL)? } else { None },
+            cached_for: if table.tiers.leaves_data_directory() { length(&mut reader, CACHE_DURATION)? } else { None },
             retention_condition: reader
                 .text("partition_retention_condition")
                 .filter(|text| !text.is_empty())
@@ -113,6 +116,7 @@ impl TableOptions {
 
     fn check(&self, table: &NativeTable) -> Result<()> {
         use ColumnType::*;
+        const DATED: &str = "partitions by the range or the period of one DATE or DATETIME column";
         let types: Vec<_> = columns(table, &table.partitioning.columns()).map(|column| &column.column_type).collect();
         let is_range = matches!(table.partitioning, Partitioning::Range { .. });
         let is_list = matches!(table.partitioning, Partitioning::List { .. });
@@ -127,8 +131,11 @@ impl TableOptions {
             _ if self.live_number.is_some() && !(is_dated || is_range && types.len() == 1) => {
                 ("partition_live_number", "partitions by the range or the period of one column")
             }
-            _ if self.time_to_live.is_some() && !is_dated => {
-                ("partition_ttl", "partitions by the range or the period of one DATE or DATETIME column")
+            _ if self.time_to_live.is_some() && !is_dated => ("partition_ttl", DATED),
+            _ if self.cools_after.is_some() && !is_dated => (COOLDOWN_TTL, DATED),
+            _ if self.cached_for.is_some() && !is_dated => (CACHE_DURATION, DATED),
+            _ if table.tiers.cold.is_some() && self.cools_after.is_none() => {
+                (Tiers::COLD_VOLUME, "\"storage_cooldown_ttl\", such as \"30 DAY\"")
             }
             _ if self.retention_condition.is_some() && types.is_empty() => {
                 ("partition_retention_condition", "PARTITION BY")
@@ -167,6 +174,17 @@ impl DynamicPartitions {
         let made = (-history).max(start.unwrap_or(i64::MIN))..=end;
         Ok(Some(Self { unit, kept_from: start, made, shift_days: first_day.unwrap_or(1) - 1, prefix, time_zone }))
     }
+}
+
+/// `None` too for a count of 0.
+fn length(reader: &mut PropertyReader, key: &'static str) -> Result<Option<Unit>> {
+    let length = reader.parsed(key, "a count and a unit, such as \"30 DAY\"", |text| {
+        let (count, unit) = text.split_once(' ').unwrap_or((text, "day"));
+        let count: u16 = count.parse().ok().filter(|count| *count == 0 || text.contains(' '))?;
+        let length = Unit::named(unit.trim().to_lowercase().trim_end_matches('s'))?.times(count.into())?;
+        Some((count > 0).then_some(length))
+    });
+    Ok(length?.flatten())
 }
 
 fn number(

@@ -3,7 +3,7 @@
 use chrono::{DateTime, TimeDelta, Utc};
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Result, TableName};
 use hydrofoil_mv::{Database, Object};
-use hydrofoil_storage::{Record, Transaction};
+use hydrofoil_storage::{Record, StorageVolume, Transaction};
 use serde::{Deserialize, Serialize};
 
 use crate::Tables;
@@ -16,6 +16,9 @@ struct DroppedTable {
     id: u64,
     name: TableName,
     dropped: DateTime<Utc>,
+    /// The `storage_volume` of its database.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    database_volume: Option<String>,
 }
 
 impl Record for DroppedTable {
@@ -28,9 +31,11 @@ impl Tables {
         let dropped = Utc::now();
         let dispose = |transaction: &mut Transaction, table: &str, id: u64| {
             let name = TableName::new(DEFAULT_CATALOG, database, table);
+            let database_volume =
+                transaction.snapshot().get::<Database>(database)?.and_then(|own| own.storage_volume.clone());
             match force {
                 true => super::delete(transaction, id),
-                false => transaction.put(&id.to_string(), &DroppedTable { id, name, dropped }),
+                false => transaction.put(&id.to_string(), &DroppedTable { id, name, dropped, database_volume }),
             }
         };
         self.views.drop_database(database, if_exists, &dispose).await
@@ -51,11 +56,14 @@ impl Tables {
             let last = tables.iter().map(|(_, table)| table.dropped).max();
             let last =
                 last.ok_or_else(|| Error::invalid("none of its tables was dropped in the last day without FORCE"))?;
-            for (key, table) in tables.iter().filter(|(_, table)| table.dropped == last) {
+            tables.retain(|(_, table)| table.dropped == last);
+            for (key, table) in &tables {
                 transaction.put(&Object::key(database, &table.name.table), &Object::Table(table.id))?;
                 transaction.delete::<DroppedTable>(key);
             }
-            transaction.put(database, &Database {})
+            let is_usable = |volume: &String| StorageVolume::usable(&snapshot, volume, &[]).is_ok();
+            Database { storage_volume: tables[0].1.database_volume.clone().filter(is_usable) }
+                .save(transaction, database)
         };
         let recovered = self.storage.metadata().update(recover).await;
         recovered.map_err(|error| error.context(format_args!("cannot recover database `{database}`")))

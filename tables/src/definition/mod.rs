@@ -23,7 +23,7 @@ pub(crate) use self::generated::generating_column;
 pub use self::generated::{Generated, generated_columns};
 pub use self::membership::WithPartitions;
 pub use self::placement::Placed;
-pub(crate) use self::placement::period_end;
+pub(crate) use self::placement::{period_end, period_length};
 use crate::Tables;
 
 /// As of one snapshot. Its columns go by their position in `definition.columns`.

@@ -158,7 +158,7 @@ fn range_holding(partitions: &[DeclaredPartition], tuple: &[Datum]) -> Option<i6
     matches!(&partition.holds, Holds::Range { lower, .. } if lower.as_slice() <= tuple).then_some(partition.id)
 }
 
-fn period_length(period: &Period) -> Result<Unit> {
+pub(crate) fn period_length(period: &Period) -> Result<Unit> {
     let length = Unit::named(&period.unit).and_then(|unit| unit.times(period.count.unwrap_or(1).into()));
     length.ok_or_else(|| Error::invalid(format!("a period of so many {}s is too long; use a shorter one", period.unit)))
 }

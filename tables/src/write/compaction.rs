@@ -1,4 +1,4 @@
-//! Merges small and mostly deleted segments, beside reads and writes.
+//! Merges small and mostly deleted segments, beside reads and writes. Segments move to another volume by a merge too.
 //!
 //! A merge reads a snapshot. At its commit, the rows that have been deleted from its inputs since are deleted from its
 //! outputs, so it never conflicts with a load, and takes the table's turn only for that.
@@ -7,10 +7,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use futures::future::join_all;
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
 use hydrofoil_engine::{Engine, Picked, Tablet};
-use hydrofoil_storage::{Draft, Merge, Merges, NativeTable, NewFiles, Segment, Snapshot, Transaction, due_for_merge};
+use hydrofoil_storage::{
+    Draft, Merge, Merges, NativeTable, NewFiles, Partition, Segment, Snapshot, Transaction, VolumeId, due_for_merge,
+    due_to_move,
+};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 use tokio::sync::watch;
@@ -25,6 +29,8 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// A load into a table that has more segments than this due in one tablet first merges them itself.
 const MOST_BACKLOG: usize = 48;
 const MOST_MERGED_BYTES: usize = 1 << 30;
+/// After so many merges in volumes have failed, a round takes their store to be down, and leaves the rest.
+const MOST_VOLUME_FAILURES: usize = 3;
 const MOST_WARMED_BYTES: u64 = 4 << 20;
 
 #[derive(Default)]
@@ -52,7 +58,7 @@ struct Merged {
 }
 
 impl Tables {
-    /// Merges all of the table that can be merged, and drops its deleted rows.
+    /// Merges all of the table that can be merged, drops its deleted rows, and moves what is in the wrong volume.
     pub async fn compact(self: &Arc<Self>, table: &Table) -> Result<()> {
         // Only what is there now, or loads could keep it going for ever.
         let partitions = table.definition.all_partitions(&self.storage.metadata().snapshot()).map(|partitions| {
@@ -92,6 +98,14 @@ impl Tables {
         queue.tables.insert(table_id, name.clone());
         if queue.task.as_ref().is_none_or(JoinHandle::is_finished) && !*self.writes.compactor.is_closing.borrow() {
             queue.task = Some(tokio::spawn(Arc::clone(self).merge_in_background()));
+        }
+    }
+
+    /// If any of its segments is in the wrong volume.
+    pub(crate) fn move_soon(self: &Arc<Self>, table: &Table) {
+        let snapshot = self.storage.metadata().snapshot();
+        if NativeTable::get(&snapshot, table.id()).and_then(|now| now.has_rows_to_move(&snapshot)).unwrap_or(false) {
+            self.merge_soon(table.id(), &table.name);
         }
     }
 
@@ -150,8 +164,13 @@ impl Tables {
         // A statement waits for forced merges, so it gets all the memory that a write may take.
         let at_once = forced.map_or(1, |_| (self.engine.write_bytes() as u64 / self.merged_bytes().max(1)).max(1));
         let (mut due, mut merged, mut bytes, mut failure) = (due.into_iter().peekable(), Vec::new(), 0, None);
-        while bytes < self.merged_bytes() && due.peek().is_some() {
-            let merge = |(tablet, segments)| self.merge(&table, tablet, segments, &files);
+        let mut volume_failures = 0;
+        while bytes < self.merged_bytes() && volume_failures < MOST_VOLUME_FAILURES && due.peek().is_some() {
+            let merge = |(tablet, segments): (Tablet, Vec<Segment>)| {
+                let mut volumes = segments.iter().map(Segment::volume).chain(table.definition.tiers.volumes());
+                let uses_volume = volumes.any(|volume| volume != VolumeId::BUILTIN);
+                self.merge(&table, tablet, segments, &files).map_err(move |error| (error, uses_volume))
+            };
             for outcome in join_all(Vec::from_iter(due.by_ref().take(at_once as usize).map(merge))).await {
                 // A damaged segment stops the merges of its own tablet only.
                 match outcome {
@@ -159,7 +178,10 @@ impl Tables {
                         bytes += done.inputs.iter().map(|(input, _)| input.live_bytes()).sum::<u64>();
                         merged.push(done);
                     }
-                    Err(error) => failure = Some(error),
+                    Err((error, uses_volume)) => {
+                        volume_failures += usize::from(uses_volume);
+                        failure = Some(error);
+                    }
                 }
             }
         }
@@ -167,9 +189,10 @@ impl Tables {
             return failure.map_or(Ok(false), Err);
         }
         // Queries that found its inputs in the cache should not wait for the outputs.
-        let outputs = Vec::from_iter(merged.iter().flat_map(|merged| &merged.outputs).cloned());
-        if outputs.iter().map(|output| output.decoded_bytes).sum::<u64>() <= MOST_WARMED_BYTES {
-            _ = self.warm(&table, outputs, true).await;
+        let outputs = merged.iter().flat_map(|merged| &merged.outputs);
+        if outputs.map(|output| output.decoded_bytes).sum::<u64>() <= MOST_WARMED_BYTES {
+            let part = |merged: &Merged| Partition::of(&merged.tablet.partition, merged.outputs.clone());
+            _ = self.warm(&table, &Vec::from_iter(merged.iter().map(part)), true).await;
         }
         self.commit_merges(table_id, Arc::new(merged), files).await?;
         self.warm_commit(&snapshot, table_id, name).await;
@@ -196,8 +219,11 @@ impl Tables {
                 .chunk_by(|left, right| left.bucket == right.bucket)
                 .filter(|tablet| tablet.len() >= least_segments)
             {
-                let segments =
-                    Vec::from_iter(due_for_merge(tablet, self.merged_bytes(), forced.is_some()).into_iter().cloned());
+                let mut segments = due_for_merge(tablet, self.merged_bytes(), forced.is_some());
+                if segments.is_empty() {
+                    segments = due_to_move(tablet, table.tier_of(&partition.values).volume, self.merged_bytes());
+                }
+                let segments = Vec::from_iter(segments.into_iter().cloned());
                 if !segments.is_empty() {
                     due.push((Tablet { partition: partition.values.clone(), bucket: tablet[0].bucket }, segments));
                 }
@@ -223,14 +249,14 @@ impl Tables {
         for segment in &segments {
             splits.push(self.split_of(&table.definition, &table.name, &tablet.partition, segment).await?);
         }
-        let runtime = tokio::runtime::Handle::current();
+        let (runtime, stored) = (tokio::runtime::Handle::current(), self.storage.volumes().files());
         let (definition, files) = (Arc::clone(&table.definition), Arc::clone(files));
         let merge = move || {
             let (_memory, schema, mut inputs, mut batches) = (memory, definition.schema(), Vec::new(), Vec::new());
             for (segment, split) in segments.into_iter().zip(splits) {
                 let deleted = files.deleted_rows(&segment)?;
                 let live = Vec::from_iter(all_rows(&segment) - &deleted);
-                batches.extend(runtime.block_on(Engine::rows_to_move(&split, &schema, &live))?);
+                batches.extend(runtime.block_on(Engine::rows_to_move(&stored, &split, &schema, &live))?);
                 inputs.push((segment, deleted));
             }
             let (outputs, origins) = Picked::all(batches).write(&definition, &tablet, &files)?;

@@ -129,7 +129,7 @@ impl Tables {
         partition: &[Datum],
         segment: &Segment,
     ) -> Result<Arc<Split>> {
-        let partition = Partition { values: partition.to_vec(), version: 0, segments: vec![segment.clone()] };
+        let partition = Partition::of(partition, vec![segment.clone()]);
         let splits = self.storage.part(definition, name, &[partition])?.splits(&Predicate::Always).await?;
         splits.into_iter().next().ok_or_else(|| Error::internal("a segment has no split"))
     }

@@ -169,7 +169,7 @@ impl Resolver {
     ) -> Result<Vec<RecordBatch>> {
         self.runtime.block_on(async {
             let split = self.tables.split_of(layout, &self.table.name, &tablet.partition, segment).await?;
-            self.tables.engine.stored_rows(&split, schema, rows).await
+            self.tables.engine.stored_rows(&self.tables.storage.volumes().files(), &split, schema, rows).await
         })
     }
 }

@@ -61,7 +61,8 @@ impl Tables {
     async fn rows_of(&self, staged: &Staged, piece: &Piece) -> Result<Vec<RecordBatch>> {
         let layout = staged.layout(piece.kind);
         let split = self.split_of(&layout, &staged.name, &piece.partition, &piece.segment).await?;
-        self.engine.stored_rows(&split, &layout.schema(), &Vec::from_iter(0..piece.segment.rows as u32)).await
+        let (files, rows) = (self.storage.volumes().files(), Vec::from_iter(0..piece.segment.rows as u32));
+        self.engine.stored_rows(&files, &split, &layout.schema(), &rows).await
     }
 }
 

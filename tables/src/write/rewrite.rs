@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hydrofoil_catalog::Datum;
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_engine::ScanSource;
-use hydrofoil_storage::{Model, NativeTable, Partition, Segment, Snapshot, Transaction};
+use hydrofoil_storage::{Model, NativeTable, Partition, Segment, Snapshot, Tiers, Transaction};
 
 use super::{Overwrite, Write, WriteOptions, all_rows, altered_meanwhile, current};
 use crate::ddl::keeps_keys_apart;
@@ -77,7 +77,10 @@ impl Tables {
 
 fn differs_only_in_partitions(earlier: &NativeTable, now: &NativeTable) -> bool {
     let NativeTable { version, last_partition_id, .. } = *earlier;
-    *earlier == NativeTable { version, last_partition_id, partitioning: earlier.partitioning.clone(), ..now.clone() }
+    let Tiers { cold_before, uncached_before, .. } = earlier.tiers;
+    let tiers = Tiers { cold_before, uncached_before, ..now.tiers };
+    *earlier
+        == NativeTable { version, last_partition_id, tiers, partitioning: earlier.partitioning.clone(), ..now.clone() }
 }
 
 impl Rewrite<'_> {
@@ -170,6 +173,7 @@ impl Rewrite<'_> {
             let columns = keys.columns().iter().cloned().chain([marks]);
             Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?)
         };
-        self.tables.engine.stored_rows(&split, &schema, &lost).await?.into_iter().map(marked).collect()
+        let stored = self.tables.storage.volumes().files();
+        self.tables.engine.stored_rows(&stored, &split, &schema, &lost).await?.into_iter().map(marked).collect()
     }
 }

@@ -9,7 +9,6 @@ use hydrofoil_cache::ByteCache;
 use hydrofoil_conf::{Error, PropertyReader, Result};
 use object_store::{ObjectStore, ObjectStoreExt, WriteMultipart};
 
-use super::pattern::in_private_folder;
 use crate::blocking;
 use crate::store::{Location, Stores};
 
@@ -48,10 +47,8 @@ impl OutputFiles {
         let stem = format!("{prefix}{}{}", if prefix.is_empty() { "" } else { "_" }, uuid::Uuid::new_v4());
         let stores = Stores::from_properties(properties, cache)?;
         object_path(&folder.join(&stem))?;
-        if folder.is_local() {
-            let (path, private) = (folder.local_path(), private.to_owned());
-            blocking(move || require_outside(&private, &path)).await?;
-        }
+        let (place, private) = (folder.clone(), private.to_owned());
+        blocking(move || place.require_outside(&private)).await?;
         Ok(Self {
             store: stores.object_store(&folder)?,
             stores,
@@ -107,21 +104,11 @@ impl OutputFiles {
     }
 
     fn failure(&self, error: &object_store::Error) -> Error {
-        let Error { kind, message } = self.stores.failure(&self.folder, error);
-        Error::new(kind, message.replacen("cannot read", "cannot write to", 1))
+        self.stores.failure_to("write to", &self.folder, error)
     }
 }
 
 fn object_path(file: &Location) -> Result<object_store::path::Path> {
     object_store::path::Path::parse(file.path())
         .map_err(|_| Error::invalid("\"path\" has an empty part, a . or .., or a control character; spell it out"))
-}
-
-/// The folder may not exist yet, so the nearest one that does is resolved.
-fn require_outside(private: &Path, folder: &Path) -> Result<()> {
-    let private = private.canonicalize().map_err(Error::internal)?;
-    match folder.ancestors().find_map(|ancestor| ancestor.canonicalize().ok()) {
-        Some(real) if real.starts_with(private) => Err(in_private_folder(&folder.display())),
-        _ => Ok(()),
-    }
 }

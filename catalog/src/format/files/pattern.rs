@@ -11,7 +11,7 @@ use regex::Regex;
 
 use crate::blocking;
 use crate::format::CONCURRENT_REQUESTS;
-use crate::store::{Location, Stores, Survey, is_hidden};
+use crate::store::{Location, Stores, Survey, in_private_folder, is_hidden};
 
 const SPECIAL: [char; 5] = ['*', '?', '[', '{', '\\'];
 const MOST_FOLDERS: usize = 100_000;
@@ -144,10 +144,6 @@ fn require_outside(private: &Path, files: &[FileKey]) -> Result<()> {
     let is_inside =
         |file: &&FileKey| Path::new("/").join(&*file.path).canonicalize().is_ok_and(|real| real.starts_with(&private));
     files.iter().find(is_inside).map_or(Ok(()), |file| Err(in_private_folder(file)))
-}
-
-pub(super) fn in_private_folder(place: &dyn fmt::Display) -> Error {
-    Error::invalid(format!("{place} is in the server's data directory, which is private; keep files elsewhere"))
 }
 
 #[cfg(test)]

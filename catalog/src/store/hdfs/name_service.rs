@@ -59,7 +59,7 @@ impl NameService {
         Self { access, nodes: nodes.collect(), last_to_answer: AtomicUsize::new(0) }
     }
 
-    /// `None` if the path that `work` asks for does not exist. `work` must only read.
+    /// `None` if the path that `work` asks for does not exist. `work` must be safe to repeat.
     pub async fn call<T, F>(&self, work: impl FnOnce(Client) -> F + Clone + Send + 'static) -> Result<Option<T>>
     where
         T: Send + 'static,

@@ -1,24 +1,26 @@
-//! One file system as a read-only `ObjectStore`, for the byte cache and the Delta kernel.
+//! One file system as an `ObjectStore`, for the byte cache, the Delta kernel and storage volumes.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use hdfs_native::client::FileStatus;
-use hdfs_native::{Client, HdfsError};
+use hdfs_native::{Client, HdfsError, WriteOptions};
 use hydrofoil_cache::FileTag;
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
 use super::{Hdfs, etag, modified};
 use crate::store::{ListedFile, Location};
 
-#[derive(Debug)]
+const CONCURRENT_DELETES: usize = 16;
+
+#[derive(Debug, Clone)]
 pub struct Objects {
     pub hdfs: Arc<Hdfs>,
     pub store: Arc<str>,
@@ -62,6 +64,20 @@ async fn has_uncounted_block(client: &Client, file: &FileStatus) -> hdfs_native:
     Ok(summary.length != length || summary.space_consumed == space_if_open)
 }
 
+/// It overwrites, so that a call which broke off can be repeated.
+async fn write(client: Client, path: String, payload: PutPayload) -> hdfs_native::Result<()> {
+    let mut file = client.create(&path, WriteOptions::default().overwrite(true)).await?;
+    for bytes in payload {
+        file.write_bytes(bytes).await?;
+    }
+    // Closing alone leaves the block in the data nodes' page caches.
+    match file.hsync().await {
+        Err(HdfsError::OperationFailed(cause)) if cause.contains("erasure-coded") => {}
+        synced => synced?,
+    }
+    file.close().await
+}
+
 #[async_trait]
 impl ObjectStore for Objects {
     async fn get_opts(&self, name: &Path, options: GetOptions) -> Result<GetResult> {
@@ -96,20 +112,35 @@ impl ObjectStore for Objects {
         })
     }
 
-    async fn put_opts(&self, _: &Path, _: PutPayload, _: PutOptions) -> Result<PutResult> {
-        Err(read_only())
+    /// Unlike an object, the file can be seen before it is whole.
+    async fn put_opts(&self, name: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        if options.mode != PutMode::Overwrite {
+            return Err(unsupported());
+        }
+        let file = self.location(Some(name));
+        let written = self.hdfs.call(&file, move |client, path| write(client, path, payload)).await.map_err(wrap)?;
+        let no_folder = || Error::NotFound { path: file.to_string(), source: "its folder cannot be made".into() };
+        written.map(|()| PutResult { e_tag: None, version: None }).ok_or_else(no_folder)
     }
 
     async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
-        Err(read_only())
+        Err(unsupported())
     }
 
     async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
-        Err(read_only())
+        Err(unsupported())
     }
 
     fn delete_stream(&self, names: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        names.map(|_| Err(read_only())).boxed()
+        let objects = self.clone();
+        let delete = move |name: Path| {
+            let (hdfs, file) = (objects.hdfs.clone(), objects.location(Some(&name)));
+            async move {
+                let deleted = hdfs.call(&file, |client, path| async move { client.delete(&path, false).await });
+                deleted.await.map(|_| name).map_err(wrap)
+            }
+        };
+        names.map_ok(delete).try_buffered(CONCURRENT_DELETES).boxed()
     }
 }
 
@@ -155,6 +186,6 @@ fn wrap(error: hydrofoil_conf::Error) -> Error {
     Error::Generic { store: "HDFS", source: error.into() }
 }
 
-fn read_only() -> Error {
-    Error::NotSupported { source: "HDFS is only read".into() }
+fn unsupported() -> Error {
+    Error::NotSupported { source: "on HDFS, a file is only written whole".into() }
 }

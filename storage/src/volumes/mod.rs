@@ -1,0 +1,187 @@
+//! Storage volumes: the places other than the data directory that hold tables' files.
+
+mod folder;
+mod record;
+mod sweep;
+mod tiers;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use futures::future::join_all;
+use hydrofoil_cache::{ByteCache, CacheUsage, FileKey, FileTag};
+use hydrofoil_catalog::{FileAccess, VolumeAddress, VolumeFiles, VolumeStore};
+use hydrofoil_conf::{Error, Result};
+use parking_lot::RwLock;
+use tokio::runtime::Handle;
+
+pub(crate) use self::folder::Folder;
+use self::record::dropped_meanwhile;
+pub use self::record::{StorageVolume, VolumeId};
+use self::sweep::Inventory;
+pub use self::tiers::{Tier, Tiers};
+use crate::Metadata;
+use crate::garbage::Collector;
+
+/// A file in each volume's folder, by which other properties are seen to lead to the same place.
+const MARKER: &str = "volume";
+const MARKER_TEXT: &[u8] =
+    b"A storage volume of Hydrofoil. Only the data directory that made it can read its tables.\n";
+
+/// The clients of the volumes, which follow their records.
+pub struct Volumes {
+    /// The folder of the built-in volume.
+    builtin: PathBuf,
+    metadata: Arc<Metadata>,
+    collector: Arc<Collector>,
+    cache: OnceLock<Arc<ByteCache>>,
+    /// It serves the clients' connections, whichever thread uses them.
+    runtime: Handle,
+    opened: RwLock<Arc<Opened>>,
+}
+
+pub(crate) struct Opened {
+    /// Of the snapshot that they were opened for.
+    plan_generation: Option<i64>,
+    builtin: String,
+    volumes: BTreeMap<VolumeId, Volume>,
+    files: VolumeFiles,
+}
+
+struct Volume {
+    record: Arc<StorageVolume>,
+    store: Arc<VolumeStore>,
+    inventory: Arc<Inventory>,
+}
+
+impl Volumes {
+    pub(crate) fn new(builtin: PathBuf, metadata: Arc<Metadata>, collector: Arc<Collector>) -> Arc<Self> {
+        let opened = RwLock::new(Opened::new(None, &builtin, BTreeMap::new()));
+        Arc::new(Self { builtin, metadata, collector, cache: OnceLock::new(), runtime: Handle::current(), opened })
+    }
+
+    /// To be called before any table is read or written.
+    pub fn use_cache(&self, cache: Arc<ByteCache>) {
+        _ = self.cache.set(cache);
+    }
+
+    pub fn builtin_folder(&self) -> &Path {
+        &self.builtin
+    }
+
+    /// Reads the splits of any native table.
+    pub fn files(&self) -> Arc<dyn FileAccess> {
+        // Only a damaged record fails, and then no table has splits.
+        Arc::new(self.opened().unwrap_or_else(|_| Arc::clone(&self.opened.read())).files.clone())
+    }
+
+    /// For a new volume.
+    pub fn unused_folder(&self) -> String {
+        self.collector.unused_name()
+    }
+
+    /// Makes a new volume's folder, which shows that its store can be written to and listed.
+    pub async fn prepare(&self, address: &VolumeAddress) -> Result<()> {
+        let store = self.open_store(address)?;
+        store.create().await?;
+        store.write(MARKER, Bytes::from_static(MARKER_TEXT), false).await?;
+        store.list().await.map(drop)
+    }
+
+    /// Fails unless `address` leads to a folder that was [prepared](Self::prepare).
+    pub async fn recognize(&self, address: &VolumeAddress) -> Result<()> {
+        let (store, size) = (self.open_store(address)?, MARKER_TEXT.len() as u64);
+        let whole = 0..size;
+        store.read(&store.key(MARKER, size, false), &[whole], &CacheUsage::default()).await.map(drop)
+    }
+
+    /// It blocks until the store has them all, or has failed. Each is a path, its bytes and whether to cache them.
+    pub(crate) fn write(&self, id: VolumeId, files: &[(&str, &[u8], bool)]) -> Result<()> {
+        let opened = self.opened()?;
+        let volume = opened.volume(id).ok().filter(|volume| volume.record.dropped.is_none());
+        let Volume { record, store, inventory } = volume.ok_or_else(dropped_meanwhile)?;
+        // Beforehand, since a write that fails may have landed.
+        inventory.add(files.iter().map(|(path, ..)| path.to_string()));
+        let writes =
+            files.iter().map(|(path, bytes, is_cached)| store.write(path, Bytes::copy_from_slice(bytes), *is_cached));
+        // None is cancelled, or it could land after the collector has looked for it.
+        let written: Result<()> = self.wait_for(join_all(writes)).into_iter().collect();
+        written.map_err(|error| error.context(format_args!("storage volume `{}`", record.name)))
+    }
+
+    /// It blocks.
+    pub(crate) fn read(&self, path: &str, size: u64, range: Range<u64>) -> Result<Vec<u8>> {
+        let opened = self.opened()?;
+        let buffers = self.wait_for(opened.files.read(&opened.key(path, size, true)?, &[range]))?;
+        Ok(buffers.concat())
+    }
+
+    /// As the newest snapshot has them, so that a running statement takes up new credentials.
+    pub(crate) fn opened(&self) -> Result<Arc<Opened>> {
+        let snapshot = self.metadata.snapshot();
+        let plan_generation = Some(snapshot.plan_generation());
+        let is_current = |opened: &Opened| opened.plan_generation >= plan_generation;
+        if let Some(opened) = Some(self.opened.read()).filter(|opened| is_current(opened)) {
+            return Ok(Arc::clone(&opened));
+        }
+        let mut opened = self.opened.write();
+        if !is_current(&opened) {
+            let mut volumes = BTreeMap::new();
+            for (_, record) in snapshot.list::<StorageVolume>("")? {
+                let known = opened.volumes.get(&record.id);
+                let store = match known.filter(|known| *known.store.address() == record.address) {
+                    Some(known) => Arc::clone(&known.store),
+                    None => Arc::new(self.open_store(&record.address)?),
+                };
+                let inventory = known.map(|known| Arc::clone(&known.inventory)).unwrap_or_default();
+                volumes.insert(record.id, Volume { record, store, inventory });
+            }
+            *opened = Opened::new(plan_generation, &self.builtin, volumes);
+        }
+        Ok(Arc::clone(&opened))
+    }
+
+    fn open_store(&self, address: &VolumeAddress) -> Result<VolumeStore> {
+        let _entered = self.runtime.enter();
+        VolumeStore::open(address, &self.cache.get().cloned().unwrap_or_else(ByteCache::off))
+    }
+
+    fn wait_for<T>(&self, request: impl Future<Output = T>) -> T {
+        tokio::task::block_in_place(|| self.runtime.block_on(request))
+    }
+}
+
+impl Opened {
+    fn new(plan_generation: Option<i64>, builtin: &Path, volumes: BTreeMap<VolumeId, Volume>) -> Arc<Self> {
+        let files = VolumeFiles::new(volumes.values().map(|volume| Arc::clone(&volume.store)));
+        let builtin = builtin.to_string_lossy().trim_start_matches('/').to_owned();
+        Arc::new(Self { plan_generation, builtin, volumes, files })
+    }
+
+    /// Of a stored path, in whichever volume that is.
+    pub fn key(&self, path: &str, size: u64, is_cached: bool) -> Result<FileKey> {
+        match VolumeId::of(path) {
+            VolumeId::BUILTIN => Ok(FileKey {
+                scope: "".into(),
+                store: "file://".into(),
+                path: format!("{}/{path}", self.builtin).into(),
+                size,
+                tag: FileTag::Unique(path.into()),
+            }),
+            id => Ok(self.volume(id)?.store.key(path, size, is_cached)),
+        }
+    }
+
+    fn volume(&self, id: VolumeId) -> Result<&Volume, Error> {
+        self.volumes.get(&id).ok_or_else(dropped_meanwhile)
+    }
+}
+
+impl std::fmt::Debug for Volumes {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("Volumes")
+    }
+}
