@@ -7,7 +7,7 @@ already run every query. Each answer is checked against DuckDB's.
 import argparse
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from common import (
     Run,
     duckdb_answers,
     new_server,
+    new_services,
     open_c_client,
     option_parser,
     print_conditions,
@@ -27,8 +28,11 @@ from common import (
     timed,
 )
 from harness.answers import assert_same_rows, open_duckdb
+from harness.server import create_volume_statement
+from harness.services import S3_ACCESS_KEY, S3_BUCKET, S3_REGION, S3_SECRET_KEY
 from native import copy_table, duckdb_database, own_database
 
+ON_S3 = "hydrofoil on S3"
 SUMMARIES: dict[str, Callable[[list[float]], float]] = {"Total": sum, "Geometric mean": statistics.geometric_mean}
 
 
@@ -48,7 +52,7 @@ class Suite:
 
 
 def suite_parser(description: str | None, scale: float) -> argparse.ArgumentParser:
-    parser = option_parser(f"{description}\n{__doc__}", list(ENGINES), scale)
+    parser = option_parser(f"{description}\n{__doc__}", [name for name in ENGINES if name != ON_S3], scale)
     parser.add_argument("--queries", nargs="+", type=int, metavar="N", help="only these")
     parser.add_argument("--warm-runs", type=int, default=3, help="how many warm runs the median is taken of")
     parser.add_argument("--warm-only", action="store_true", help="leave out the first runs")
@@ -93,17 +97,30 @@ def run_suite(suite: Suite, options: argparse.Namespace) -> None:
 
 
 @contextmanager
-def open_hydrofoil(suite: Suite, options: argparse.Namespace) -> Iterator[Run]:
+def open_hydrofoil(suite: Suite, options: argparse.Namespace, volume: str | None = None) -> Iterator[Run]:
     with new_server(options) as server:
         sql = own_database(server, suite.database.parent)
+        if volume:
+            sql(volume)
+            sql("SET shared AS DEFAULT STORAGE VOLUME")
         for table, layout in suite.layouts.items():
             copy_table(sql, f"lake.{suite.database.name}.{table}", table, layout)
         if suite.layouts:
-            # So that the copying leaves nothing in the caches.
+            # So that the copying leaves nothing in memory.
             server.restart()
         with open_c_client(server.mysql_port, "own" if suite.layouts else f"lake.{suite.database.name}") as run:
             if setting := suite.settings.get("hydrofoil"):
                 run(setting)
+            yield run
+
+
+@contextmanager
+def open_hydrofoil_on_s3(suite: Suite, options: argparse.Namespace) -> Iterator[Run]:
+    with new_services(options) as services:
+        keys = {"access_key": S3_ACCESS_KEY, "secret_key": S3_SECRET_KEY, "region": S3_REGION}
+        properties = {f"aws.s3.{key}": value for key, value in {"endpoint": services.address("s3"), **keys}.items()}
+        volume = create_volume_statement("shared", "S3", f"s3://{S3_BUCKET}/volumes", properties)
+        with open_hydrofoil(suite, options, volume) as run:
             yield run
 
 
@@ -146,4 +163,9 @@ def parquet_files(connection: duckdb.DuckDBPyConnection, suite: Suite, table: st
     return connection.read_parquet(files, hive_partitioning=table in suite.partition_columns)
 
 
-ENGINES = {"hydrofoil": open_hydrofoil, "datafusion": open_datafusion, "duckdb": open_duckdb_engine}
+ENGINES: dict[str, Callable[[Suite, argparse.Namespace], AbstractContextManager[Run]]] = {
+    "hydrofoil": open_hydrofoil,
+    ON_S3: open_hydrofoil_on_s3,
+    "datafusion": open_datafusion,
+    "duckdb": open_duckdb_engine,
+}

@@ -5,7 +5,7 @@ import re
 
 from common import prepare_lake
 from harness import tpch
-from suite import Suite, run_suite, suite_parser
+from suite import ON_S3, Suite, run_suite, suite_parser
 
 # Other values that the specification allows for each query's parameters.
 OTHER_PARAMETERS = {
@@ -55,7 +55,10 @@ def main() -> None:
     parser.add_argument("--other-parameters", action="store_true", help="in place of the validation parameters")
     parser.add_argument("--shuffle", type=int, metavar="SEED", help="shuffle every FROM list")
     parser.add_argument("--native", action="store_true", help="warm runs on Hydrofoil's and DuckDB's own tables")
+    parser.add_argument("--volume", action="store_true", help="warm runs on own tables, local and in a volume on S3")
     options = parser.parse_args()
+    if options.volume:
+        options.native, options.engines = True, ["hydrofoil", ON_S3]
     layouts = {table: f"DUPLICATE KEY ({key})" for table, key in KEYS.items() if options.native}
     if options.native:
         options.engines, options.warm_only = [name for name in options.engines if name != "datafusion"], True

@@ -131,6 +131,12 @@ impl Harness {
         self.rows(&format!("USE lake.{database}")).await;
     }
 
+    /// In a folder of the same name, beside the data directory.
+    pub async fn create_volume(&mut self, name: &str) {
+        let location = format!("file://{}/{name}", self.directory.path().display());
+        self.rows(&format!("CREATE STORAGE VOLUME {name} TYPE = LOCAL LOCATIONS = ('{location}')")).await;
+    }
+
     /// `path` starts with the table's name. Row groups are tiny, so that pruning has something to do.
     pub fn write(&self, path: &str, rows: &RecordBatch) {
         let path = self.lake_path(path);

@@ -24,5 +24,6 @@ mod rollups;
 mod slt;
 mod stored_format;
 mod table_model;
+mod volumes;
 mod write_faults;
 mod writes;

@@ -1,4 +1,4 @@
-//! Seeded loads, upserts, deletes, schema changes, compactions and restarts, against a table in memory.
+//! Seeded loads, upserts, deletes, schema changes, compactions, moves and restarts, against a table in memory.
 //!
 //! The memory budget is small, so that larger loads take several runs, and those of many partitions go through the disk.
 
@@ -55,9 +55,14 @@ impl Case {
         let clauses = format!("{partitions} DISTRIBUTED BY HASH (a) BUCKETS {} {order}", random.random_range(1..4));
         let table = TableModel::create(&mut harness, "t", model, key_width, &clauses).await;
         let mut case = Self { random, harness, table, prepared: Vec::new() };
+        case.harness.create_volume("v").await;
         for step in 0..STEPS_PER_SEED {
+            if let Some((_, volume)) = [(6, "v"), (14, "builtin_storage_volume")].iter().find(|(at, _)| *at == step) {
+                case.harness.rows(&format!("ALTER TABLE default_catalog.db.t SET ('storage_volume' = '{volume}')")).await;
+            }
             let action = case.random.random_range(0..16);
             case = case.step(action, format!("label-{step}")).await;
+            case.harness.instance.native_tables().storage.volumes().collect_garbage().await.unwrap();
             case.table
                 .check(&mut case.harness, &format!("HYDROFOIL_FIRST_SEED={seed}, step {step}, action {action}"))
                 .await;

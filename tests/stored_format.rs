@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use hydrofoil_storage::{Partition, Storage};
+use hydrofoil_storage::{Partition, Storage, StorageVolume};
 use roaring::RoaringBitmap;
 use tempfile::TempDir;
 
@@ -198,5 +198,27 @@ fn computed_columns_and_temporary_partitions_of_format_2_are_read() {
         harness.rows("ALTER TABLE t REPLACE PARTITION (p) WITH TEMPORARY PARTITION (next)").await;
         harness.rows("INSERT INTO t (k) VALUES (3)").await;
         assert_eq!(harness.rows("SELECT * FROM t ORDER BY k").await, [["2", "2", "4"], ["3", "3", "6"]]);
+    });
+}
+
+/// The answers follow from `stored/v3.sql`. The volume's folder is kept in the fixture, so its record must follow it.
+#[test]
+fn format_3_opens_whole() {
+    block_on(async {
+        let directory = copy_of("v3");
+        let storage = Storage::open(&directory.path().join("data")).await.unwrap();
+        let mut volume = StorageVolume::clone(&StorageVolume::all(&storage.metadata().snapshot()).unwrap()[0]);
+        volume.address.location = storage.path().join("cold").display().to_string();
+        storage.metadata().update(|transaction| volume.save(transaction)).await.unwrap();
+        drop(storage);
+
+        let mut harness = Harness::open(directory).await;
+        harness.rows("USE db").await;
+        assert_eq!(harness.rows("DESC STORAGE VOLUME cold").await[0][..3], ["cold", "LOCAL", "true"]);
+        assert!(harness.rows("SHOW CREATE DATABASE db").await[0][1].contains("builtin_storage_volume"));
+        harness.rows("INSERT INTO t VALUES ('2020-01-01', 2, 20)").await;
+        assert_eq!(harness.rows("SELECT id, n FROM t ORDER BY id").await, [["2", "20"], ["3", "3"], ["4", "4"]]);
+        let places = harness.rows("SELECT storage_volume FROM information_schema.partitions ORDER BY partition_name").await;
+        assert_eq!(places.concat(), ["cold", "builtin_storage_volume"]);
     });
 }

@@ -145,8 +145,12 @@ class Server:
 
 
 def create_catalog_statement(name: str, properties: Mapping[str, str]) -> str:
-    pairs = (f"{json.dumps(key)} = {json.dumps(value, ensure_ascii=False)}" for key, value in properties.items())
-    return f"CREATE EXTERNAL CATALOG {name} PROPERTIES ({', '.join(pairs)})"
+    return f"CREATE EXTERNAL CATALOG {name} {_properties_clause(properties)}"
+
+
+def create_volume_statement(name: str, kind: str, location: str, properties: Mapping[str, str]) -> str:
+    clause = _properties_clause(properties) if properties else ""
+    return f"CREATE STORAGE VOLUME {name} TYPE = {kind} LOCATIONS = ({json.dumps(location)}) {clause}"
 
 
 def directory_catalog(warehouse: str, catalog_type: str = "unified") -> dict[str, str]:
@@ -155,6 +159,11 @@ def directory_catalog(warehouse: str, catalog_type: str = "unified") -> dict[str
 
 def metastore_catalog(address: str, catalog_type: str = "unified") -> dict[str, str]:
     return {"type": catalog_type, _metastore_type_key(catalog_type): "hive", "hive.metastore.uris": address}
+
+
+def _properties_clause(properties: Mapping[str, str]) -> str:
+    pairs = (f"{json.dumps(key)} = {json.dumps(value, ensure_ascii=False)}" for key, value in properties.items())
+    return f"PROPERTIES ({', '.join(pairs)})"
 
 
 def _metastore_type_key(catalog_type: str) -> str:

@@ -127,7 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(response.body[: len(response.body) // 2] if response.is_cut_short else response.body)
         self.close_connection = response.is_cut_short
 
-    do_HEAD = do_POST = do_GET
+    do_DELETE = do_HEAD = do_POST = do_PUT = do_GET
 
     def log_message(self, *_):
         pass

@@ -8,7 +8,7 @@ import pytest
 
 from harness.hadoop import BRIEF_TICKET_SECONDS, QOPS, REALM, Hdfs
 from harness.metastore import Metastore
-from harness.server import create_catalog_statement, directory_catalog, metastore_catalog
+from harness.server import create_catalog_statement, create_volume_statement, directory_catalog, metastore_catalog
 from harness.waiting import LOOPBACK
 from hdfs_lakes import HdfsStore
 from lakes import Lake, Store
@@ -60,6 +60,22 @@ def lake(hadoop, cluster, tmp_path):
         lake.relays = [metastore, name_node]
         lake.secured = {"hive.metastore.uris": f"thrift://localhost:{metastore.port}"} | SERVER | KERBEROS
         yield lake
+
+
+def test_a_storage_volume(cluster, login, sql, tmp_path):
+    (tmp_path / "home").mkdir()
+    cluster.order("mirror", tmp_path / "home", "/ann")
+    cluster.order("restrict", "/ann", "ann")
+    properties = login("ann") | KERBEROS | DATA_PROTECTION
+    sql(create_volume_statement("v", "HDFS", f"hdfs://{LOOPBACK}:{cluster.name_node_port()}/ann", properties))
+    sql("CREATE DATABASE db PROPERTIES ('storage_volume' = 'v')")
+    sql("CREATE TABLE db.t PROPERTIES ('datacache.enable' = 'false') AS SELECT 7 AS n")
+    assert sql("SELECT n FROM db.t") == [(7,)]
+    refusal = sql.error(
+        create_volume_statement("w", "HDFS", f"hdfs://{LOOPBACK}:{cluster.name_node_port()}/", properties)
+    )
+    assert "cannot write to hdfs://" in refusal
+    assert "Permission denied" in refusal
 
 
 @pytest.mark.parametrize("qop", QOPS)

@@ -226,6 +226,6 @@ def test_format_1_is_migrated_and_a_later_one_is_refused(binary, tmp_path):
         assert server.client(password="stored").value("SELECT count(*) FROM db.numbers") == 5000
         assert change_metadata(
             server, "UPDATE store SET format_version = format_version + 1 RETURNING format_version"
-        ) == [(3,)]
-    with pytest.raises(RuntimeError, match=r"has storage format 3.*upgrade Hydrofoil"):
+        ) == [(4,)]
+    with pytest.raises(RuntimeError, match=r"has storage format 4.*upgrade Hydrofoil"):
         server.start()
