@@ -58,7 +58,9 @@ impl Case {
         case.harness.create_volume("v").await;
         for step in 0..STEPS_PER_SEED {
             if let Some((_, volume)) = [(6, "v"), (14, "builtin_storage_volume")].iter().find(|(at, _)| *at == step) {
-                case.harness.rows(&format!("ALTER TABLE default_catalog.db.t SET ('storage_volume' = '{volume}')")).await;
+                case.harness
+                    .rows(&format!("ALTER TABLE default_catalog.db.t SET ('storage_volume' = '{volume}')"))
+                    .await;
             }
             let action = case.random.random_range(0..16);
             case = case.step(action, format!("label-{step}")).await;

@@ -218,7 +218,8 @@ fn format_3_opens_whole() {
         assert!(harness.rows("SHOW CREATE DATABASE db").await[0][1].contains("builtin_storage_volume"));
         harness.rows("INSERT INTO t VALUES ('2020-01-01', 2, 20)").await;
         assert_eq!(harness.rows("SELECT id, n FROM t ORDER BY id").await, [["2", "20"], ["3", "3"], ["4", "4"]]);
-        let places = harness.rows("SELECT storage_volume FROM information_schema.partitions ORDER BY partition_name").await;
+        let places =
+            harness.rows("SELECT storage_volume FROM information_schema.partitions ORDER BY partition_name").await;
         assert_eq!(places.concat(), ["cold", "builtin_storage_volume"]);
     });
 }

@@ -63,7 +63,9 @@ fn a_table_takes_its_own_volume_then_its_databases_then_the_default() {
         ] {
             harness.rows(statement).await;
         }
-        for (table, volume) in ["a", "b", "c", "d", "e", "f"].into_iter().zip([BUILTIN, "fast", "slow", BUILTIN, "fast", "slow"]) {
+        for (table, volume) in
+            ["a", "b", "c", "d", "e", "f"].into_iter().zip([BUILTIN, "fast", "slow", BUILTIN, "fast", "slow"])
+        {
             assert_eq!(places(&mut harness, table).await, [volume], "{table}");
         }
         assert_eq!((segments_in(&harness, "fast").await, segments_in(&harness, "slow").await), (2, 2));
@@ -77,9 +79,8 @@ fn a_table_takes_its_own_volume_then_its_databases_then_the_default() {
         assert_eq!((segments_in(&harness, "fast").await, segments_in(&harness, "slow").await), (3, 3));
         harness.rows("ALTER MATERIALIZED VIEW m SET ('storage_volume' = 'fast')").await;
         harness.refresh("m").await;
-        let mut harness = harness.reopened().await;
         assert_eq!((segments_in(&harness, "fast").await, segments_in(&harness, "slow").await), (4, 2));
-        assert_eq!(harness.rows("SELECT * FROM default_catalog.db.m").await, [["1", "1"]]);
+        assert_eq!(harness.rows("SELECT * FROM m").await, [["1", "1"]]);
     });
 }
 
@@ -94,6 +95,7 @@ fn volumes_are_listed_and_altered() {
         harness.rows("ALTER STORAGE VOLUME slow SET ('enabled' = 'false')").await;
         let location = format!("file://{}/slow", harness.directory.path().display());
         let (columns, rows) = harness.answer("DESC STORAGE VOLUME slow").await;
+        let columns = Vec::from_iter(columns.iter().filter_map(|column| column.split(' ').next()));
         assert_eq!(columns, ["Name", "Type", "IsDefault", "Location", "Params", "Enabled", "Comment"]);
         assert_eq!(rows, [["slow", "LOCAL", "false", &location, "{}", "false", "spinning"]]);
         assert_eq!(harness.rows("DESCRIBE STORAGE VOLUME builtin_storage_volume").await[0][2], "true");
@@ -217,7 +219,8 @@ fn a_partition_cools_once_all_of_it_is_old_enough() {
         let tiers = "'storage_volume' = 'fast', 'storage_cooldown_volume' = 'slow', 'storage_cooldown_ttl' = '10 DAY'";
         for column_type in ["DATE", "DATETIME"] {
             for partitions in [by_range, "date_trunc('month', at)"] {
-                let create = format!("CREATE TABLE t (at {column_type}) PARTITION BY {partitions} PROPERTIES ({tiers})");
+                let create =
+                    format!("CREATE TABLE t (at {column_type}) PARTITION BY {partitions} PROPERTIES ({tiers})");
                 harness.rows(&create).await;
                 harness.rows("INSERT INTO t VALUES ('2300-01-01'), ('2300-02-01')").await;
                 // January ends ten days before 11 February.

@@ -66,14 +66,13 @@ def test_a_storage_volume(cluster, login, sql, tmp_path):
     (tmp_path / "home").mkdir()
     cluster.order("mirror", tmp_path / "home", "/ann")
     cluster.order("restrict", "/ann", "ann")
-    properties = login("ann") | KERBEROS | DATA_PROTECTION
-    sql(create_volume_statement("v", "HDFS", f"hdfs://{LOOPBACK}:{cluster.name_node_port()}/ann", properties))
+    root = f"hdfs://{LOOPBACK}:{cluster.name_node_port()}"
+    properties = login("ann") | KERBEROS | DATA_PROTECTION | {"fs.defaultFS": root}
+    sql(create_volume_statement("v", "HDFS", f"{root}/ann", properties))
     sql("CREATE DATABASE db PROPERTIES ('storage_volume' = 'v')")
     sql("CREATE TABLE db.t PROPERTIES ('datacache.enable' = 'false') AS SELECT 7 AS n")
     assert sql("SELECT n FROM db.t") == [(7,)]
-    refusal = sql.error(
-        create_volume_statement("w", "HDFS", f"hdfs://{LOOPBACK}:{cluster.name_node_port()}/", properties)
-    )
+    refusal = sql.error(create_volume_statement("w", "HDFS", f"{root}/", properties))
     assert "cannot write to hdfs://" in refusal
     assert "Permission denied" in refusal
 

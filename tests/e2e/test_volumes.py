@@ -5,6 +5,7 @@ import random
 import shutil
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import date, timedelta
@@ -241,6 +242,22 @@ def test_rows_are_not_committed_before_their_objects_are_whole(server, db, bucke
     wait_until(lambda: files_in(bucket) == before, "the orphan to go")
 
 
+def test_a_server_stops_cleanly_while_a_move_waits_for_the_store(server, bucket, s3_relay):
+    sql = attach(server, bucket, more={"aws.s3.endpoint": f"http://{LOOPBACK}:{s3_relay.port}"})
+    sql(f"CREATE TABLE t AS {numbers(10)}")
+    s3_relay.hold(b".index")
+    sql("ALTER TABLE t SET ('storage_volume' = 'v')")
+    assert s3_relay.is_holding.wait(60)
+    started = time.monotonic()
+    assert server.stop() == 0
+    assert time.monotonic() - started < 15
+
+    s3_relay.release()
+    server.start()
+    wait_until(lambda: not local_files(server) and len(segments_in(bucket)) == 1, "the move to be made again")
+    assert server.client(database="db")(TOTAL.format("t")) == total_of(10)
+
+
 def test_a_large_segment_is_sent_in_parts_which_a_failure_aborts(server, db, front):
     db(f"CREATE TABLE t (n INT, text VARCHAR(1000000)) DUPLICATE KEY (n) {ON_VOLUME}")
     texts = [random.Random(n).randbytes(400_000).hex() for n in range(12)]
@@ -307,7 +324,7 @@ def test_neither_another_server_nor_a_copy_deletes_a_servers_files(binary, serve
     sql(f"CREATE TABLE t {ON_VOLUME} AS {numbers(10)}")
     server.stop()
     copy = Server(binary, tmp_path / "copy")
-    shutil.copytree(server.data_dir, copy.data_dir)
+    shutil.copytree(server.data_dir, copy.data_dir, ignore=shutil.ignore_patterns("cache"))
     server.start()
     server.client(database="db")("INSERT INTO t VALUES (11)")
     with bucket.filesystem.open_output_stream(f"{min(segments_in(bucket)).rpartition('/')[0]}/notes.txt") as notes:

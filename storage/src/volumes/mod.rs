@@ -14,7 +14,7 @@ use bytes::Bytes;
 use futures::future::join_all;
 use hydrofoil_cache::{ByteCache, CacheUsage, FileKey, FileTag};
 use hydrofoil_catalog::{FileAccess, VolumeAddress, VolumeFiles, VolumeStore};
-use hydrofoil_conf::{Error, Result};
+use hydrofoil_conf::{Error, ErrorKind, Result};
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
@@ -108,7 +108,7 @@ impl Volumes {
         let writes =
             files.iter().map(|(path, bytes, is_cached)| store.write(path, Bytes::copy_from_slice(bytes), *is_cached));
         // None is cancelled, or it could land after the collector has looked for it.
-        let written: Result<()> = self.wait_for(join_all(writes)).into_iter().collect();
+        let written = self.wait_for(async { join_all(writes).await.into_iter().collect() });
         written.map_err(|error| error.context(format_args!("storage volume `{}`", record.name)))
     }
 
@@ -149,8 +149,20 @@ impl Volumes {
         VolumeStore::open(address, &self.cache.get().cloned().unwrap_or_else(ByteCache::off))
     }
 
-    fn wait_for<T>(&self, request: impl Future<Output = T>) -> T {
-        tokio::task::block_in_place(|| self.runtime.block_on(request))
+    /// The caller's thread does the work, such as hashing, so that the runtime stays free to serve clients.
+    fn wait_for<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        // It ends when the runtime does, whose timers would then panic.
+        let mut stopping = self.runtime.spawn(std::future::pending::<()>());
+        let unless_stopping = async {
+            tokio::select! {
+                biased;
+                _ = &mut stopping => Err(Error::new(ErrorKind::Cancelled, "the server is stopping")),
+                outcome = request => outcome,
+            }
+        };
+        let outcome = tokio::task::block_in_place(|| self.runtime.block_on(unless_stopping));
+        stopping.abort();
+        outcome
     }
 }
 
@@ -175,7 +187,7 @@ impl Opened {
         }
     }
 
-    fn volume(&self, id: VolumeId) -> Result<&Volume, Error> {
+    fn volume(&self, id: VolumeId) -> Result<&Volume> {
         self.volumes.get(&id).ok_or_else(dropped_meanwhile)
     }
 }
