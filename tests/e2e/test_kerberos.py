@@ -64,11 +64,11 @@ def lake(hadoop, cluster, tmp_path):
 
 def test_a_storage_volume(cluster, login, sql, tmp_path):
     (tmp_path / "home").mkdir()
-    cluster.order("mirror", tmp_path / "home", "/ann")
-    cluster.order("restrict", "/ann", "ann")
+    cluster.order("mirror", tmp_path / "home", "/reader")
+    cluster.order("restrict", "/reader", "reader")
     root = f"hdfs://{LOOPBACK}:{cluster.name_node_port()}"
-    properties = login("ann") | KERBEROS | DATA_PROTECTION | {"fs.defaultFS": root}
-    sql(create_volume_statement("v", "HDFS", f"{root}/ann", properties))
+    properties = login("reader") | KERBEROS | DATA_PROTECTION | {"fs.defaultFS": root}
+    sql(create_volume_statement("v", "HDFS", f"{root}/reader", properties))
     sql("CREATE DATABASE db PROPERTIES ('storage_volume' = 'v')")
     sql("CREATE TABLE db.t PROPERTIES ('datacache.enable' = 'false') AS SELECT 7 AS n")
     assert sql("SELECT n FROM db.t") == [(7,)]
