@@ -25,5 +25,6 @@ mod shortcuts;
 mod slt;
 mod stored_format;
 mod table_model;
+mod volumes;
 mod write_faults;
 mod writes;
