@@ -160,6 +160,42 @@ fn a_limit_on_ranks_keeps_ties_and_nulls() {
 }
 
 #[test]
+fn a_range_of_random_values_keeps_its_share_of_the_rows() {
+    block_on(async {
+        let mut harness = with_sales(Harness::with_own_lake().await).await;
+        for dialect in ["starrocks", "trino"] {
+            harness.rows(&format!("SET sql_dialect = '{dialect}'")).await;
+            for test in
+                ["rand() BETWEEN 0.4 AND 0.5", "floor(rand() * 20) IN (3, 4)", "nullif(rand() < 0.9, true) = false"]
+            {
+                let count: i64 =
+                    harness.rows(&format!("SELECT count(*) FROM sales WHERE {test}")).await[0][0].parse().unwrap();
+                // Over seven standard deviations.
+                assert!((count - FILES * FILE_ROWS / 10).abs() < 1000, "{test}: {count}");
+            }
+        }
+    });
+}
+
+#[test]
+fn a_large_plan_that_is_kept_reads_the_newest_files() {
+    block_on(async {
+        let mut harness = with_sales(Harness::with_own_lake().await).await;
+        let (mut rows, mut sum) = (PEOPLE, PEOPLE * (PEOPLE - 1) / 2);
+        for (file, added) in (1..).zip([120_000, 5, 7, 100_000, 3]) {
+            write_people(&harness, file, (0..added).map(|person| (person, name(0))).collect());
+            (rows, sum) = (rows + added, sum + added * (added - 1) / 2);
+            for _ in 0..2 {
+                assert_eq!(harness.rows("SELECT count(*) FROM people").await, [[rows.to_string()]]);
+                let totals =
+                    harness.rows("SELECT count(*), sum(person) FROM people GROUP BY person < 0 ORDER BY 1").await;
+                assert_eq!(totals, [[rows.to_string(), sum.to_string()]]);
+            }
+        }
+    });
+}
+
+#[test]
 fn shared_rows_go_to_a_single_worker_with_their_readers() {
     block_on(async {
         let mut harness =

@@ -17,7 +17,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use datafusion::prelude::SessionConfig;
 use futures::stream::BoxStream;
 use hydrofoil_cache::DecodedCache;
-use hydrofoil_conf::{Config, Optimizations, Result, TableName, Variables};
+use hydrofoil_conf::{Config, Optimization, Optimizations, Result, TableName, Variables};
 use parking_lot::RwLock;
 
 use crate::Pins;
@@ -147,7 +147,8 @@ impl Engine {
         let workers = cluster
             .map(|(coordinator, (name, least_rows))| Workers { count: coordinator.workers_in(name), least_rows });
         let optimizer = Optimizer { engine: self, pins, arguments, enabled, workers };
-        let Optimized { plans, requests, is_small, is_for_workers, query } = optimizer.optimize(plan).await?;
+        let Optimized { plans, requests, is_small, suits_other_rows, is_for_workers, query } =
+            optimizer.optimize(plan).await?;
         let mode = if is_small { &self.inline } else { &self.parallel };
         let mut fixed_arguments = BTreeSet::new();
         let fixed = |planned| fix_parameters_outside_scans(planned, arguments, &mut fixed_arguments);
@@ -156,7 +157,14 @@ impl Engine {
             return Distribution::new(self, coordinator, warehouse, (logical, query)).plan(enabled, Vec::new()).await;
         }
         let root = mode.ready_to_run(mode.operators(&logical, enabled).await?, enabled)?;
-        let reusable = is_small.then(|| ReusablePlan::new(&logical[0], &root, requests, fixed_arguments)).flatten();
+        // A large one has to have its literals, by which its filters are simplified, and must not miss workers that join.
+        let is_kept = is_small
+            || suits_other_rows
+                && arguments.is_empty()
+                && self.coordinator.get().is_none()
+                && enabled.has(Optimization::SmallPlans);
+        let reusable =
+            is_kept.then(|| ReusablePlan::new((&logical[0], &root), requests, fixed_arguments, is_small)).flatten();
         Ok(Plan { reusable, query: Some(query), ..self.runner.plan(root, &mode.task, is_small)? })
     }
 }
@@ -222,7 +230,7 @@ impl Plan {
         std::iter::from_fn(move || nodes.pop().inspect(|node| nodes.extend(node.children())))
     }
 
-    /// Present if the plan is small and can run again with other arguments.
+    /// Present if the plan can run again on other versions.
     pub fn take_reusable(&mut self) -> Option<ReusablePlan> {
         self.reusable.take()
     }

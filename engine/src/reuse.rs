@@ -1,4 +1,5 @@
-//! Small plans that run again with other arguments, skipping optimisation and physical planning.
+//! Plans that run again, skipping optimisation and physical planning: small ones with any arguments, and large ones
+//! over one table.
 //!
 //! A placeholder may stay open only in a scan's filters, because only the scans are planned anew for each run.
 
@@ -23,14 +24,16 @@ pub struct ReusablePlan {
     template: Arc<dyn ExecutionPlan>,
     requests: Vec<Arc<ScanRequest>>,
     fixed_arguments: BTreeSet<usize>,
+    /// The rows that a parallel plan was made for.
+    large_rows: Option<u64>,
 }
 
 impl ReusablePlan {
     pub(crate) fn new(
-        logical: &LogicalPlan,
-        physical: &Arc<dyn ExecutionPlan>,
+        (logical, physical): (&LogicalPlan, &Arc<dyn ExecutionPlan>),
         requests: Vec<Arc<ScanRequest>>,
         fixed_arguments: BTreeSet<usize>,
+        is_small: bool,
     ) -> Option<Self> {
         // These keep results between their operators, or read something that has no version.
         let walk = logical.apply_with_subqueries(|node| {
@@ -43,7 +46,10 @@ impl ReusablePlan {
         if walk.ok()? == TreeNodeRecursion::Stop {
             return None;
         }
-        Some(Self { template: fresh_copy(physical, &[]).ok()?, requests, fixed_arguments })
+        // A large one without a scan holds its answer, a count from the table's metadata.
+        let leaf = std::iter::successors(Some(physical), |node| node.children().first().copied()).last()?;
+        let large_rows = if is_small { None } else { Some(leaf.downcast_ref::<ScanExec>()?.scan().rows_to_read()) };
+        Some(Self { template: fresh_copy(physical, &[]).ok()?, requests, fixed_arguments, large_rows })
     }
 
     /// The arguments that were compiled in, and so must be the same in every run.
@@ -55,7 +61,7 @@ impl ReusablePlan {
         self.requests.iter().map(|request| &request.table)
     }
 
-    /// `None` if these arguments select so much that the query deserves a parallel plan.
+    /// `None` if it would now read so much more, or less, that the query deserves another plan.
     pub async fn instantiate(&self, engine: &Engine, pins: &Pins, arguments: &[ScalarValue]) -> Result<Option<Plan>> {
         let mut scans = Vec::with_capacity(self.requests.len());
         for request in &self.requests {
@@ -66,12 +72,16 @@ impl ReusablePlan {
             }
             scans.push(Scan::plan(request, pins, arguments, engine).await?);
         }
-        if scans.iter().map(Scan::rows_to_read).sum::<u64>() > SMALL_INPUT_ROWS {
-            return Ok(None);
+        let rows = scans.iter().map(Scan::rows_to_read).sum::<u64>();
+        let mode = match self.large_rows {
+            None if rows <= SMALL_INPUT_ROWS => &engine.inline,
+            Some(planned) if rows > SMALL_INPUT_ROWS && rows < planned + planned / 4 => &engine.parallel,
+            _ => return Ok(None),
+        };
+        if self.large_rows.is_none() {
+            engine.threads().note_hit();
         }
-        let root = fresh_copy(&self.template, &scans)?;
-        engine.threads().note_hit();
-        engine.runner.plan(root, &engine.inline.task, true).map(Some)
+        engine.runner.plan(fresh_copy(&self.template, &scans)?, &mode.task, self.large_rows.is_none()).map(Some)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Small plans, shared by all connections and keyed by a statement's text with its literals lifted out.
+//! Reusable plans, shared by all connections and keyed by a statement's text with its literals lifted out.
 //!
 //! It holds plans, never results. Each call pins the tables again and re-checks all that the plan relied on: the
 //! definitions, the schemas, the versions that its views stand in for, and the guards on its literals.

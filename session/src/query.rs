@@ -1,4 +1,4 @@
-//! A query's way to a plan: pin its tables, bind, rewrite onto views, plan, and remember the plan if it is small.
+//! A query's way to a plan: pin its tables, bind, rewrite onto views, plan, and remember the plan if it can run again.
 
 use std::borrow::Cow;
 use std::sync::Arc;

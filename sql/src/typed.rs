@@ -105,6 +105,9 @@ impl Typed {
                 return Ok(Self::literal(value).normalized());
             }
         }
+        // See `drawn_once`.
+        let is_random = function.signature().volatility == Volatility::Volatile;
+        let function = if is_random { Arc::new(ScalarUDF::clone(&function)) } else { function };
         let call = ScalarFunction::new_udf(function, args.into_iter().map(|arg| arg.expr).collect());
         Ok(Self::new(Expr::ScalarFunction(call), data_type).normalized())
     }

@@ -66,6 +66,8 @@ pub(crate) struct Optimized {
     pub plans: Vec<LogicalPlan>,
     pub requests: Vec<Arc<ScanRequest>>,
     pub is_small: bool,
+    /// Nothing in it was chosen by the rows, or rests on their exact count.
+    pub suits_other_rows: bool,
     pub is_for_workers: bool,
     /// What the plans were made of.
     pub query: Query,
@@ -117,6 +119,7 @@ impl Optimizer<'_> {
             plans: export::export(&query, &used, plan.schema())?,
             requests,
             is_small,
+            suits_other_rows: !has_choices && !query.nodes().any(|node| matches!(node.op, Op::Limit { .. })),
             is_for_workers,
             query,
         })

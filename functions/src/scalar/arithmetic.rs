@@ -4,12 +4,13 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, Decimal128Array, PrimitiveArray};
+use arrow::array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::*;
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::logical_expr::*;
 
+use super::division::RoundedDivision;
 use super::kernel::{Arguments, Values, invoke};
 use crate::cast::cast_array;
 use crate::types::{MAX_PRECISION, decimal, decimal_shape, overflow, power_of_ten, type_name};
@@ -152,7 +153,8 @@ impl Arithmetic {
             Divide => {
                 let scale = decimal_shape(&args.result_type).map_or(s, |(_, scale)| scale);
                 let division = RoundedDivision::new((p, q), scale - s + t);
-                batch.divide::<Decimal128Type>(|a, b| division.of(a, b))
+                let quick = division.of_small(args, (&left, &right));
+                quick.map_or_else(|| batch.divide::<Decimal128Type>(|a, b| division.of(a, b)), Ok)
             }
             Remainder => batch.divide::<Decimal128Type>(|a, b| narrow(align(a, b).0.checked_rem(align(a, b).1)?)),
             Quotient => {
@@ -166,7 +168,7 @@ fn fits(unscaled: &i128) -> bool {
     unscaled.unsigned_abs() < power_of_ten(MAX_PRECISION) as u128
 }
 
-fn narrow(wide: i256) -> Option<i128> {
+pub(super) fn narrow(wide: i256) -> Option<i128> {
     wide.to_i128().filter(fits)
 }
 
@@ -188,57 +190,6 @@ pub(super) fn product(a: i128, b: i128) -> Option<i128> {
 pub(super) fn quotient(dividend: i128, divisor: i128) -> i128 {
     let narrow = || i64::try_from(dividend).ok()?.checked_div(divisor.try_into().ok()?);
     narrow().map_or_else(|| dividend / divisor, i128::from)
-}
-
-/// `combine` takes the whole `unit`s in each value, and the rest. The values have at most 18 digits.
-#[inline(always)]
-pub(crate) fn by_units(decimals: &Decimal128Array, unit: i64, combine: impl Fn(i64, i64) -> i64) -> Decimal128Array {
-    // Added to a whole number below 2^51, it leaves that number in the low bits.
-    const SHIFT: f64 = (3_u64 << 51) as f64;
-    let result = move |value: i64, units: i64| i128::from(combine(units, value.wrapping_sub(units.wrapping_mul(unit))));
-    let values = decimals.values().iter().map(|value| *value as i64);
-    // Doubles divide several at a time, and for up to 15 digits their quotient has the right whole part.
-    let units = move |value: i64| {
-        (((value as f64 / unit as f64).trunc() + SHIFT).to_bits() as i64).wrapping_sub(SHIFT.to_bits() as i64)
-    };
-    let mut results = vec![0; decimals.len()];
-    let places = results.iter_mut().zip(values);
-    match decimals.precision() {
-        ..=15 => crate::vectorised!(places.for_each(|(place, value)| *place = result(value, units(value)))),
-        _ => places.for_each(|(place, value)| *place = result(value, value / unit)),
-    }
-    Decimal128Array::new(results.into(), decimals.nulls().cloned())
-}
-
-/// Scales a dividend up and divides it, rounding halves away from zero.
-pub(super) struct RoundedDivision {
-    factor: i256,
-    /// The types keep the scaled dividend and the divisor within 64 bits, with room to round.
-    is_narrow: bool,
-}
-
-impl RoundedDivision {
-    pub fn new((dividend_digits, divisor_digits): (u8, u8), added_places: u8) -> Self {
-        let factor = i256::from_i128(10).wrapping_pow(added_places.into());
-        Self { factor, is_narrow: divisor_digits.max(dividend_digits + added_places) <= 18 }
-    }
-
-    /// Half the divisor, added away from zero, makes the truncating division round.
-    #[inline(always)]
-    pub fn of(&self, dividend: i128, divisor: i128) -> Option<i128> {
-        if self.is_narrow {
-            let (scaled, divisor) = (dividend as i64 * self.factor.as_i128() as i64, divisor as i64);
-            return (scaled + (divisor / 2).abs() * scaled.signum()).checked_div(divisor).map(i128::from);
-        }
-        let half = (divisor / 2).abs() * dividend.signum();
-        match self.factor.to_i128().and_then(|factor| product(dividend, factor)) {
-            Some(scaled) => Some(quotient(scaled + half, divisor)),
-            None => {
-                let scaled = i256::from_i128(dividend).checked_mul(self.factor)?.checked_add(i256::from_i128(half))?;
-                narrow(scaled.checked_div(i256::from_i128(divisor))?)
-            }
-        }
-    }
 }
 
 struct Batch<'a, T: ArrowPrimitiveType> {

@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use arrow::datatypes::DataType::{self, Boolean, Int64, Utf8View};
 use arrow::datatypes::Int64Type;
@@ -15,6 +16,8 @@ use super::kernel::Arguments;
 use super::pattern::{Recent, cause_of, push_escape, remembered};
 use super::string::check_length;
 use crate::types::past_limit;
+
+const LONGEST_BACKTRACKING: Duration = Duration::from_secs(5);
 
 function!(java_regexp_matches, |_| Boolean, |args| {
     let mut matcher = Matcher::default();
@@ -86,7 +89,8 @@ struct Matcher<'a>([Option<(&'a str, Finder)>; 2]);
 /// A compiled pattern, with the groups of its last match.
 enum Finder {
     Linear(Rc<Regex>, CaptureLocations),
-    Backtracking(Rc<onig::Regex>, Region),
+    /// With the time by which the batch must be done, since nothing can cancel it.
+    Backtracking(Rc<onig::Regex>, Region, Instant),
 }
 
 /// The matches in one text. Unlike in the `regex` crate, an empty one may follow directly on another.
@@ -121,9 +125,10 @@ impl Finder {
         let invalid = |cause: &str| past_limit(format!("'{pattern}' is not a regular expression: {cause}; correct it"));
         let (translated, backtracks) = translated(pattern)?;
         if backtracks || must_backtrack {
+            refuse_unlike_escapes(&translated, pattern)?;
             let compile = || backtracking(&translated).map_err(|error| invalid(error.description()));
             let regex = BACKTRACKING.with(|recent| remembered(recent, pattern, compile))?;
-            return Ok(Self::Backtracking(regex, Region::new()));
+            return Ok(Self::Backtracking(regex, Region::new(), Instant::now() + LONGEST_BACKTRACKING));
         }
         let compile = || {
             Regex::new(&translated).map_err(|error| match cause_of(&error) {
@@ -144,44 +149,33 @@ impl Finder {
     }
 
     fn find(&mut self, text: &str, from: usize, needs_groups: bool) -> Result<Option<Range<usize>>> {
-        const MOST_RETRIES: u32 = 10_000_000;
-        const MOST_CHOICES_KEPT: u32 = 2_000_000;
-        let (regex, groups) = match self {
+        match self {
             Self::Linear(regex, groups) if needs_groups => {
-                return Ok(regex.captures_read_at(groups, text, from).map(|found| found.range()));
+                Ok(regex.captures_read_at(groups, text, from).map(|found| found.range()))
             }
-            Self::Linear(regex, _) => return Ok(regex.find_at(text, from).map(|found| found.range())),
-            Self::Backtracking(regex, groups) => (regex, groups),
-        };
-        let mut limits = MatchParam::default();
-        limits.set_retry_limit_in_match(MOST_RETRIES);
-        limits.set_match_stack_limit(MOST_CHOICES_KEPT);
-        let found =
-            regex.search_with_param(text, from, text.len(), SearchOptions::SEARCH_OPTION_NONE, Some(groups), limits);
-        let found = found.map_err(|_| {
-            past_limit(format!("a regular expression backtracks too much on '{text:.40}'; remove its nested repeats"))
-        })?;
-        Ok(found.and(groups.pos(0)).map(|(start, end)| start..end))
+            Self::Linear(regex, _) => Ok(regex.find_at(text, from).map(|found| found.range())),
+            Self::Backtracking(regex, groups, deadline) => backtrack(regex, (text, from), groups, *deadline),
+        }
     }
 
     fn group_count(&self) -> usize {
         match self {
             Self::Linear(regex, _) => regex.captures_len(),
-            Self::Backtracking(regex, _) => regex.captures_len() + 1,
+            Self::Backtracking(regex, ..) => regex.captures_len() + 1,
         }
     }
 
     fn group(&self, group: usize) -> Option<(usize, usize)> {
         match self {
             Self::Linear(_, groups) => groups.get(group),
-            Self::Backtracking(_, groups) => groups.pos(group),
+            Self::Backtracking(_, groups, _) => groups.pos(group),
         }
     }
 
     fn group_named(&self, name: &str) -> Option<usize> {
         match self {
             Self::Linear(regex, _) => regex.capture_names().position(|known| known == Some(name)),
-            Self::Backtracking(regex, _) => {
+            Self::Backtracking(regex, ..) => {
                 let mut found = None;
                 regex.foreach_name(|known, groups| {
                     found = groups.first().filter(|_| known == name).map(|group| *group as usize);
@@ -247,6 +241,37 @@ impl<'a> Search<'a> {
     }
 }
 
+/// Oniguruma limits only the retries from one start, so a costly search tries each start by itself.
+fn backtrack(
+    regex: &onig::Regex,
+    (text, from): (&str, usize),
+    groups: &mut Region,
+    deadline: Instant,
+) -> Result<Option<Range<usize>>> {
+    const MOST_RETRIES: usize = 10_000_000;
+    const MOST_CHOICES_KEPT: u32 = 2_000_000;
+    let too_much =
+        || past_limit(format!("a regular expression backtracks too much on '{text:.40}'; remove its nested repeats"));
+    let limits = |starts: usize| {
+        let mut limits = MatchParam::default();
+        limits.set_retry_limit_in_match((MOST_RETRIES / starts).max(1) as u32);
+        limits.set_match_stack_limit(MOST_CHOICES_KEPT);
+        if Instant::now() < deadline { Ok(limits) } else { Err(too_much()) }
+    };
+    let (options, end) = (SearchOptions::SEARCH_OPTION_NONE, text.len());
+    if let Ok(found) = regex.search_with_param(text, from, end, options, Some(groups), limits(end - from + 1)?) {
+        return Ok(found.and(groups.pos(0)).map(|(start, end)| start..end));
+    }
+    for start in (from..=end).filter(|start| text.is_char_boundary(*start)) {
+        if let Some(length) =
+            regex.match_with_param(text, start, options, Some(groups), limits(1)?).map_err(|_| too_much())?
+        {
+            return Ok(Some(start..start + length));
+        }
+    }
+    Ok(None)
+}
+
 fn backtracking(pattern: &str) -> Result<onig::Regex, onig::Error> {
     // A compiled pattern keeps a pointer to its syntax.
     thread_local!(static SYNTAX: Syntax = syntax());
@@ -263,13 +288,30 @@ fn syntax() -> Syntax {
     syntax
 }
 
+/// Oniguruma would take these for a letter or a byte.
+fn refuse_unlike_escapes(translated: &str, pattern: &str) -> Result<()> {
+    let mut rest = translated.as_bytes();
+    while let Some(at) = memchr::memchr(b'\\', rest) {
+        rest = match &rest[at + 1..] {
+            [b'x', b'0'..=b'7', rest @ ..]
+            | [b'p' | b'P', b'{', rest @ ..]
+            | [b'u', b'0'..=b'9' | b'a'..=b'f' | b'A'..=b'F', rest @ ..] => rest,
+            [letter, ..] if letter.is_ascii_alphabetic() && !b"ABZabefknrtz".contains(letter) => {
+                return not_impl_err!("\\{} in '{pattern}', which has to backtrack", char::from(*letter));
+            }
+            other => other.get(1..).unwrap_or_default(),
+        };
+    }
+    Ok(())
+}
+
 /// In a form that both matchers read, and with whether it needs backtracking.
 fn translated(pattern: &str) -> Result<(String, bool)> {
     let (mut translated, mut rest) = (String::with_capacity(pattern.len()), pattern.chars());
     // For each open group, whether it is a look-behind.
-    let (mut is_in_class, mut backtracks, mut groups) = (false, false, Vec::new());
+    let (mut open_classes, mut backtracks, mut groups) = (0, false, Vec::new());
     while let Some(next) = rest.next() {
-        match (next, rest.clone().next(), is_in_class) {
+        match (next, rest.clone().next(), open_classes > 0) {
             // The `regex` crate would take these for operators on classes.
             ('[', Some(second @ ':'), true) | ('-', Some(second @ '-'), true) | ('~', Some(second @ '~'), true) => {
                 return not_impl_err!("{next}{second} in the regular expression '{pattern}'");
@@ -278,15 +320,23 @@ fn translated(pattern: &str) -> Result<(String, bool)> {
             ('*' | '+' | '?', _, false) if groups.contains(&true) && !translated.ends_with('(') => {
                 return exec_err!("a look-behind in '{pattern}' has no fixed length; remove its {next}");
             }
-            ('}', Some('+'), false) if translated.rsplit('{').nth(1).is_some_and(|name| name.ends_with(['p', 'P'])) => {
-            }
+            ('}', Some('+'), false)
+                if translated.rsplit('{').nth(1).is_some_and(|name| name.ends_with(['p', 'P', 'x'])) => {}
             ('*' | '+' | '?' | '}', Some('+'), false) | ('\\', Some('1'..='9' | 'k' | 'Z'), _) => backtracks = true,
             ('(', _, false) => {
                 backtracks |= ["?=", "?!", "?<=", "?<!", "?>"].iter().any(|start| rest.as_str().starts_with(start));
                 groups.push(["?<=", "?<!"].iter().any(|start| rest.as_str().starts_with(start)));
             }
             (')', _, false) => _ = groups.pop(),
-            ('[' | ']', ..) => is_in_class = next == '[',
+            ('[', ..) => open_classes += 1,
+            // The first character of a class cannot end it.
+            (']', _, true)
+                if !["[", "[^"]
+                    .iter()
+                    .any(|start| translated.strip_suffix(start).is_some_and(|it| !it.ends_with('\\'))) =>
+            {
+                open_classes -= 1
+            }
             _ => {}
         }
         match if next == '\\' { rest.next() } else { None } {

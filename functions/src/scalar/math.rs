@@ -7,7 +7,8 @@ use arrow::datatypes::DataType::{self, Float64, Int8, Int64};
 use arrow::datatypes::{Decimal128Type, Float64Type, Int8Type, Int64Type};
 use datafusion::common::Result;
 
-use super::arithmetic::{by_units, product, quotient};
+use super::arithmetic::{product, quotient};
+use super::division::by_units;
 use super::kernel::Arguments;
 use crate::cast::cast_array;
 use crate::types::{MAX_PRECISION, decimal, decimal_shape, overflow, power_of_ten};

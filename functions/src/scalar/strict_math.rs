@@ -5,7 +5,7 @@ use arrow::datatypes::DataType::{Int64, Utf8View};
 use arrow::datatypes::{Decimal128Type, Int64Type};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 
-use super::arithmetic::RoundedDivision;
+use super::division::RoundedDivision;
 use super::kernel::Arguments;
 use crate::types::{decimal, decimal_shape, overflow, power_of_ten};
 
@@ -38,6 +38,9 @@ function_to!(strict_decimal_quotient, |args| {
     let dividends = args.values::<Decimal128Type>(0, &decimal(p - s, s))?;
     let divisors = args.values::<Decimal128Type>(1, &decimal(q - t, t))?;
     let (division, bound) = (RoundedDivision::new((p, q), scale - s + t), power_of_ten(precision));
+    if let Some(quotients) = division.of_small(args, (&dividends, &divisors)) {
+        return Ok(quotients);
+    }
     args.map::<Decimal128Type>(|row| {
         let divisor = Some(divisors.at(row)).filter(|divisor| *divisor != 0).ok_or_else(by_zero)?;
         let quotient = division.of(dividends.at(row), divisor).filter(|quotient| quotient.abs() < bound);

@@ -9,6 +9,7 @@ use hydrofoil_functions::types::DATETIME;
 
 use super::names::Site;
 use super::parameter::compared_as;
+use super::random::drawn_once;
 use super::subquery::Use;
 use super::{Binder, Level, Parameter, contains, unsupported};
 use crate::parser::tokens::byte_range;
@@ -47,6 +48,11 @@ impl Binder<'_> {
     pub(super) fn operand(&self, written: &Written, site: &Site) -> Result<Typed> {
         let _level = Level::enter(&self.shared.expression_depth, &limits::NESTING)?;
         self.shared.count_terms(1)?;
+        let value = self.operand_by_form(written, site);
+        if self.shared.is_repeatable.get() { value } else { value.and_then(drawn_once) }
+    }
+
+    fn operand_by_form(&self, written: &Written, site: &Site) -> Result<Typed> {
         if let Some(value) = match (self.trino(), self.foreign) {
             (Some(rules), _) => self.trino_operand(rules, written, site)?,
             (_, Some(rules)) => self.foreign_operand(rules, written, site)?,

@@ -10,6 +10,7 @@ mod grouping;
 mod names;
 mod parameter;
 mod query;
+mod random;
 mod select;
 mod subquery;
 mod trino;
