@@ -1,10 +1,11 @@
 """TPC-H on workers that are pinned to one core each, warm, over the demo's lake. The coordinator is not pinned.
 
-Then what a fourth worker costs the caches, and what 16 workers read and send.
+Then what a fourth worker costs the caches, what 16 workers read and send, and what a lost worker costs a query.
 """
 
 import argparse
 import os
+import signal
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -27,7 +28,7 @@ from harness import tpch
 from harness.cluster import Cluster
 from harness.server import directory_catalog
 
-PARTS = ["scaling", "resizing", "many"]
+PARTS = ["scaling", "resizing", "many", "recovery"]
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -43,7 +44,8 @@ def main() -> None:
     print_conditions(lake.scale, ["TLS is on"])
     for part in options.parts:
         with open_cluster(options, lake) as cluster:
-            {"scaling": scaling, "resizing": resizing, "many": many}[part](cluster, queries, answers, options.runs)
+            measure = {"scaling": scaling, "resizing": resizing, "many": many, "recovery": recovery}[part]
+            measure(cluster, queries, answers, options.runs)
 
 
 @contextmanager
@@ -109,6 +111,19 @@ def many(cluster: Cluster, queries: Mapping[int, str], answers: Answers, _: int)
         rows.append([str(count), *(f"{figure:.2f}" for figure in figures)])
     reading = ["Fewest rows read, millions", "Most", "MB between workers"]
     print_table(["Workers", *reading, "Workers' CPU seconds", "Coordinator's"], rows)
+
+
+def recovery(cluster: Cluster, queries: Mapping[int, str], answers: Answers, _: int) -> None:
+    cluster.add_workers(2, config=memory_of(3))
+    rows = []
+    with client(cluster) as run:
+        case, query = {"Q6": (run, answers)}, {6: queries[6]}
+        for fault in (signal.SIGKILL, signal.SIGSTOP):
+            [victim] = cluster.add_workers(1, config=memory_of(3))
+            race(case, query, 2)
+            victim.signal(fault)
+            rows.append([fault.name, f"{race(case, query, 1)['Q6']:.2f}"])
+    print_table(["Sent to one of three workers", "Seconds until the next answer"], rows)
 
 
 def totals(cluster: Cluster) -> list[list[float]]:

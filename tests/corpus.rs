@@ -252,15 +252,26 @@ impl Corpus {
         }
     }
 
-    fn finish(self) {
+    async fn finish(mut self) {
+        assert!(self.harness.finished_tasks().await.iter().all(|tasks| *tasks > 0));
         assert!(self.failures.is_empty(), "{}", self.failures.join("\n\n"));
     }
 }
 
 #[test]
 fn iceberg_tables_give_their_writers_rows() {
-    block_on(async {
+    check_iceberg_tables(0);
+}
+
+#[test]
+fn iceberg_tables_give_them_on_workers() {
+    check_iceberg_tables(2);
+}
+
+fn check_iceberg_tables(workers: usize) {
+    block_on(async move {
         let Some(mut corpus) = Corpus::open("iceberg").await else { return };
+        corpus.harness = corpus.harness.with_all_scans_on(workers).await;
         for case in ICEBERG {
             corpus.unpack(case.0);
             corpus.check(*case).await;
@@ -270,7 +281,7 @@ fn iceberg_tables_give_their_writers_rows() {
             let message = corpus.rows(table, "SELECT count(*) FROM t").await.unwrap_err();
             assert!([table, feature, "not supported"].iter().all(|part| message.contains(part)), "{message}");
         }
-        corpus.finish();
+        corpus.finish().await;
     });
 }
 
@@ -290,14 +301,24 @@ fn iceberg_snapshots_have_the_rows_that_they_had() {
                 corpus.expect(table, &query, rows.map(|rows| rows.len()), *count);
             }
         }
-        corpus.finish();
+        corpus.finish().await;
     });
 }
 
 #[test]
 fn delta_tables_give_their_writers_rows() {
-    block_on(async {
+    check_delta_tables(0);
+}
+
+#[test]
+fn delta_tables_give_them_on_workers() {
+    check_delta_tables(2);
+}
+
+fn check_delta_tables(workers: usize) {
+    block_on(async move {
         let Some(mut corpus) = Corpus::open("delta").await else { return };
+        corpus.harness = corpus.harness.with_all_scans_on(workers).await;
         for case in DELTA {
             let (table, folder) = (case.0, corpus.unpack(case.0));
             let unpacked = corpus.harness.lake_path(&format!("{table}_archive"));
@@ -316,7 +337,7 @@ fn delta_tables_give_their_writers_rows() {
                 corpus.expect(table, "the full result", actual, wanted.unwrap());
             }
         }
-        corpus.finish();
+        corpus.finish().await;
     });
 }
 
@@ -340,7 +361,7 @@ fn parquet_files_give_their_writers_rows() {
         wanted.sort();
         let actual = corpus.rows("delta_byte_array", ALL).await;
         corpus.expect("delta_byte_array", "the full result", actual, wanted);
-        corpus.finish();
+        corpus.finish().await;
     });
 }
 
@@ -377,7 +398,7 @@ fn orc_files_give_their_writers_rows() {
                 corpus.expect(table, column, Ok(difference), None);
             }
         }
-        corpus.finish();
+        corpus.finish().await;
     });
 }
 

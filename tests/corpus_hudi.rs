@@ -64,10 +64,19 @@ async fn answer(harness: &mut Harness, sql: &str) -> String {
 
 #[test]
 fn every_table_gives_its_writers_answer() {
+    check_every_table(0);
+}
+
+#[test]
+fn every_table_gives_it_on_workers() {
+    check_every_table(2);
+}
+
+fn check_every_table(workers: usize) {
     let Some(archives) = archives() else { return };
     assert_eq!(archives.len(), TABLES.len());
     block_on(async move {
-        let mut harness = Harness::with_own_lake().await;
+        let mut harness = Harness::with_own_lake().await.with_all_scans_on(workers).await;
         archives.iter().for_each(|archive| unpack(&harness, archive));
         for (table, query, snapshot, read_optimized) in TABLES {
             for (view, expected) in [("", snapshot), ("_ro", read_optimized.unwrap_or(snapshot))] {
@@ -76,6 +85,7 @@ fn every_table_gives_its_writers_answer() {
             let rows = harness.rows(&format!("SELECT * FROM {table}")).await.len();
             assert_eq!(answer(&mut harness, &format!("{COUNT} {table}")).await, rows.to_string(), "{table}");
         }
+        assert!(harness.finished_tasks().await.iter().all(|tasks| *tasks > 0));
     });
 }
 

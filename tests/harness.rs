@@ -85,6 +85,11 @@ impl Harness {
         Self { workers: Some(drain.drop_guard()), ..self }
     }
 
+    /// With none, it is a single node.
+    pub async fn with_all_scans_on(self, workers: usize) -> Self {
+        if workers == 0 { self } else { self.with_workers(workers, 0, &Config::default()).await }
+    }
+
     /// For each worker.
     pub async fn finished_tasks(&mut self) -> Vec<u64> {
         let (columns, nodes) = run(&mut self.session, "SHOW COMPUTE NODES").await.unwrap().unwrap();
