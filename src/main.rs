@@ -4,6 +4,7 @@ mod allocator;
 mod demo;
 mod destination;
 mod load;
+mod migrate;
 mod replay;
 mod serve;
 mod shell;
@@ -40,6 +41,8 @@ enum Command {
     Sql(shell::Options),
     /// Load CSV or JSON files into a table, in this process or on a server
     Load(load::Options),
+    /// Move a stopped server's metadata to PostgreSQL, where several coordinators can share it
+    MigrateMetadata(migrate::Options),
     /// Run a log of queries on a Trino or Presto and on Hydrofoil, and compare their answers and times
     Replay(Box<replay::Options>),
     /// Generate a TPC-H lake, speed up a query with a materialized view, and serve the result
@@ -54,12 +57,17 @@ struct InstanceOptions {
     /// A TOML file of settings; flags win over it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// A PostgreSQL database for the metadata, as postgres://USER@HOST/DATABASE; PGPASSWORD has its password
+    #[arg(long, value_name = "URL")]
+    metadata_url: Option<String>,
 }
 
 impl InstanceOptions {
     fn load(self) -> Result<Config> {
         let config = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
-        Ok(Config { data_dir: self.data_dir.unwrap_or(config.data_dir), ..config })
+        let (data_dir, metadata_url) =
+            (self.data_dir.unwrap_or(config.data_dir), self.metadata_url.or(config.metadata_url));
+        Ok(Config { data_dir, metadata_url, ..config })
     }
 }
 
@@ -82,8 +90,9 @@ fn main() -> ExitCode {
 
 fn start_logging(default_filter: &str) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into());
-    // Their debug lines hold access tokens.
-    let quiet = ["hdfs_native=warn", "hadoop_native=warn"].map(|text| text.parse().expect("a valid directive"));
+    // Their debug lines hold access tokens, and a warning about `.pgpass` can repeat a line of it.
+    let quiet = ["hdfs_native=warn", "hadoop_native=warn", "sqlx_postgres::options=off"]
+        .map(|text| text.parse().expect("a valid directive"));
     let filter = quiet.into_iter().fold(filter, EnvFilter::add_directive);
     tracing_subscriber::fmt()
         .with_env_filter(filter)
@@ -102,6 +111,7 @@ fn run_on_large_stacks(command: Command) -> Result<()> {
                 Command::Worker(options) => worker::run(options).await,
                 Command::Sql(options) => shell::run(options).await,
                 Command::Load(options) => load::run(options).await,
+                Command::MigrateMetadata(options) => migrate::run(options).await,
                 Command::Replay(options) => replay::run(*options).await,
                 Command::Demo(options) => demo::run(options).await,
             }

@@ -1,9 +1,10 @@
 //! `hydrofoil serve`, and the opening and closing of an instance that the other commands share.
 
 use std::net::IpAddr;
+use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use hydrofoil_cluster::Token;
 use hydrofoil_conf::Config;
@@ -22,9 +23,12 @@ pub struct Options {
     bind: Option<IpAddr>,
     #[command(flatten)]
     ports: PortOptions,
-    /// The port for workers, which needs HYDROFOIL_CLUSTER_TOKEN; 0 takes a free one [default: off]
+    /// The port for workers and other coordinators, which needs HYDROFOIL_CLUSTER_TOKEN; 0 takes a free one [default: off]
     #[arg(long, value_name = "PORT")]
     cluster_port: Option<u16>,
+    /// The name or address by which other coordinators reach this one [default: that of --bind]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
 }
 
 #[derive(Args)]
@@ -55,12 +59,26 @@ pub async fn run(options: Options) -> Result<()> {
     let mut config = options.ports.apply(options.instance.load()?);
     config.bind = options.bind.unwrap_or(config.bind);
     config.cluster_port = options.cluster_port.or(config.cluster_port);
+    config.advertise = options.advertise.or(config.advertise);
+    if config.metadata_url.is_some() {
+        ensure!(
+            config.cluster_port.is_some(),
+            "coordinators pass writes to their leader through its cluster port; add --cluster-port"
+        );
+        ensure!(
+            config.advertise.is_some() || !config.bind.is_unspecified(),
+            "other coordinators cannot reach this one at {}; add --advertise HOST",
+            config.bind
+        );
+    }
+    let mut is_retired = false;
     let cluster = config.cluster_port.map(|port| Token::from_environment().map(|token| (port, token))).transpose()?;
     with_instance(&config, async |instance| {
         let server = Server::bind(instance.clone(), &config).await?;
         if let Some((port, token)) = &cluster {
             let address = instance.take_workers(*port, token).await?;
             tracing::info!("listening for workers on {address}");
+            instance.stand_for_leader(server.mysql_address().port(), server.http_address().port()).await?;
         }
         let stop = stop_signal()?;
         instance.start_schedules();
@@ -69,11 +87,27 @@ pub async fn run(options: Options) -> Result<()> {
         if let Some(address) = server.flight_address() {
             tracing::info!("listening for Flight SQL clients on {address}");
         }
-        server.run(stop).await;
+        let stop_or_retire = async {
+            tokio::select! {
+                biased;
+                () = stop => {}
+                () = instance.retired() => is_retired = true,
+            }
+        };
+        server.run(stop_or_retire).await;
         tracing::info!("connections are closed; stopping");
         Ok(())
     })
-    .await
+    .await?;
+    if is_retired { start_again() } else { Ok(()) }
+}
+
+/// In place of this process, so that nothing which a former leader began goes on in the follower.
+fn start_again() -> Result<()> {
+    tracing::info!("starting again, as a follower");
+    let mut arguments = std::env::args_os();
+    let program = arguments.next().unwrap_or_default();
+    Err(std::process::Command::new(program).args(arguments).exec()).context("cannot start again; start the server anew")
 }
 
 /// Closes the instance whether or not `work` succeeds. A signal cuts the closing short, which loses no committed data.

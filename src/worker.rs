@@ -16,9 +16,9 @@ use crate::serve::stop_signal;
 #[derive(Args)]
 #[command(after_help = "HYDROFOIL_CLUSTER_TOKEN must be set, to the same secret as the server's.")]
 pub struct Options {
-    /// The server's cluster port
-    #[arg(long, value_name = "HOST:PORT")]
-    coordinator: String,
+    /// The server's cluster port; with several coordinators, those of all, separated by commas
+    #[arg(long = "coordinator", value_name = "HOST:PORT", required = true, value_delimiter = ',')]
+    coordinators: Vec<String>,
     /// The group of workers to join
     #[arg(long, value_name = "NAME", default_value = DEFAULT_WAREHOUSE)]
     warehouse: String,
@@ -40,9 +40,9 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let Options { coordinator, warehouse, port, bind, advertise, data_dir, config } = options;
+    let Options { coordinators, warehouse, port, bind, advertise, data_dir, config } = options;
     let (token, has_flag) = (Token::from_environment()?, data_dir.is_some());
-    let mut config = InstanceOptions { data_dir, config }.load()?;
+    let mut config = InstanceOptions { data_dir, config, metadata_url: None }.load()?;
     let temporary = (!has_flag && config.data_dir == Config::default().data_dir).then(tempfile::tempdir).transpose()?;
     if let Some(folder) = &temporary {
         config.data_dir = folder.path().to_owned();
@@ -50,7 +50,8 @@ pub async fn run(options: Options) -> Result<()> {
             config.cache.disk_capacity.0 = 0;
         }
     }
-    let worker = Worker::start(config, WorkerOptions { coordinator, warehouse, bind, port, advertise }, &token).await?;
+    let worker =
+        Worker::start(config, WorkerOptions { coordinators, warehouse, bind, port, advertise }, &token).await?;
     crate::allocator::keep_within(Arc::downgrade(worker.memory()));
     let (first_signal, drain) = (stop_signal()?, CancellationToken::new());
     tracing::info!("listening for tasks on {}", worker.address());

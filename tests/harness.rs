@@ -72,8 +72,8 @@ impl Harness {
             let mut config =
                 Config { data_dir: self.directory.path().join(format!("worker{number}")), ..config.clone() };
             config.cache.disk_capacity.0 = 0;
-            let (coordinator, warehouse) = (coordinator.clone(), DEFAULT_WAREHOUSE.to_owned());
-            let options = WorkerOptions { coordinator, warehouse, bind: None, port: 0, advertise: None };
+            let (coordinators, warehouse) = (vec![coordinator.clone()], DEFAULT_WAREHOUSE.to_owned());
+            let options = WorkerOptions { coordinators, warehouse, bind: None, port: 0, advertise: None };
             let (worker, drain) = (Worker::start(config, options, &token).await.unwrap(), drain.clone());
             tokio::spawn(async move {
                 worker.run(&drain).await.unwrap();

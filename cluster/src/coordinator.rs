@@ -18,13 +18,13 @@ use url::Url;
 
 use crate::heartbeat::{self, Answer};
 use crate::transport::{PATIENCE, Reply, Transport};
-use crate::{Heartbeat, Token, Warehouse, relay};
+use crate::{Heartbeat, Leader, Token, Warehouse, leader, relay};
 
 const LISTED_AFTER_DEATH: Duration = Duration::from_secs(600);
 
 pub struct Coordinator {
     address: SocketAddr,
-    transport: Arc<Transport>,
+    pub(crate) transport: Arc<Transport>,
     metadata: Arc<Metadata>,
     loans: Arc<Loans>,
     /// By id.
@@ -51,6 +51,7 @@ impl Coordinator {
         address: SocketAddr,
         (token, config): (&Token, &Config),
         metadata: Arc<Metadata>,
+        leader: Option<Arc<dyn Leader>>,
         stop: CancellationToken,
     ) -> Result<Arc<Self>> {
         let (transport, listener) = Transport::bind(address, token, config).await?;
@@ -60,6 +61,7 @@ impl Coordinator {
         let hearer = Arc::clone(&coordinator);
         let hear = move |Json(message)| async move { Reply(hearer.hear(message).await.map(Json)) };
         let routes = relay::routes(Arc::clone(&coordinator.loans)).route(heartbeat::PATH, post(hear));
+        let routes = leader.map(leader::routes).into_iter().fold(routes, axum::Router::merge);
         coordinator.transport.serve(listener, routes, stop.cancelled_owned())?;
         Ok(coordinator)
     }
@@ -84,6 +86,9 @@ impl Coordinator {
 
     async fn hear(&self, message: serde_json::Value) -> Result<Answer> {
         let heartbeat = Heartbeat::read(message)?;
+        if !Warehouse::exists(&self.metadata.snapshot(), &heartbeat.warehouse) {
+            self.metadata.catch_up(Instant::now()).await?;
+        }
         Warehouse::require(&self.metadata.snapshot(), &heartbeat.warehouse)?;
         let Heartbeat { id, ref url, cores, query_bytes, is_draining, .. } = heartbeat;
         let known = self.nodes.lock().get(&id).filter(|node| node.is_alive()).map(|node| node.member.url.clone());
@@ -162,7 +167,7 @@ mod tests {
             (Storage::open(folder.path()).await.unwrap().metadata().clone(), ([127, 0, 0, 1], 0).into());
         let stop = CancellationToken::new();
         let coordinator =
-            Coordinator::listen(address, (&Token::new(own).unwrap(), &config), metadata, stop).await.unwrap();
+            Coordinator::listen(address, (&Token::new(own).unwrap(), &config), metadata, None, stop).await.unwrap();
         let (caller, _) = Transport::bind(address, &Token::new(given).unwrap(), &config).await.unwrap();
         let error = caller.call(&caller.url(&coordinator.address().to_string()).unwrap(), path, &message).await;
         assert!(coordinator.nodes().is_empty());

@@ -4,6 +4,7 @@
 
 mod coordinator;
 mod heartbeat;
+mod leader;
 mod relay;
 mod token;
 mod transport;
@@ -12,6 +13,7 @@ mod worker;
 
 pub use coordinator::{Coordinator, NodeStatus};
 pub use heartbeat::Heartbeat;
+pub use leader::Leader;
 pub use token::Token;
 pub use warehouse::Warehouse;
 pub use worker::{Worker, WorkerOptions};

@@ -1,12 +1,14 @@
 //! Reads of a worker that the coordinator makes for it: of its own disk, or with credentials that were vended to it.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use axum::routing::post;
 use axum::{Json, Router};
 use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use hydrofoil_cache::FileKey;
 use hydrofoil_catalog::FileAccess;
 use hydrofoil_conf::{Error, Result};
@@ -18,10 +20,13 @@ use uuid::Uuid;
 use crate::transport::{Reply, Transport};
 
 const PATH: &str = "/files";
+const UNKNOWN_TICKET: &str = "the query has ended";
 
 pub(crate) struct Relayed {
     pub transport: Arc<Transport>,
-    pub coordinator: Url,
+    pub coordinators: Arc<[Url]>,
+    /// Which of them gave the ticket, once it has answered.
+    pub lender: OnceLock<usize>,
     pub ticket: Uuid,
     pub may_be_cached: bool,
 }
@@ -36,7 +41,7 @@ struct Request {
 
 pub(crate) fn routes(loans: Arc<Loans>) -> Router {
     let answer = async move |Request { ticket, file, ranges }| {
-        let files = loans.get(ticket).ok_or_else(|| Error::external("the query has ended"))?;
+        let files = loans.get(ticket).ok_or_else(|| Error::external(UNKNOWN_TICKET))?;
         Ok(match ranges {
             Some(ranges) => files.read(&file, &ranges).await?.concat(),
             None => files.size(&file).await?.to_le_bytes().to_vec(),
@@ -47,7 +52,22 @@ pub(crate) fn routes(loans: Arc<Loans>) -> Router {
 
 impl Relayed {
     async fn ask(&self, file: &FileKey, ranges: Option<Vec<Range<u64>>>) -> Result<Bytes> {
-        self.transport.call(&self.coordinator, PATH, &Request { ticket: self.ticket, file: file.clone(), ranges }).await
+        let request = &Request { ticket: self.ticket, file: file.clone(), ranges };
+        let asked = self.lender.get().map_or(0..self.coordinators.len(), |&lender| lender..lender + 1);
+        let ask =
+            |index: usize| async move { (index, self.transport.call(&self.coordinators[index], PATH, request).await) };
+        let (mut answers, mut failure) = (FuturesUnordered::from_iter(asked.map(ask)), Error::external(UNKNOWN_TICKET));
+        while let Some((index, answer)) = answers.next().await {
+            match answer {
+                Ok(bytes) => {
+                    _ = self.lender.set(index);
+                    return Ok(bytes);
+                }
+                Err(error) if error.message == UNKNOWN_TICKET => {}
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
     }
 }
 
@@ -73,6 +93,6 @@ impl FileAccess for Relayed {
 
 impl std::fmt::Debug for Relayed {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "Relayed({})", self.coordinator)
+        f.write_str("Relayed")
     }
 }

@@ -28,10 +28,10 @@ const MOST_STORES: usize = 256;
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
 pub struct WorkerOptions {
-    /// A host and a port.
-    pub coordinator: String,
+    /// Each a host and a port. There is at least one.
+    pub coordinators: Vec<String>,
     pub warehouse: String,
-    /// By default, the address from which it reaches the coordinator.
+    /// By default, the address from which it reaches the first coordinator.
     pub bind: Option<IpAddr>,
     pub port: u16,
     /// The host by which other nodes reach it, if that is not `bind`.
@@ -52,7 +52,7 @@ pub struct Worker {
 
 struct Surroundings {
     transport: Arc<Transport>,
-    coordinator: Url,
+    coordinators: Arc<[Url]>,
     bytes: Arc<ByteCache>,
     stores: quick_cache::sync::Cache<StoreRecipe, Arc<dyn FileAccess>>,
 }
@@ -61,9 +61,10 @@ impl Worker {
     /// It listens, but has not joined yet.
     pub async fn start(config: Config, options: WorkerOptions, token: &Token) -> Result<Self> {
         let data_dir = DataDir::lock(&config.data_dir)?;
+        let first = options.coordinators.first().ok_or_else(|| Error::invalid("a worker needs a --coordinator"))?;
         let bind = match options.bind {
             Some(bind) => bind,
-            None => address_towards(&options.coordinator).await?,
+            None => address_towards(first).await?,
         };
         let (transport, listener) = Transport::bind((bind, options.port).into(), token, &config).await?;
         let address = listener.local_addr().map_err(Error::internal)?;
@@ -71,13 +72,11 @@ impl Worker {
             Some(host) => host
                 .parse()
                 .map_or(format!("{host}:{}", address.port()), |ip| SocketAddr::new(ip, address.port()).to_string()),
-            None if bind.is_unspecified() => {
-                SocketAddr::new(address_towards(&options.coordinator).await?, address.port()).to_string()
-            }
+            None if bind.is_unspecified() => SocketAddr::new(address_towards(first).await?, address.port()).to_string(),
             None => address.to_string(),
         })?;
         let surroundings = Arc::new(Surroundings {
-            coordinator: transport.url(&options.coordinator)?,
+            coordinators: options.coordinators.iter().map(|address| transport.url(address)).collect::<Result<_>>()?,
             transport,
             bytes: ByteCache::open(&config).await?,
             stores: quick_cache::sync::Cache::new(MOST_STORES),
@@ -98,10 +97,15 @@ impl Worker {
         self.host.engine().memory()
     }
 
-    /// Joins, and stays through any outage of the coordinator. Once `drain` is cancelled, it returns as soon as no query
-    /// needs it. It fails if the coordinator refuses it for good.
+    /// Joins every coordinator, and stays through any outage of theirs. Once `drain` is cancelled, it returns as soon as
+    /// no query needs it. It fails if one refuses it for good.
     pub async fn run(&self, drain: &CancellationToken) -> Result<()> {
-        let (Surroundings { transport, coordinator, .. }, mut last_state) = (&*self.surroundings, String::new());
+        let serving = self.surroundings.coordinators.iter().map(|coordinator| self.serve(coordinator, drain));
+        futures::future::try_join_all(serving).await.map(drop)
+    }
+
+    async fn serve(&self, coordinator: &Url, drain: &CancellationToken) -> Result<()> {
+        let (transport, mut last_state) = (&self.surroundings.transport, String::new());
         loop {
             let heartbeat = self.heartbeat(drain.is_cancelled());
             let answer =
@@ -161,11 +165,11 @@ impl Links for Surroundings {
 
 impl Peers for Surroundings {
     fn open(&self, files: &FileSource) -> Result<Arc<dyn FileAccess>> {
-        let (transport, coordinator) = (Arc::clone(&self.transport), self.coordinator.clone());
+        let (transport, coordinators) = (Arc::clone(&self.transport), Arc::clone(&self.coordinators));
         match *files {
             FileSource::Stores(ref recipe) => self.stores.get_or_insert_with(recipe, || recipe.open(&self.bytes)),
             FileSource::Lent { ticket, may_be_cached } => {
-                Ok(Arc::new(Relayed { transport, coordinator, ticket, may_be_cached }))
+                Ok(Arc::new(Relayed { transport, coordinators, lender: Default::default(), ticket, may_be_cached }))
             }
         }
     }

@@ -26,6 +26,10 @@ pub struct Config {
     /// Without it, the server takes no workers.
     pub cluster_port: Option<u16>,
     pub cluster_tls: bool,
+    /// Of a PostgreSQL database. Without it, the metadata is in the data directory.
+    pub metadata_url: Option<String>,
+    /// The host by which other coordinators and redirected clients reach this one, if that is not `bind`.
+    pub advertise: Option<String>,
     pub tls: TlsConfig,
     pub time_zone: TimeZone,
     /// See [`Config::memory_shares`] for what this and the sizes of its parts come to.
@@ -102,6 +106,8 @@ impl Default for Config {
             flight_port: None,
             cluster_port: None,
             cluster_tls: true,
+            metadata_url: None,
+            advertise: None,
             tls: TlsConfig::default(),
             time_zone: TimeZone::default(),
             memory_limit: None,

@@ -50,9 +50,8 @@ pub struct Loads {
 }
 
 impl Loads {
-    pub async fn open(tables: Arc<Tables>, bytes: Arc<ByteCache>, time_zone: TimeZone) -> Result<Arc<Self>> {
-        tables.storage.metadata().update(LoadReport::end_interrupted).await?;
-        Ok(Arc::new(Self {
+    pub fn new(tables: Arc<Tables>, bytes: Arc<ByteCache>, time_zone: TimeZone) -> Arc<Self> {
+        Arc::new(Self {
             tables,
             bytes,
             time_zone,
@@ -64,7 +63,12 @@ impl Loads {
             routines_changed: Notify::new(),
             stopping: CancellationToken::new(),
             background: TaskTracker::new(),
-        }))
+        })
+    }
+
+    /// For a new leader: ends what the last one left unfinished.
+    pub async fn recover(&self) -> Result<()> {
+        self.tables.storage.metadata().update(LoadReport::end_interrupted).await
     }
 
     /// Where the HTTP port is, for the addresses of rejected rows.

@@ -72,12 +72,8 @@ pub struct Views {
 }
 
 impl Views {
-    pub async fn open(
-        storage: Arc<Storage>,
-        engine: Arc<Engine>,
-        lakes: Arc<dyn Lakes>,
-    ) -> hydrofoil_conf::Result<Arc<Self>> {
-        let views = Arc::new(Self {
+    pub fn new(storage: Arc<Storage>, engine: Arc<Engine>, lakes: Arc<dyn Lakes>) -> Arc<Self> {
+        Arc::new(Self {
             storage,
             engine,
             lakes,
@@ -87,13 +83,22 @@ impl Views {
             runs: runs::Runs::default(),
             lanes: Mutex::default(),
             advisor: Default::default(),
-        });
-        views.discard_provisional_views().await?;
-        views.fail_interrupted_runs().await?;
-        for (view, _) in MaterializedView::rollups_of(&views.storage.metadata().snapshot(), None)? {
-            views.realign_rollup(view.id).await?;
+        })
+    }
+
+    /// For a new leader: ends what the last one left unfinished.
+    pub async fn recover(self: &Arc<Self>) -> hydrofoil_conf::Result<()> {
+        self.discard_provisional_views().await?;
+        self.fail_interrupted_runs().await?;
+        for (view, _) in MaterializedView::rollups_of(&self.storage.metadata().snapshot(), None)? {
+            self.realign_rollup(view.id).await?;
         }
-        views.load_usage()?;
-        Ok(views)
+        self.load_usage()
+    }
+
+    /// For a follower: lets go of the views that the leader has dropped, and of what was computed for their queries.
+    pub fn forget_dropped(&self) {
+        let snapshot = self.storage.metadata().snapshot();
+        self.definitions.lock().retain(|id, _| MaterializedView::get(&snapshot, *id).is_ok());
     }
 }

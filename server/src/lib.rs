@@ -44,9 +44,10 @@ impl Server {
         if !config.bind.is_loopback() && !instance.root_has_password() {
             return Err(Error::invalid(format!(
                 "refusing to listen on {}, because root has no password; set one with \
-                 `hydrofoil sql --data-dir {} -e \"SET PASSWORD = '...'\"` and start again",
+                 `hydrofoil sql --data-dir {}{} -e \"SET PASSWORD = '...'\"` and start again",
                 config.bind,
-                config.data_dir.display()
+                config.data_dir.display(),
+                if instance.has_peers() { " --metadata-url URL" } else { "" }
             )));
         }
         let tls = Tls::from_config(config)?;

@@ -9,6 +9,7 @@ use axum::body::BodyDataStream;
 use axum::extract::{FromRequestParts, Path, Query, Request, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use futures::{StreamExt, stream};
@@ -18,7 +19,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use crate::http::{CHALLENGE, login, site};
+use crate::http::{CHALLENGE, login, site, status_of_login, url_at};
 
 /// For the next bytes of a body that is read only so that its sender can read the reply.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
@@ -27,13 +28,38 @@ type Parameters = Query<HashMap<String, String>>;
 
 struct LoggedIn(Session);
 
-pub(crate) fn routes() -> Router<Arc<Instance>> {
+pub(crate) fn routes(instance: &Arc<Instance>) -> Router<Arc<Instance>> {
     Router::new()
         .route("/api/{db}/{table}/_stream_load", put(stream_load))
         .route("/api/{db}/{table}/_cancel", post(cancel))
         .route("/api/{db}/get_load_state", get(load_state))
         .route("/api/transaction/{verb}", post(transaction).put(transaction))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(instance), redirect_to_leader))
         .route("/api/_load_error_log", get(rejected_rows))
+}
+
+/// Stream Load's clients follow a 307, as StarRocks sends one for every load.
+async fn redirect_to_leader(State(instance): State<Arc<Instance>>, request: Request, next: Next) -> Response {
+    if !instance.has_peers() {
+        return next.run(request).await;
+    }
+    let (mut head, body) = request.into_parts();
+    // The login also shows a former leader that it is one.
+    if let Err(refusal) = LoggedIn::from_request_parts(&mut head, &instance).await {
+        return refusal;
+    }
+    let response = match instance.other_leader().await {
+        Ok(None) => return next.run(Request::from_parts(head, body)).await,
+        Ok(Some(leader)) => {
+            let location = url_at(&head, &leader.host, leader.http_port);
+            (StatusCode::TEMPORARY_REDIRECT, [(header::LOCATION, location)]).into_response()
+        }
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, failure(&error)).into_response(),
+    };
+    if !head.headers.contains_key(header::EXPECT) {
+        drain(&mut body.into_data_stream()).await;
+    }
+    response
 }
 
 async fn stream_load(LoggedIn(session): LoggedIn, Path(place): Path<Properties>, request: Request) -> Response {
@@ -108,10 +134,17 @@ async fn call(session: &Session, verb: LoadVerb, place: Properties, request: Req
     let reply = session.load(verb, site, headers, stream::unfold(Arc::clone(&body), next).boxed()).await;
     // A client that waits to be asked for its body has sent none. Any other reads nothing until it has sent all.
     if reply.load_bytes > 0 || !head.headers.contains_key(header::EXPECT) {
-        let mut body = body.lock().await;
-        while let Ok(Some(Ok(_))) = tokio::time::timeout(DRAIN_PATIENCE, body.next()).await {}
+        drain(&mut *body.lock().await).await;
     }
     as_json(&reply)
+}
+
+async fn drain(body: &mut BodyDataStream) {
+    while let Ok(Some(Ok(_))) = tokio::time::timeout(DRAIN_PATIENCE, body.next()).await {}
+}
+
+fn failure(error: &Error) -> Response {
+    as_json(&json!({"Status": "Fail", "Message": error.message}))
 }
 
 fn as_json(reply: &impl Serialize) -> Response {
@@ -123,9 +156,7 @@ impl FromRequestParts<Arc<Instance>> for LoggedIn {
     type Rejection = Response;
 
     async fn from_request_parts(head: &mut Parts, instance: &Arc<Instance>) -> Result<Self, Response> {
-        login(instance, head).map(Self).map_err(|error| {
-            (StatusCode::UNAUTHORIZED, [CHALLENGE], as_json(&json!({"Status": "Fail", "Message": error.message})))
-                .into_response()
-        })
+        let session = login(instance, head).await;
+        session.map(Self).map_err(|error| (status_of_login(&error), [CHALLENGE], failure(&error)).into_response())
     }
 }

@@ -10,14 +10,17 @@ use hydrofoil_mv::check_name;
 use hydrofoil_storage::Transaction;
 
 use crate::Instance;
+use crate::forwarding::ForFollowers;
 use crate::listing::{NUMBER, TIME, row, schema, table};
 use crate::system::columns;
 
 impl Instance {
-    /// Listens for workers until the instance is closed, and gives the address.
-    pub async fn take_workers(&self, port: u16, token: &Token) -> Result<SocketAddr> {
+    /// Listens for workers and other coordinators until the instance is closed, and gives the address.
+    pub async fn take_workers(self: &Arc<Self>, port: u16, token: &Token) -> Result<SocketAddr> {
         let (address, metadata) = ((self.config.bind, port).into(), Arc::clone(self.storage.metadata()));
-        let coordinator = Coordinator::listen(address, (token, &self.config), metadata, self.closing.clone()).await?;
+        let leader = metadata.is_shared().then(|| Arc::new(ForFollowers(Arc::clone(self))) as _);
+        let coordinator =
+            Coordinator::listen(address, (token, &self.config), metadata, leader, self.closing.clone()).await?;
         coordinator.take_queries_of(&self.engine);
         Ok(self.coordinator.get_or_init(|| coordinator).address())
     }

@@ -9,7 +9,7 @@ use hydrofoil_conf::{Config, Result};
 use hydrofoil_engine::{Engine, MemoryBudget, aside};
 use hydrofoil_load::Loads;
 use hydrofoil_mv::Views;
-use hydrofoil_storage::Storage;
+use hydrofoil_storage::{PostgresUrl, Storage};
 use hydrofoil_tables::{Clock, Tables};
 use tokio_util::sync::CancellationToken;
 
@@ -39,6 +39,8 @@ pub struct Instance {
     pub(crate) connections: Connections,
     /// Set if the server takes workers.
     pub(crate) coordinator: std::sync::OnceLock<Arc<Coordinator>>,
+    /// Cancelled once it has ended what the last leader left unfinished.
+    pub(crate) recovered: CancellationToken,
     opened: Instant,
     /// Set while schedules run; cancelling it ends the collection of old files.
     background: std::sync::OnceLock<CancellationToken>,
@@ -48,19 +50,19 @@ pub struct Instance {
 impl Instance {
     /// Refuses a data directory that another process has open.
     pub async fn open(config: Config) -> Result<Arc<Self>> {
-        let storage = Storage::open(&config.data_dir).await?;
+        let storage = match &config.metadata_url {
+            Some(url) => Storage::join(&config.data_dir, &PostgresUrl::parse(url)?).await?,
+            None => Storage::open(&config.data_dir).await?,
+        };
         storage.collect_garbage()?;
         let bytes = ByteCache::open(&config).await?;
         storage.volumes().use_cache(Arc::clone(&bytes));
         let engine = Arc::new(Engine::new(&config, &storage.path().join("spill"))?);
-        storage.metadata().snapshot().list("")?.into_iter().for_each(|(_, analysis)| engine.keep_analysis(analysis));
         let catalogs = Arc::new(Catalogs::new(Arc::clone(&bytes)));
-        let views = Views::open(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&catalogs) as _).await?;
-        let tables = Tables::open(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&views)).await?;
-        tables.expire(Clock { now: chrono::Utc::now(), zone: &config.time_zone }).await;
-        let loads = Loads::open(Arc::clone(&tables), Arc::clone(&bytes), config.time_zone.clone()).await?;
-        storage.metadata().update(Tasks::end_interrupted).await?;
-        Ok(Arc::new(Self {
+        let views = Views::new(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&catalogs) as _);
+        let tables = Tables::new(Arc::clone(&storage), Arc::clone(&engine), Arc::clone(&views));
+        let loads = Loads::new(Arc::clone(&tables), Arc::clone(&bytes), config.time_zone.clone());
+        let instance = Arc::new(Self {
             config,
             storage,
             bytes,
@@ -73,42 +75,81 @@ impl Instance {
             tasks: Tasks::new(),
             connections: Connections::default(),
             coordinator: Default::default(),
+            recovered: CancellationToken::new(),
             opened: Instant::now(),
             background: Default::default(),
             closing: CancellationToken::new(),
-        }))
+        });
+        instance.keep_analyses()?;
+        match instance.storage.metadata().is_shared() {
+            true => instance.follow_the_leader(),
+            false => instance.recover().await?,
+        }
+        Ok(instance)
     }
 
-    /// For a server: starts scheduled refreshes, and the collection of files that no query reads any more.
+    /// Ends what the last leader left unfinished. Only then may anything else be written.
+    pub(crate) async fn recover(&self) -> Result<()> {
+        self.views.recover().await?;
+        self.tables.recover().await?;
+        self.tables.expire(Clock { now: chrono::Utc::now(), zone: &self.config.time_zone }).await;
+        self.loads.recover().await?;
+        self.storage.metadata().update(Tasks::end_interrupted).await?;
+        self.recovered.cancel();
+        Ok(())
+    }
+
+    pub(crate) fn keep_analyses(&self) -> Result<()> {
+        let snapshot = self.storage.metadata().snapshot();
+        snapshot.list("")?.into_iter().for_each(|(_, analysis)| self.engine.keep_analysis(analysis));
+        Ok(())
+    }
+
+    /// For a server: starts the collection of files that no query reads any more, and once it leads, all that is scheduled.
     pub fn start_schedules(self: &Arc<Self>) {
         self.background.get_or_init(|| {
-            let stop = CancellationToken::new();
-            tokio::spawn(Arc::clone(&self.loads).follow_routines());
-            tokio::spawn(Arc::clone(self).follow_tasks());
-            tokio::spawn(Arc::clone(&self.views).follow_schedules());
-            let (advisor, zone) = (self.config.advisor.clone(), self.config.time_zone.clone());
-            tokio::spawn(aside(Arc::clone(&self.views).follow_advice(advisor, zone)));
-            let tables = Arc::clone(&self.tables);
-            tables.resume_merges().unwrap_or_else(|error| tracing::warn!("{error}"));
-            let expiry = Arc::clone(&self.tables).follow_time(self.config.time_zone.clone());
-            tokio::spawn(stop.clone().run_until_cancelled_owned(expiry));
+            let (stop, instance) = (CancellationToken::new(), Arc::clone(self));
             self.keep_tables_in_memory();
-            tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
-                loop {
-                    tokio::time::sleep(COLLECTION_INTERVAL).await;
-                    tables.tidy().await.unwrap_or_else(|error| tracing::warn!("{error}"));
-                    collect_garbage(&tables.storage).await;
-                }
-            }));
-            let storage = Arc::clone(&self.storage);
-            tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
-                loop {
-                    tokio::time::sleep(COLLECTION_INTERVAL).await;
-                    collect_in_volumes(&storage).await;
-                }
-            }));
+            if self.recovered.is_cancelled() {
+                self.start_leaders_work(&stop);
+            } else {
+                let until = stop.clone();
+                tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
+                    let recovered = &instance.recovered;
+                    while tokio::time::timeout(COLLECTION_INTERVAL, recovered.cancelled()).await.is_err() {
+                        collect_garbage(&instance.storage).await;
+                    }
+                    instance.start_leaders_work(&until);
+                }));
+            }
             stop
         });
+    }
+
+    fn start_leaders_work(self: &Arc<Self>, stop: &CancellationToken) {
+        tokio::spawn(Arc::clone(&self.loads).follow_routines());
+        tokio::spawn(Arc::clone(self).follow_tasks());
+        tokio::spawn(Arc::clone(&self.views).follow_schedules());
+        let (advisor, zone) = (self.config.advisor.clone(), self.config.time_zone.clone());
+        tokio::spawn(aside(Arc::clone(&self.views).follow_advice(advisor, zone)));
+        let tables = Arc::clone(&self.tables);
+        tables.resume_merges().unwrap_or_else(|error| tracing::warn!("{error}"));
+        let expiry = Arc::clone(&self.tables).follow_time(self.config.time_zone.clone());
+        tokio::spawn(stop.clone().run_until_cancelled_owned(expiry));
+        tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
+            loop {
+                tokio::time::sleep(COLLECTION_INTERVAL).await;
+                tables.tidy().await.unwrap_or_else(|error| tracing::warn!("{error}"));
+                collect_garbage(&tables.storage).await;
+            }
+        }));
+        let storage = Arc::clone(&self.storage);
+        tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
+            loop {
+                tokio::time::sleep(COLLECTION_INTERVAL).await;
+                collect_in_volumes(&storage).await;
+            }
+        }));
     }
 
     /// Pins the tables that have `"in_memory"`, until the instance is closed. A server's schedules include it.
@@ -146,7 +187,14 @@ impl Instance {
         self.connections.next_id()
     }
 
-    pub fn login(self: &Arc<Self>, connection_id: u32, user: &str, proof: Proof<'_>, peer: &str) -> Result<Session> {
+    pub async fn login(
+        self: &Arc<Self>,
+        connection_id: u32,
+        user: &str,
+        proof: Proof<'_>,
+        peer: &str,
+    ) -> Result<Session> {
+        self.catch_up(Instant::now()).await?;
         auth::verify(&self.storage.metadata().snapshot(), user, proof)?;
         Ok(Session::new(Arc::clone(self), connection_id, user, peer))
     }
@@ -168,9 +216,12 @@ impl Instance {
         tokio::join!(self.loads.wait(), self.tasks.wait());
         self.tables.close(self.background.get().is_none()).await;
         self.views.wait_for_refreshes().await;
-        self.views.save_usage().await;
+        if self.is_leading() {
+            self.views.save_usage().await;
+        }
         collect_garbage(&self.storage).await;
         _ = tokio::time::timeout(LAST_COLLECTION_TIMEOUT, collect_in_volumes(&self.storage)).await;
+        self.storage.metadata().leave().await.unwrap_or_else(|error| tracing::warn!("{error}"));
         self.bytes.close().await;
     }
 }

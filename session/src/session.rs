@@ -14,6 +14,7 @@ use hydrofoil_engine::{BatchStream, aside};
 use hydrofoil_sql::{Context, Lexed, Literal, Scope, Statement, lex};
 
 use crate::connections::Running;
+use crate::forwarding::needs_leader;
 use crate::{Control, Instance};
 
 pub struct Session {
@@ -120,6 +121,7 @@ impl Session {
     pub async fn prepare(&mut self, sql: &str) -> Result<Prepared> {
         let lexed = lex(sql, &self.variables)?;
         let running = self.control.begin(lexed.shape(), Instant::now());
+        self.instance.catch_up(running.arrival).await?;
         let columns = match lexed.with_arguments(&vec![Literal::Null; lexed.placeholder_count()])?.parse()? {
             Statement::Query(query) => {
                 Some(running.guard(timeout(&self.variables), aside(self.describe(&query, &running))).await?)
@@ -136,12 +138,18 @@ impl Session {
 
     /// As clients name it when they connect: `database`, `catalog.database` or `catalog.`.
     pub async fn use_database(&mut self, name: &str) -> Result<()> {
+        self.catch_up().await?;
         match name.split_once('.') {
             Some((catalog, database)) => {
                 self.enter(catalog, Some(database).filter(|database| !database.is_empty())).await
             }
             None => self.enter(&self.scope.catalog.clone(), Some(name)).await,
         }
+    }
+
+    /// For a request that is no statement, so that it too sees what other coordinators have committed.
+    pub async fn catch_up(&self) -> Result<()> {
+        self.instance.catch_up(Instant::now()).await
     }
 
     /// Forgets variables and temporary tables, and keeps the catalog and database.
@@ -155,6 +163,7 @@ impl Session {
 
     pub(crate) async fn run(&mut self, lexed: &Lexed, arrival: Instant) -> Result<Outcome> {
         let running = self.control.begin(lexed.shape(), arrival);
+        self.instance.catch_up(arrival).await?;
         let query = match running.guard(timeout(&self.variables), self.cached_query(lexed, &running)).await? {
             Some(query) => query,
             // Boxed, so that the path of a cached plan stays a small future.
@@ -164,7 +173,13 @@ impl Session {
     }
 
     async fn run_uncached(&mut self, lexed: &Lexed, running: Running) -> Result<Outcome> {
-        match lexed.parse()? {
+        let statement = lexed.parse()?;
+        if needs_leader(&statement)
+            && let Some(leader) = running.guard(Duration::ZERO, self.instance.other_leader()).await?
+        {
+            return self.forward(lexed, &leader, &running).await;
+        }
+        match statement {
             Statement::Query(query) => {
                 let query = self.plan_query(&query, Some(lexed), &running).await?;
                 query.start(running, &self.instance.views).map(Outcome::Rows)

@@ -26,6 +26,7 @@ impl Session {
                 let statement = format!("CREATE DATABASE {}{volume}", quote_identifier(&database));
                 return text_table(&["Database", "Create Database"], &[row![database, statement]]);
             }
+            ServerListing::Frontends => return self.instance.show_frontends().await,
             ServerListing::ComputeNodes => return self.instance.show_compute_nodes(self.variables.time_zone()),
             ServerListing::Warehouses => return self.instance.show_warehouses(),
             ServerListing::StorageVolumes => {

@@ -34,6 +34,9 @@ impl Session {
     }
 
     pub(crate) fn drop_temporary_tables(&mut self) {
+        if !self.scope.temporary.is_empty() && !self.instance.is_leading() {
+            return self.drop_temporary_tables_on_leader();
+        }
         self.scope.temporary.drain(..).for_each(|name| self.instance.tables.discard_hidden(name));
     }
 

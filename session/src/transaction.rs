@@ -6,7 +6,7 @@ use hydrofoil_sql::TransactionControl;
 use crate::Session;
 
 /// What the client takes to be its transaction.
-#[derive(Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ClientTransaction {
     is_begun: bool,
     pub is_read_only: bool,

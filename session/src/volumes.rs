@@ -14,6 +14,7 @@ use crate::Instance;
 use crate::listing::{row, text_table};
 
 const ENABLED: &str = "enabled";
+pub(crate) const DROPPED_TABLE_ADVICE: &str = "wait a day, or RECOVER that and drop it with FORCE";
 
 impl Instance {
     pub(crate) async fn change_volume(&self, VolumeStatement { name, action }: VolumeStatement) -> Result<()> {
@@ -67,6 +68,9 @@ impl Instance {
             let is_enabled = take_enabled(&mut properties)?.unwrap_or(true);
             let address = VolumeAddress { location, folder: volumes.unused_folder(), properties };
             address.check(kind, self.storage.path())?;
+            if kind == "LOCAL" && metadata.is_shared() {
+                return Err(Error::invalid("other coordinators cannot read a LOCAL volume; use TYPE = S3 or HDFS"));
+            }
             volumes.prepare(&address).await?;
             let (name, kind) = (name.to_owned(), kind.to_owned());
             let volume =
@@ -146,14 +150,16 @@ fn require_unused(snapshot: &Snapshot, volume: &StorageVolume) -> Result<()> {
         ),
         _ => return Ok(()),
     };
+    Err(Error::invalid(match name_of_table(snapshot, id)? {
+        Some(name) => format!("`{name}` {reason}"),
+        None => format!("a table of a dropped database uses it; {DROPPED_TABLE_ADVICE}"),
+    }))
+}
+
+/// Of a table or materialized view. `None` for one of a dropped database.
+pub(crate) fn name_of_table(snapshot: &Snapshot, id: u64) -> Result<Option<TableName>> {
     let objects = snapshot.list::<Object>("")?;
-    let is_user = |object: &Object| matches!(object, Object::Table(own) | Object::Materialized(own) if *own == id);
-    Err(Error::invalid(
-        match objects.iter().find(|(_, object)| is_user(object)).and_then(|(key, _)| Object::split_key(key)) {
-            Some((database, name)) => format!("`{}` {reason}", TableName::new(DEFAULT_CATALOG, database, name)),
-            None => {
-                "a table of a dropped database uses it; wait a day, or RECOVER that and drop it with FORCE".to_owned()
-            }
-        },
-    ))
+    let has_id = |object: &Object| matches!(object, Object::Table(own) | Object::Materialized(own) if *own == id);
+    let found = objects.iter().find(|(_, object)| has_id(object)).and_then(|(key, _)| Object::split_key(key));
+    Ok(found.map(|(database, name)| TableName::new(DEFAULT_CATALOG, database, name)))
 }

@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use chrono::{NaiveDate, NaiveDateTime};
 use hydrofoil_conf::{Error, Result, Variables};
+use serde::{Deserialize, Serialize};
 
 use crate::scanner::{Kind, Mode, Scanner, syntax_error};
 use crate::{Statement, limits, parser};
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Literal {
     Null,
     Bool(bool),
     /// In decimal notation. An argument may have a sign.
     Number(String),
-    Float(f64),
+    Float(#[serde(with = "float_bits")] f64),
     Text(String),
     Bytes(Vec<u8>),
     Date(NaiveDate),
@@ -27,6 +28,14 @@ pub struct Lexed {
     source: Arc<Source>,
     literals: Arc<[Literal]>,
     has_arguments: bool,
+}
+
+/// A statement with its arguments, as it is sent to another coordinator.
+#[derive(Serialize, Deserialize)]
+pub struct SentStatement {
+    sql: String,
+    mode: Mode,
+    arguments: Option<Vec<Literal>>,
 }
 
 struct Source {
@@ -41,8 +50,11 @@ struct Source {
 
 /// Reads one statement, which may end with `;`.
 pub fn lex(sql: &str, variables: &Variables) -> Result<Lexed> {
+    lex_in(sql, Mode::of(variables))
+}
+
+fn lex_in(sql: &str, mode: Mode) -> Result<Lexed> {
     limits::BYTES.check(sql.len())?;
-    let mode = Mode::of(variables);
     let shape = String::with_capacity(sql.len());
     let mut source = Source { sql: sql.to_owned(), mode, shape, offsets: Vec::new(), placeholders: Vec::new() };
     let (mut literals, mut copied) = (Vec::new(), 0);
@@ -142,6 +154,11 @@ impl Lexed {
         }
     }
 
+    pub fn to_send(&self) -> SentStatement {
+        let arguments = || self.source.placeholders.iter().map(|&index| self.literals[index].clone()).collect();
+        SentStatement { sql: self.sql().to_owned(), mode: self.mode(), arguments: self.has_arguments.then(arguments) }
+    }
+
     pub(crate) fn sql(&self) -> &str {
         &self.source.sql
     }
@@ -157,6 +174,26 @@ impl Lexed {
     /// The index of the literal that starts at `offset`.
     pub(crate) fn literal_at(&self, offset: usize) -> Option<usize> {
         self.source.offsets.binary_search(&offset).ok()
+    }
+}
+
+impl SentStatement {
+    pub fn lex(&self) -> Result<Lexed> {
+        let lexed = lex_in(&self.sql, self.mode)?;
+        self.arguments.as_ref().map_or(Ok(lexed.clone()), |arguments| lexed.with_arguments(arguments))
+    }
+}
+
+/// JSON has no NaN, and its reader may round the last digit.
+mod float_bits {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(value.to_bits())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+        u64::deserialize(deserializer).map(f64::from_bits)
     }
 }
 

@@ -29,7 +29,7 @@ mod volume;
 pub use bind::{Bound, Context, InsertedValue, Parameter, Relation, Relations, bind, bind_expression, bind_values};
 pub use files::FilesCall;
 pub use foreign::foreign_tables;
-pub use lexed::{Lexed, Literal, lex, refuse_signs_as_comment, split_statements};
+pub use lexed::{Lexed, Literal, SentStatement, lex, refuse_signs_as_comment, split_statements};
 pub use load::*;
 pub use parser::{Argument, ExecutedStatement, TrinoCommand, TrinoListing};
 pub use query::{Query, Scope, StoredQuery};

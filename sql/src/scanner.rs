@@ -5,7 +5,7 @@
 use hydrofoil_conf::{Dialect, Error, ErrorKind, Variables};
 
 /// The dialect, and the parts of `sql_mode` that change how text is read.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Mode {
     pub dialect: Dialect,
     ansi_quotes: bool,

@@ -233,6 +233,7 @@ pub enum ServerListing {
     Events,
     /// `ADMIN SHOW FRONTEND CONFIG`
     FrontendConfig,
+    Frontends,
     ComputeNodes,
     Warehouses,
     StorageVolumes,

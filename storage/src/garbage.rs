@@ -29,7 +29,7 @@ impl Record for HeldFiles {
 }
 
 pub(crate) struct Collector {
-    /// Starts the name of every file that this data directory writes.
+    /// Starts the name of every file that is written for this metadata database.
     owner: String,
     writers: Mutex<HashSet<String>>,
     ended_writers: AtomicU64,
@@ -57,13 +57,9 @@ pub(crate) struct WriteLease {
 }
 
 impl Collector {
-    /// A copy of a data directory shares the original's volumes, and must not collect its files. So the owner is
-    /// derived from what copying does not keep: the inode and the birth time of the metadata database.
-    pub fn new(database: &fs::Metadata) -> Arc<Self> {
-        let born = database.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
-        let owner = xxh3_64(format!("{} {}", database.ino(), born.as_nanos()).as_bytes());
+    pub fn new(owner: String) -> Arc<Self> {
         let (writers, ended_writers, clean_at) = Default::default();
-        Arc::new(Self { owner: format!("{owner:016x}"), writers, ended_writers, clean_at })
+        Arc::new(Self { owner, writers, ended_writers, clean_at })
     }
 
     pub fn unused_name(&self) -> String {
@@ -121,6 +117,17 @@ impl Collector {
         paths.retain(|path| !named.contains(path) && !is_being_written(path));
         Ok(Garbage { paths, is_all: generations.len() == 1 })
     }
+}
+
+/// A copy of a data directory shares the original's volumes, and must not collect its files. So the owner is derived
+/// from what copying does not keep: the inode and the birth time of the SQLite database.
+pub(crate) fn owner_of(database: &fs::Metadata) -> String {
+    let born = database.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+    format!("{:016x}", xxh3_64(format!("{} {}", database.ino(), born.as_nanos()).as_bytes()))
+}
+
+pub(crate) fn new_owner() -> String {
+    format!("{:016x}", xxh3_64(uuid::Uuid::new_v4().as_bytes()))
 }
 
 impl VolumeId {

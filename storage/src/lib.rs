@@ -39,7 +39,9 @@ pub use footer_bounds::row_group_bounds;
 pub use garbage::HeldFiles;
 pub use keys::{KeyColumns, Keys};
 pub use merges::{Merge, Merges, due_for_merge, due_to_move};
-pub use metadata::{EndedWrite, Metadata, Record, Snapshot, Transaction};
+pub use metadata::{
+    EndedWrite, Metadata, Migration, Peer, PeerAddress, PostgresUrl, Record, Role, Snapshot, Transaction,
+};
 pub use new_files::NewFiles;
 pub use parallel::in_parallel;
 pub use segment_index::SegmentIndex;

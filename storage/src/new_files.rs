@@ -23,11 +23,20 @@ const LARGE_FILE_BYTES: usize = 2 << 20;
 /// Syncs that wait together share the file system's journal commit.
 const CONCURRENT_SYNCS: usize = 16;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Readers {
+    OneServer,
+    AllCoordinators,
+    /// A follower's files serve its own queries. They stay in its data directory, where the leader collects nothing.
+    ThisProcess,
+}
+
 /// Its methods block on the disk, or on a volume's store.
 pub struct NewFiles {
     volumes: Arc<Volumes>,
     disk: Arc<Disk>,
     lease: WriteLease,
+    readers: Readers,
     count: AtomicUsize,
     /// Files and folders.
     unsynced: Mutex<BTreeSet<PathBuf>>,
@@ -35,9 +44,18 @@ pub struct NewFiles {
 }
 
 impl NewFiles {
-    pub(crate) fn new(volumes: Arc<Volumes>, disk: Arc<Disk>, lease: WriteLease) -> Arc<Self> {
+    pub(crate) fn new(volumes: Arc<Volumes>, disk: Arc<Disk>, lease: WriteLease, readers: Readers) -> Arc<Self> {
         let (count, unsynced, volumes_written) = Default::default();
-        Arc::new(Self { volumes, disk, lease, count, unsynced, volumes_written })
+        Arc::new(Self { volumes, disk, lease, readers, count, unsynced, volumes_written })
+    }
+
+    /// Whether another coordinator may have to finish the write, so that none of it may be in the data directory.
+    pub fn is_shared(&self) -> bool {
+        self.readers == Readers::AllCoordinators
+    }
+
+    pub(crate) fn is_private(&self) -> bool {
+        self.readers == Readers::ThisProcess
     }
 
     /// Makes all that has been written durable.
@@ -70,12 +88,13 @@ impl NewFiles {
     }
 
     pub(crate) fn unused_path(&self, folder: Folder, ending: &str) -> String {
+        let folder = if self.is_private() { Folder { volume: VolumeId::BUILTIN, ..folder } } else { folder };
         format!("{folder}/{}.{}.{ending}", self.lease.id(), self.count.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
     /// Each is a path in `volume`, its bytes, and whether the byte cache is to keep them.
     pub(crate) fn write(&self, volume: VolumeId, files: &[(&str, &[u8], bool)]) -> Result<()> {
-        if volume == VolumeId::BUILTIN {
+        if volume == VolumeId::BUILTIN || self.is_private() {
             return files.iter().try_for_each(|(path, bytes, _)| self.write_builtin(path, bytes));
         }
         self.volumes_written.lock().insert(volume);

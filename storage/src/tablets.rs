@@ -9,9 +9,16 @@ use hydrofoil_conf::{Error, Result, TableName};
 use parking_lot::RwLock;
 
 use crate::data_dir::{DataDir, sync_path};
-use crate::garbage::Collector;
+use crate::garbage::{Collector, new_owner, owner_of};
+use crate::metadata::is_moved;
+use crate::new_files::Readers;
 use crate::version::{NativeVersion, TableFiles};
-use crate::{Disk, Draft, Metadata, NativeTable, NewFiles, Partition, Snapshot, Volumes};
+use crate::{Disk, Draft, Metadata, NativeTable, NewFiles, Partition, PostgresUrl, Role, Snapshot, Volumes};
+
+pub(crate) const METADATA_FILE: &str = "metadata.db";
+/// Holds the id under which the last process joined the other coordinators.
+const COORDINATOR_FILE: &str = "coordinator-id";
+const BUILTIN_FOLDER: &str = "tablets";
 
 pub struct Storage {
     directory: DataDir,
@@ -25,8 +32,14 @@ pub struct Storage {
 impl Storage {
     pub async fn open(path: &Path) -> Result<Arc<Self>> {
         let directory = DataDir::lock(path)?;
-        let volume = directory.path().join("tablets");
-        let database = directory.path().join("metadata.db");
+        let volume = directory.path().join(BUILTIN_FOLDER);
+        let database = directory.path().join(METADATA_FILE);
+        if !database.exists() && directory.path().join(COORDINATOR_FILE).exists() {
+            return Err(Error::invalid(format!(
+                "{} is a coordinator's data directory, whose metadata is in PostgreSQL; pass its --metadata-url",
+                directory.path().display()
+            )));
+        }
         // With an empty database, every segment would be collected as an orphan.
         if volume.exists() && !database.metadata().is_ok_and(|file| file.len() > 0) {
             return Err(Error::external(format!(
@@ -36,11 +49,38 @@ impl Storage {
             )));
         }
         let metadata = Metadata::open(&database).await?;
+        let unreadable = |cause| Error::external(format!("cannot read {}: {cause}", database.display()));
+        Self::new(directory, metadata, owner_of(&database.metadata().map_err(unreadable)?))
+    }
+
+    /// As one of the coordinators of the metadata in that database. It starts as a follower.
+    pub async fn join(path: &Path, url: &PostgresUrl) -> Result<Arc<Self>> {
+        let directory = DataDir::lock(path)?;
+        let (database, id_file) = (directory.path().join(METADATA_FILE), directory.path().join(COORDINATOR_FILE));
+        // Its tables' segments would be collected as orphans.
+        let has_own_tables = match database.exists() {
+            true => !is_moved(&database).await?,
+            false => directory.path().join(BUILTIN_FOLDER).exists() && !id_file.exists(),
+        };
+        if has_own_tables {
+            return Err(Error::invalid(format!(
+                "data directory {} has metadata of its own; move that with `hydrofoil migrate-metadata`, or pass \
+                 another --data-dir",
+                directory.path().display()
+            )));
+        }
+        let (id, earlier) = (uuid::Uuid::new_v4().to_string(), std::fs::read_to_string(&id_file).unwrap_or_default());
+        let (metadata, owner) = Metadata::join(url, &id, &earlier, &new_owner()).await?;
+        let unwritten = |cause| Error::external(format!("cannot write {}: {cause}", id_file.display()));
+        std::fs::write(&id_file, id).map_err(unwritten)?;
+        Self::new(directory, metadata, owner)
+    }
+
+    fn new(directory: DataDir, metadata: Arc<Metadata>, owner: String) -> Result<Arc<Self>> {
+        let (volume, collector) = (directory.path().join(BUILTIN_FOLDER), Collector::new(owner));
         std::fs::create_dir_all(&volume)
             .and_then(|()| sync_path(directory.path()))
             .map_err(|cause| Error::external(format!("cannot create {}: {cause}", volume.display())))?;
-        let unreadable = |cause| Error::external(format!("cannot read {}: {cause}", database.display()));
-        let collector = Collector::new(&database.metadata().map_err(unreadable)?);
         let volumes = Volumes::new(volume, Arc::clone(&metadata), Arc::clone(&collector));
         Ok(Arc::new(Self { directory, volumes, metadata, collector, files: RwLock::default() }))
     }
@@ -84,7 +124,12 @@ impl Storage {
     }
 
     pub fn new_files(&self) -> Arc<NewFiles> {
-        NewFiles::new(Arc::clone(&self.volumes), Arc::clone(&self.metadata.disk), self.collector.lease())
+        let readers = match self.metadata.role() {
+            Role::Leader if self.metadata.is_shared() => Readers::AllCoordinators,
+            Role::Leader => Readers::OneServer,
+            Role::Follower | Role::Retired => Readers::ThisProcess,
+        };
+        NewFiles::new(Arc::clone(&self.volumes), Arc::clone(&self.metadata.disk), self.collector.lease(), readers)
     }
 
     pub fn disk(&self) -> &Disk {

@@ -27,10 +27,13 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub async fn open(storage: Arc<Storage>, engine: Arc<Engine>, views: Arc<Views>) -> Result<Arc<Self>> {
-        let tables = Arc::new(Self { storage, engine, views, writes: Default::default() });
-        tables.drop_unfinished().await?;
-        tables.tidy().await?;
-        Ok(tables)
+    pub fn new(storage: Arc<Storage>, engine: Arc<Engine>, views: Arc<Views>) -> Arc<Self> {
+        Arc::new(Self { storage, engine, views, writes: Default::default() })
+    }
+
+    /// For a new leader: ends what the last one left unfinished.
+    pub async fn recover(self: &Arc<Self>) -> Result<()> {
+        self.drop_unfinished().await?;
+        self.tidy().await
     }
 }

@@ -72,7 +72,9 @@ impl Door {
         let decoded = BASE64_STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).map_err(|_| needs_login())?;
         let credentials = str::from_utf8(&decoded).ok().and_then(|text| text.split_once(':'));
         let (user, password) = credentials.ok_or_else(needs_login)?;
-        let session = self.instance.login(self.instance.next_connection_id(), user, Proof::Password(password), peer);
+        let login = self.instance.login(self.instance.next_connection_id(), user, Proof::Password(password), peer);
+        // An interceptor cannot await, and a coordinator asks its database for the newest password.
+        let session = tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(login));
         Ok(Client::new(session.map_err(status)?, self.shutdown.child_token()))
     }
 }

@@ -36,13 +36,15 @@ pub(super) fn table_types() -> Result<RecordBatch> {
     listing.build().map_err(failure)
 }
 
-pub(super) fn catalogs(session: &Session) -> Result<RecordBatch> {
+pub(super) async fn catalogs(session: &Session) -> Result<RecordBatch> {
+    session.catch_up().await?;
     let mut listing = CommandGetCatalogs {}.into_builder();
     session.catalog_names()?.into_iter().for_each(|name| listing.append(name));
     listing.build().map_err(failure)
 }
 
 pub(super) async fn databases(session: &Session, command: CommandGetDbSchemas) -> Result<RecordBatch> {
+    session.catch_up().await?;
     let mut listing = command.clone().into_builder();
     for catalog in wanted_catalogs(session, command.catalog.as_deref())? {
         session.database_names(&catalog).await?.into_iter().for_each(|name| listing.append(&catalog, name));
@@ -51,6 +53,7 @@ pub(super) async fn databases(session: &Session, command: CommandGetDbSchemas) -
 }
 
 pub(super) async fn tables(session: &Session, command: CommandGetTables) -> Result<RecordBatch> {
+    session.catch_up().await?;
     let mut listing = command.clone().into_builder();
     let (databases, tables) =
         (command.db_schema_filter_pattern.as_deref(), command.table_name_filter_pattern.as_deref());
@@ -65,7 +68,8 @@ pub(super) async fn tables(session: &Session, command: CommandGetTables) -> Resu
     listing.build().map_err(failure)
 }
 
-pub(super) fn primary_key(session: &Session, command: CommandGetPrimaryKeys) -> Result<RecordBatch> {
+pub(super) async fn primary_key(session: &Session, command: CommandGetPrimaryKeys) -> Result<RecordBatch> {
+    session.catch_up().await?;
     let mut columns = session.primary_keys()?;
     columns.retain(|(name, ..)| {
         name.table == command.table

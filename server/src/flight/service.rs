@@ -74,7 +74,7 @@ impl FlightSqlService for Service {
     }
 
     async fn get_flight_info_catalogs(&self, _: CommandGetCatalogs, request: Described) -> Reply<FlightInfo> {
-        answer(request, |session| ready(metadata::catalogs(session)).boxed()).await
+        answer(request, |session| metadata::catalogs(session).boxed()).await
     }
 
     async fn get_flight_info_schemas(&self, command: CommandGetDbSchemas, request: Described) -> Reply<FlightInfo> {
@@ -90,7 +90,7 @@ impl FlightSqlService for Service {
         command: CommandGetPrimaryKeys,
         request: Described,
     ) -> Reply<FlightInfo> {
-        answer(request, |session| ready(metadata::primary_key(session, command)).boxed()).await
+        answer(request, |session| metadata::primary_key(session, command).boxed()).await
     }
 
     async fn do_get_statement(&self, ticket: TicketStatementQuery, request: Request<Ticket>) -> Reply<Messages> {

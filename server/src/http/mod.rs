@@ -11,14 +11,14 @@ use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hydrofoil_session::Instance;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::connection::{Connection, Encrypted};
-pub(crate) use self::request::{CHALLENGE, LoggedIn, login, refusal, site, statement_text};
+pub(crate) use self::request::{CHALLENGE, LoggedIn, login, refusal, site, statement_text, status_of_login, url_at};
 use crate::{GRACE_PERIOD, Port, export, stream_load, trino};
 
 const HEALTH: &str = "/api/health";
@@ -32,11 +32,10 @@ struct Rules {
 pub(crate) async fn serve(port: Port, instance: Arc<Instance>, shutdown: &CancellationToken) {
     let tasks = TaskTracker::new();
     let rules = Rules { bound: port.address.ip(), requires_tls: port.tls.as_ref().is_some_and(|tls| tls.is_required) };
-    let health = || async { ([(header::CONTENT_TYPE, "application/json")], "{\"status\":\"OK\"}\n") };
     let routes = Router::new()
-        .route(HEALTH, get(health))
+        .route(HEALTH, get(health).with_state(Arc::clone(&instance)))
         .merge(trino::routes(Arc::clone(&instance), trino::Queries::new(tasks.clone(), shutdown.clone())))
-        .merge(stream_load::routes().merge(export::routes()).with_state(instance))
+        .merge(stream_load::routes(&instance).merge(export::routes()).with_state(instance))
         .fallback(|| async { (StatusCode::NOT_FOUND, "no such route; try /api/health\n") })
         .layer(middleware::from_fn_with_state(rules, guard))
         // Builds each route's service now, and not once for each request.
@@ -48,6 +47,15 @@ pub(crate) async fn serve(port: Port, instance: Arc<Instance>, shutdown: &Cancel
     drop(port);
     tasks.close();
     _ = tokio::time::timeout(GRACE_PERIOD, tasks.wait()).await;
+}
+
+/// It needs no login, so it does not say why.
+async fn health(State(instance): State<Arc<Instance>>) -> Response {
+    let (status, text) = match instance.catch_up(std::time::Instant::now()).await {
+        Ok(()) => (StatusCode::OK, "{\"status\":\"OK\"}\n"),
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "{\"status\":\"FAILED\"}\n"),
+    };
+    (status, [(header::CONTENT_TYPE, "application/json")], text).into_response()
 }
 
 async fn guard(State(rules): State<Rules>, request: Request, next: Next) -> Response {

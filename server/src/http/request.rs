@@ -37,17 +37,24 @@ where
     async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, Response> {
         let instance = Arc::<Instance>::from_ref(state);
         let session = match head.headers.contains_key(header::AUTHORIZATION) {
-            true => login(&instance, head),
-            false => login_as(&instance, head, "root", "").map_err(|_| no_credentials()),
+            true => login(&instance, head).await,
+            false => login_as(&instance, head, "root", "")
+                .await
+                .map_err(|error| if error.kind == ErrorKind::AccessDenied { no_credentials() } else { error }),
         };
         // The body is not read, so the connection cannot serve another request.
         let headers = [CHALLENGE, (header::CONNECTION, "close")];
-        session.map(Self).map_err(|error| (headers, refusal(StatusCode::UNAUTHORIZED, error)).into_response())
+        session.map(Self).map_err(|error| (headers, refusal(status_of_login(&error), error)).into_response())
     }
 }
 
+/// A client must not be told that its password is wrong when the metadata database is down.
+pub(crate) fn status_of_login(error: &Error) -> StatusCode {
+    if error.kind == ErrorKind::External { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::UNAUTHORIZED }
+}
+
 /// By HTTP's Basic scheme.
-pub(crate) fn login(instance: &Arc<Instance>, head: &Parts) -> Result<Session> {
+pub(crate) async fn login(instance: &Arc<Instance>, head: &Parts) -> Result<Session> {
     let credentials = head.headers.get(header::AUTHORIZATION).and_then(|value| {
         let (scheme, encoded) = value.to_str().ok()?.split_once(' ')?;
         String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?)
@@ -55,12 +62,18 @@ pub(crate) fn login(instance: &Arc<Instance>, head: &Parts) -> Result<Session> {
             .filter(|_| scheme.eq_ignore_ascii_case("Basic"))
     });
     let (user, password) = credentials.as_ref().and_then(|both| both.split_once(':')).ok_or_else(no_credentials)?;
-    login_as(instance, head, user, password)
+    login_as(instance, head, user, password).await
 }
 
-fn login_as(instance: &Arc<Instance>, head: &Parts, user: &str, password: &str) -> Result<Session> {
+async fn login_as(instance: &Arc<Instance>, head: &Parts, user: &str, password: &str) -> Result<Session> {
     let peer = head.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0.to_string()).unwrap_or_default();
-    instance.login(instance.next_connection_id(), user, Proof::Password(password), &peer)
+    instance.login(instance.next_connection_id(), user, Proof::Password(password), &peer).await
+}
+
+/// The same request, for another server that has the same TLS settings.
+pub(crate) fn url_at(head: &Parts, host: &str, port: u16) -> String {
+    let scheme = if head.extensions.get::<Encrypted>().is_some() { "https" } else { "http" };
+    format!("{scheme}://{host}:{port}{}", head.uri.path_and_query().map_or("/", |path| path.as_str()))
 }
 
 fn no_credentials() -> Error {

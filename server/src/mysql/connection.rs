@@ -124,7 +124,7 @@ impl Connection {
             Method::Native => Proof::NativePassword { salt, scramble },
             Method::Sha2 => Proof::Sha2Password { salt, scramble },
         };
-        let mut session = self.shared.instance.login(self.id, credentials.user, proof, &self.peer.to_string())?;
+        let mut session = self.shared.instance.login(self.id, credentials.user, proof, &self.peer.to_string()).await?;
         session.encryption = self.encryption.clone();
         if takes_sha2 && !scramble.is_empty() {
             self.replies.packets.queue(|out| out.extend(login::SHA2_SUCCESS));

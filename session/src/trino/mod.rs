@@ -106,6 +106,7 @@ impl Session {
         arrival: Instant,
     ) -> Result<(Outcome, Option<TrinoEffect>)> {
         let running = self.control.begin("", arrival);
+        self.instance.catch_up(arrival).await?;
         let effect = match command {
             TrinoCommand::Show { .. }
             | TrinoCommand::ShowCreate(_)

@@ -18,6 +18,8 @@ impl Parser<'_> {
             ServerListing::Collations
         } else if self.eat_any(&["ENGINES", "STORAGE ENGINES"]).is_some() {
             ServerListing::Engines
+        } else if self.eat("FRONTENDS") {
+            ServerListing::Frontends
         } else if self.eat("COMPUTE NODES") {
             ServerListing::ComputeNodes
         } else if self.eat("WAREHOUSES") {

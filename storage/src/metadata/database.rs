@@ -1,14 +1,14 @@
-//! The SQL behind the metadata: SQLite in WAL mode, synced at every commit.
+//! The tables of the metadata, and the statements that read and write them in either database.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use hydrofoil_conf::{Error, ErrorKind, Result};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, SqliteConnection, query, query_as, query_scalar};
 
+use super::sql::Value::{Number, Text};
+use super::sql::{Failure, Sql};
 use super::transaction::DocumentWrite;
-use super::{EndedWrite, Snapshot, Transaction, labels};
+use super::{Snapshot, Transaction, changes, labels};
 use crate::{FORMAT_VERSION, NewFiles, StorageVolume};
 
 const TABLES: [&str; 3] = [
@@ -20,109 +20,58 @@ const TABLES: [&str; 3] = [
         owner BIGINT NOT NULL, key TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (owner, key))",
 ];
 
+pub(super) const PUT_RECORD: &str =
+    "INSERT INTO records VALUES ($1, $2, $3, $4) ON CONFLICT (kind, key) DO UPDATE SET revision = $3, body = $4";
+pub(super) const PUT_DOCUMENT: &str =
+    "INSERT INTO documents VALUES ($1, $2, $3) ON CONFLICT (owner, key) DO UPDATE SET body = $3";
+
+/// The format of an SQLite database whose records are now in PostgreSQL. No release serves it.
+pub(super) const MOVED: i64 = -FORMAT_VERSION;
+
 /// Before format 3 the property had no effect, and could name anything.
 const NAME_THE_BUILTIN_VOLUME: &str = "UPDATE records SET body = json_replace(body, '$.properties.storage_volume', $1)
     WHERE kind IN ('table', 'materialized_view')
     AND CASE WHEN json_valid(body) THEN json_type(body, '$.properties.storage_volume') END IS NOT NULL";
 
 pub(super) struct Database {
-    connection: SqliteConnection,
-    path: PathBuf,
-    epoch: i64,
+    pub sql: Sql,
+    /// What its commits carry. 0, which no store has, until it takes one.
+    pub epoch: i64,
     /// Of commits that failed in their sync. A crash can still bring one back, until the next overwrites it in the log.
     unsettled: Vec<Arc<NewFiles>>,
 }
 
-pub(super) enum Failure {
-    Sql(sqlx::Error),
-    Refused(Error),
-}
-
-impl From<sqlx::Error> for Failure {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Sql(error)
-    }
-}
-
-impl Failure {
-    fn at(self, path: &Path) -> Error {
-        match self {
-            Self::Refused(error) => error,
-            Self::Sql(cause) => Error::external(format!(
-                "metadata database {} failed: {cause}; check the disk's free space and the file's permissions",
-                path.display()
-            )),
-        }
-    }
-}
-
 impl Database {
+    pub fn new(sql: Sql) -> Self {
+        Self { sql, epoch: 0, unsettled: Vec::new() }
+    }
+
     /// Takes the next epoch, which fences whoever held the last one.
     pub async fn open(path: &Path) -> Result<Self> {
-        let options = SqliteConnectOptions::new()
-            .filename(path)
-            .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Full)
-            .disable_statement_logging();
+        let mut sql = Sql::sqlite(path).await?;
         let opened = async {
-            let mut connection = options.connect().await?;
-            let mut sql = connection.begin().await?;
-            for table in TABLES.into_iter().chain(labels::TABLES) {
-                query(table).execute(&mut *sql).await?;
-            }
-            let (format, epoch): (i64, i64) = query_as(
-                "INSERT INTO store VALUES (1, $1, 1, 0) ON CONFLICT (id) DO UPDATE SET epoch = store.epoch + 1
-                 RETURNING format_version, epoch",
-            )
-            .bind(FORMAT_VERSION)
-            .fetch_one(&mut *sql)
-            .await?;
-            if (1..FORMAT_VERSION).contains(&format) {
-                query(NAME_THE_BUILTIN_VOLUME).bind(StorageVolume::BUILTIN).execute(&mut *sql).await?;
-                // Later formats only add to it. An older release would delete the files that it does not know.
-                query("UPDATE store SET format_version = $1").bind(FORMAT_VERSION).execute(&mut *sql).await?;
-            } else if format != FORMAT_VERSION {
-                return Err(Failure::Refused(Error::unsupported(format!(
-                    "{} has storage format {format}, and this release reads format {FORMAT_VERSION}; upgrade Hydrofoil",
-                    path.display()
-                ))));
-            }
-            sql.commit().await?;
-            Ok(Self { connection, path: path.to_owned(), epoch, unsettled: Vec::new() })
+            sql.begin().await?;
+            let epoch = upgrade_and_take_epoch(&mut sql).await;
+            sql.end(epoch).await
         };
-        opened.await.map_err(|failure| failure.at(path))
-    }
-
-    pub async fn load(&mut self) -> Result<Snapshot> {
-        let loaded = async {
-            let mut sql = self.connection.begin().await?;
-            let revision = query_scalar("SELECT revision FROM store").fetch_one(&mut *sql).await?;
-            let rows = query_as("SELECT kind, key, revision, body FROM records").fetch_all(&mut *sql).await?;
-            sql.commit().await?;
-            Ok(Snapshot::new(revision, rows))
-        };
-        loaded.await.map_err(|failure: Failure| failure.at(&self.path))
+        let epoch = opened.await.map_err(|failure| sql.explain(failure))?;
+        Ok(Self { epoch, ..Self::new(sql) })
     }
 
     pub async fn document(&mut self, owner: u64, key: &str) -> Result<Option<String>> {
-        let body =
-            query_scalar("SELECT body FROM documents WHERE owner = $1 AND key = $2").bind(owner as i64).bind(key);
-        body.fetch_optional(&mut self.connection).await.map_err(|cause| Failure::Sql(cause).at(&self.path))
-    }
-
-    pub async fn label(&mut self, database: &str, label: &str) -> Result<Option<EndedWrite>> {
-        labels::find(&mut self.connection, database, label).await.map_err(|cause| Failure::Sql(cause).at(&self.path))
+        let values = [Number(owner as i64), Text(key)];
+        let found = self.sql.row("SELECT body FROM documents WHERE owner = $1 AND key = $2", &values).await;
+        Ok(found.map_err(|cause| self.sql.explain(cause))?.map(|(body,)| body))
     }
 
     /// Returns the new revision.
     pub async fn write(&mut self, transaction: &Transaction) -> Result<i64> {
+        let (sql, mut is_sent) = (&mut self.sql, false);
         let written = async {
-            let mut sql = self.connection.begin().await?;
-            let revision = compare(&mut sql, self.epoch, transaction).await?;
-            swap(&mut sql, revision, transaction).await?;
-            sql.commit().await?;
-            Ok(revision)
+            sql.begin().await?;
+            let revision = compare_and_swap(sql, self.epoch, transaction).await;
+            is_sent = revision.is_ok();
+            sql.end(revision).await
         };
         const SQLITE_IOERR_FSYNC: &str = "1034";
         let written = written.await;
@@ -133,19 +82,82 @@ impl Database {
             }
             Err(_) => {}
         }
-        written.map_err(|failure| failure.at(&self.path))
+        written.map_err(|failure| match (self.sql.explain(failure), &self.sql) {
+            (error, Sql::Postgres { .. }) if is_sent => error.context("the commit may or may not have taken effect"),
+            (error, _) => error,
+        })
     }
 }
 
-async fn compare(sql: &mut SqliteConnection, epoch: i64, transaction: &Transaction) -> Result<i64, Failure> {
-    let advance = query_scalar("UPDATE store SET revision = revision + 1 WHERE epoch = $1 RETURNING revision");
-    let Some(revision) = advance.bind(epoch).fetch_optional(&mut *sql).await? else {
-        let fenced = "another Hydrofoil process has taken over the metadata, so this one cannot write; stop this one";
-        return Err(Failure::Refused(Error::external(fenced)));
+/// An empty store gets its one row. Gives the format of the store.
+pub(super) async fn create_tables(sql: &mut Sql) -> sqlx::Result<i64> {
+    for table in TABLES.into_iter().chain(labels::TABLES) {
+        sql.run(table, &[]).await?;
+    }
+    sql.run("INSERT INTO store VALUES (1, $1, 1, 0) ON CONFLICT (id) DO NOTHING", &[Number(FORMAT_VERSION)]).await?;
+    format(sql).await
+}
+
+pub(super) async fn format(sql: &mut Sql) -> sqlx::Result<i64> {
+    sql.one("SELECT format_version FROM store", &[]).await.map(|(format,)| format)
+}
+
+pub(super) async fn set_format(sql: &mut Sql, format: i64) -> sqlx::Result<()> {
+    sql.run("UPDATE store SET format_version = $1", &[Number(format)]).await
+}
+
+pub(super) fn require_format(sql: &Sql, format: i64) -> Result<(), Failure> {
+    Err(Failure::Refused(match format {
+        FORMAT_VERSION => return Ok(()),
+        MOVED => Error::invalid(format!("the metadata in {sql} has been moved to PostgreSQL; pass its --metadata-url")),
+        _ => Error::unsupported(format!(
+            "{sql} has storage format {format}, and this release reads format {FORMAT_VERSION}; upgrade Hydrofoil"
+        )),
+    }))
+}
+
+/// In one statement, which sees one commit.
+pub(super) async fn load(sql: &mut Sql) -> Result<Snapshot> {
+    let all = "SELECT kind, key, revision, body FROM records UNION ALL SELECT '', '', revision, '' FROM store";
+    let mut rows: Vec<(String, String, i64, String)> = sql.rows(all, &[]).await.map_err(|cause| sql.explain(cause))?;
+    let store = rows.extract_if(.., |(kind, ..)| kind.is_empty()).last();
+    let (_, _, revision, _) = store.ok_or_else(|| sql.explain(sqlx::Error::RowNotFound))?;
+    Ok(Snapshot::new(revision, rows, matches!(sql, Sql::Postgres { .. })))
+}
+
+async fn upgrade_and_take_epoch(sql: &mut Sql) -> Result<i64, Failure> {
+    match create_tables(sql).await? {
+        1..FORMAT_VERSION => {
+            sql.run(NAME_THE_BUILTIN_VOLUME, &[Text(StorageVolume::BUILTIN)]).await?;
+            // Later formats only add to it. An older release would delete the files that it does not know.
+            set_format(sql, FORMAT_VERSION).await?;
+        }
+        format => require_format(sql, format)?,
+    }
+    Ok(sql.one("UPDATE store SET epoch = epoch + 1 RETURNING epoch", &[]).await.map(|(epoch,)| epoch)?)
+}
+
+async fn compare_and_swap(sql: &mut Sql, epoch: i64, transaction: &Transaction) -> Result<i64, Failure> {
+    let revision = compare(sql, epoch, transaction).await?;
+    swap(sql, revision, transaction).await?;
+    if let Sql::Postgres { .. } = sql {
+        changes::note(sql, revision, transaction).await?;
+    }
+    Ok(revision)
+}
+
+async fn compare(sql: &mut Sql, epoch: i64, transaction: &Transaction) -> Result<i64, Failure> {
+    let advance = "UPDATE store SET revision = revision + 1 WHERE epoch = $1 RETURNING revision";
+    let Some((revision,)) = sql.row(advance, &[Number(epoch)]).await? else {
+        let advice = if let Sql::Postgres { .. } = sql { "run the statement again" } else { "stop this one" };
+        return Err(Failure::Refused(Error::external(format!(
+            "another Hydrofoil process has taken over the metadata, so this one cannot write; {advice}"
+        ))));
     };
     for ((kind, key), expected) in &transaction.expected {
-        let found = query_scalar("SELECT revision FROM records WHERE kind = $1 AND key = $2").bind(kind).bind(key);
-        if found.fetch_optional(&mut *sql).await? != *expected {
+        let values = [Text(kind), Text(key)];
+        let found = sql.row("SELECT revision FROM records WHERE kind = $1 AND key = $2", &values).await?;
+        if found.map(|(revision,): (i64,)| revision) != *expected {
             let changed = format!("another statement changed {kind} {key:?} meanwhile; run this one again");
             return Err(Failure::Refused(Error::new(ErrorKind::Conflict, changed)));
         }
@@ -153,31 +165,29 @@ async fn compare(sql: &mut SqliteConnection, epoch: i64, transaction: &Transacti
     Ok(revision)
 }
 
-async fn swap(sql: &mut SqliteConnection, revision: i64, transaction: &Transaction) -> Result<(), Failure> {
+async fn swap(sql: &mut Sql, revision: i64, transaction: &Transaction) -> Result<(), Failure> {
     for ((kind, key), body) in &transaction.writes {
-        query("DELETE FROM records WHERE kind = $1 AND key = $2").bind(kind).bind(key).execute(&mut *sql).await?;
-        if let Some(body) = body {
-            let insert = query("INSERT INTO records VALUES ($1, $2, $3, $4)");
-            insert.bind(kind).bind(key).bind(revision).bind(body).execute(&mut *sql).await?;
+        match body {
+            Some(body) => sql.run(PUT_RECORD, &[Text(kind), Text(key), Number(revision), Text(body)]).await?,
+            None => sql.run("DELETE FROM records WHERE kind = $1 AND key = $2", &[Text(kind), Text(key)]).await?,
         }
     }
     for write in &transaction.labels {
         write.apply(sql).await?;
     }
     for write in &transaction.documents {
-        let statement = match write {
+        let (statement, values) = match write {
             DocumentWrite::Put { owner, key, body } => {
-                query("INSERT INTO documents VALUES ($1, $2, $3) ON CONFLICT (owner, key) DO UPDATE SET body = $3")
-                    .bind(*owner as i64)
-                    .bind(key)
-                    .bind(body)
+                (PUT_DOCUMENT, vec![Number(*owner as i64), Text(key), Text(body)])
             }
             DocumentWrite::Delete { owner, key } => {
-                query("DELETE FROM documents WHERE owner = $1 AND key = $2").bind(*owner as i64).bind(key)
+                ("DELETE FROM documents WHERE owner = $1 AND key = $2", vec![Number(*owner as i64), Text(key)])
             }
-            DocumentWrite::DeleteAll { owner } => query("DELETE FROM documents WHERE owner = $1").bind(*owner as i64),
+            DocumentWrite::DeleteAll { owner } => {
+                ("DELETE FROM documents WHERE owner = $1", vec![Number(*owner as i64)])
+            }
         };
-        statement.execute(&mut *sql).await?;
+        sql.run(statement, &values).await?;
     }
     Ok(())
 }

@@ -3,9 +3,9 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use hydrofoil_conf::{Error, ErrorKind};
-use sqlx::{SqliteConnection, query, query_as};
 
-use super::database::Failure;
+use super::sql::Value::{Flag, Number, Text};
+use super::sql::{Failure, Sql, Value};
 
 pub(super) const TABLES: [&str; 2] = [
     "CREATE TABLE IF NOT EXISTS labels (
@@ -29,31 +29,30 @@ pub(super) enum LabelWrite {
     DeleteAll { database: String },
 }
 
-pub(super) async fn find(sql: &mut SqliteConnection, database: &str, label: &str) -> sqlx::Result<Option<EndedWrite>> {
-    let found = query_as("SELECT id, is_committed FROM labels WHERE database = $1 AND label = $2 AND ended > $3");
-    let found: Option<(i64, bool)> =
-        found.bind(database).bind(label).bind(seconds_ago(KEPT)).fetch_optional(sql).await?;
+pub(super) async fn find(sql: &mut Sql, database: &str, label: &str) -> sqlx::Result<Option<EndedWrite>> {
+    let find = "SELECT id, is_committed FROM labels WHERE database = $1 AND label = $2 AND ended > $3";
+    let found: Option<(i64, bool)> = sql.row(find, &[Text(database), Text(label), seconds_ago(KEPT)]).await?;
     Ok(found.map(|(id, is_committed)| EndedWrite { id: id as u64, is_committed }))
 }
 
 impl LabelWrite {
-    pub async fn apply(&self, sql: &mut SqliteConnection) -> Result<(), Failure> {
+    pub async fn apply(&self, sql: &mut Sql) -> Result<(), Failure> {
         let (database, label, write) = match self {
             Self::Put { database, label, write } => (database, label, write),
             Self::DeleteAll { database } => {
-                query("DELETE FROM labels WHERE database = $1").bind(database).execute(sql).await?;
+                sql.run("DELETE FROM labels WHERE database = $1", &[Text(database)]).await?;
                 return Ok(());
             }
         };
         let expire = "DELETE FROM labels WHERE (database, label) IN
             (SELECT database, label FROM labels WHERE ended <= $1 LIMIT $2)";
-        query(expire).bind(seconds_ago(KEPT)).bind(EXPIRED_PER_LABEL).execute(&mut *sql).await?;
-        let put = query(
-            "INSERT INTO labels VALUES ($1, $2, $3, $4, $5) ON CONFLICT (database, label)
-             DO UPDATE SET id = $3, is_committed = $4, ended = $5 WHERE NOT labels.is_committed OR labels.ended <= $6",
-        );
-        let put = put.bind(database).bind(label).bind(write.id as i64).bind(write.is_committed);
-        if put.bind(seconds_ago(Duration::ZERO)).bind(seconds_ago(KEPT)).execute(sql).await?.rows_affected() == 0 {
+        sql.run(expire, &[seconds_ago(KEPT), Number(EXPIRED_PER_LABEL)]).await?;
+        let put = "INSERT INTO labels VALUES ($1, $2, $3, $4, $5) ON CONFLICT (database, label)
+            DO UPDATE SET id = $3, is_committed = $4, ended = $5 WHERE NOT labels.is_committed OR labels.ended <= $6
+            RETURNING 1";
+        let (id, is_committed, now) = (Number(write.id as i64), Flag(write.is_committed), seconds_ago(Duration::ZERO));
+        if sql.row::<()>(put, &[Text(database), Text(label), id, is_committed, now, seconds_ago(KEPT)]).await?.is_none()
+        {
             let message = format!("label `{label}` has already been committed in database `{database}`; use another");
             return Err(Failure::Refused(Error::new(ErrorKind::AlreadyExists, message)));
         }
@@ -62,6 +61,6 @@ impl LabelWrite {
 }
 
 /// Since 1970.
-fn seconds_ago(age: Duration) -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(age).as_secs() as i64
+fn seconds_ago(age: Duration) -> Value<'static> {
+    Number(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(age).as_secs() as i64)
 }

@@ -1,11 +1,17 @@
-//! Typed records, kept in SQLite and served from an immutable snapshot in memory.
+//! Typed records, kept in SQLite or PostgreSQL and served from an immutable snapshot in memory.
 //!
 //! A commit compares and swaps any number of records at once. It carries the epoch that this process took when it
-//! opened the database, so a process that has been replaced can no longer write.
+//! opened the database, or took the lease, so a process that has been replaced can no longer write.
 
+mod changes;
 mod database;
 mod labels;
+mod migration;
+mod postgres;
+mod roster;
+mod shared;
 mod snapshot;
+mod sql;
 mod transaction;
 
 use std::path::Path;
@@ -22,6 +28,11 @@ use tokio::sync::watch;
 use crate::{Disk, DiskCall};
 use database::Database;
 pub use labels::EndedWrite;
+pub use migration::Migration;
+pub(crate) use migration::is_moved;
+pub use postgres::PostgresUrl;
+pub use roster::{Peer, PeerAddress};
+pub use shared::Role;
 pub use snapshot::Snapshot;
 pub use transaction::Transaction;
 
@@ -41,19 +52,24 @@ pub struct Metadata {
     changes: watch::Sender<()>,
     /// Set while a failed commit may have landed, so that memory may be behind the disk.
     in_doubt: AtomicBool,
+    shared: Option<shared::Shared>,
     pub(crate) disk: Arc<Disk>,
 }
 
 impl Metadata {
     pub(crate) async fn open(path: &Path) -> Result<Arc<Self>> {
-        let mut database = Database::open(path).await?;
-        let snapshot = Arc::new(database.load().await?);
+        Self::load(Database::open(path).await?, None).await
+    }
+
+    async fn load(mut database: Database, shared: Option<shared::Shared>) -> Result<Arc<Self>> {
+        let snapshot = Arc::new(database::load(&mut database.sql).await?);
         Ok(Arc::new(Self {
             database: database.into(),
             published: vec![Arc::downgrade(&snapshot)].into(),
             current: snapshot.into(),
             changes: watch::Sender::new(()),
             in_doubt: false.into(),
+            shared,
             disk: Arc::default(),
         }))
     }
@@ -96,7 +112,8 @@ impl Metadata {
 
     /// How the last write with that label ended, unless the label has expired.
     pub async fn label(&self, database: &str, label: &str) -> Result<Option<EndedWrite>> {
-        self.database.lock().await.label(database, label).await
+        let sql = &mut self.database.lock().await.sql;
+        labels::find(sql, database, label).await.map_err(|cause| sql.explain(cause))
     }
 
     /// The current snapshot and every older one still in use, or `None` if the current one is in doubt.
@@ -105,9 +122,25 @@ impl Metadata {
         (!self.in_doubt.load(Ordering::SeqCst)).then_some(snapshots)
     }
 
+    /// Finds out what became of a failed commit, if that is not known yet.
+    pub(crate) async fn settle(&self) -> Result<()> {
+        match self.in_doubt.load(Ordering::SeqCst) {
+            true => self.settle_in(&mut *self.database.lock().await).await,
+            false => Ok(()),
+        }
+    }
+
+    fn oldest_revision_in_use(&self) -> i64 {
+        self.published.lock().iter().find_map(Weak::upgrade).map_or(0, |oldest| oldest.revision())
+    }
+
     async fn write(&self, transaction: Transaction) -> Result<()> {
         if transaction.is_empty() {
             return Ok(());
+        }
+        self.require_lease().await?;
+        if transaction.files.iter().any(|files| files.is_private()) {
+            return Err(Error::external("this coordinator did not lead when the write began; run it again"));
         }
         if !transaction.files.is_empty() {
             let files = transaction.files.clone();
@@ -115,6 +148,9 @@ impl Metadata {
             tokio::task::spawn_blocking(sync).await.map_err(Error::internal)??;
         }
         let mut database = self.database.lock().await;
+        if self.in_doubt.load(Ordering::SeqCst) {
+            self.settle_in(&mut database).await?;
+        }
         transaction.conditions.iter().try_for_each(|holds| holds(&self.snapshot()))?;
         let announce = |call| {
             let failed = |cause| Error::external(format!("cannot commit: {cause}; check the disk's free space"));
@@ -122,23 +158,37 @@ impl Metadata {
         };
         announce(DiskCall::Commit)?;
         match database.write(&transaction).await.and_then(|revision| announce(DiskCall::Committed).map(|()| revision)) {
-            Ok(revision) if !self.in_doubt.load(Ordering::SeqCst) => {
-                self.publish(self.snapshot().after(&transaction, revision));
+            Ok(revision) => {
+                self.publish(revision, |current| current.after(&transaction, revision));
                 Ok(())
             }
-            Err(error) if error.kind == ErrorKind::Conflict && !self.in_doubt.load(Ordering::SeqCst) => Err(error),
-            outcome => {
+            Err(error) if error.kind == ErrorKind::Conflict => Err(error),
+            Err(error) => {
                 self.in_doubt.store(true, Ordering::SeqCst);
-                self.publish(database.load().await?);
-                self.in_doubt.store(false, Ordering::SeqCst);
-                outcome.map(drop)
+                // If it fails, the next commit or collection tries again.
+                _ = self.settle_in(&mut database).await;
+                Err(error)
             }
         }
     }
 
-    fn publish(&self, snapshot: Snapshot) {
-        let snapshot = Arc::new(snapshot);
+    async fn settle_in(&self, database: &mut Database) -> Result<()> {
+        match &self.shared {
+            Some(shared) => self.read_settled_changes(shared, &mut database.sql).await?,
+            None => self.reload(&mut database.sql).await?,
+        }
+        self.in_doubt.store(false, Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// Does nothing if a probe has brought that revision already.
+    fn publish(&self, revision: i64, next: impl FnOnce(&Snapshot) -> Snapshot) {
         let mut published = self.published.lock();
+        let current = self.snapshot();
+        if revision <= current.revision() {
+            return;
+        }
+        let snapshot = Arc::new(next(&current));
         published.retain(|older| older.strong_count() > 0);
         published.push(Arc::downgrade(&snapshot));
         self.current.store(snapshot);

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use hydrofoil_conf::{Error, Result};
 use serde::de::DeserializeOwned;
 
+use super::changes::{Changed, Changes};
 use super::{Record, Transaction};
 
 #[derive(Clone, Default)]
@@ -15,6 +16,7 @@ pub struct Snapshot {
     revision: i64,
     generation: i64,
     plan_generation: i64,
+    is_shared: bool,
     kinds: HashMap<String, Arc<BTreeMap<String, Arc<Entry>>>>,
 }
 
@@ -26,8 +28,9 @@ struct Entry {
 }
 
 impl Snapshot {
-    pub(super) fn new(revision: i64, rows: Vec<(String, String, i64, String)>) -> Self {
-        let mut snapshot = Self { revision, generation: revision, plan_generation: revision, ..Self::default() };
+    pub(super) fn new(revision: i64, rows: Vec<(String, String, i64, String)>, is_shared: bool) -> Self {
+        let mut snapshot =
+            Self { revision, generation: revision, plan_generation: revision, is_shared, ..Self::default() };
         for (kind, key, revision, body) in rows {
             snapshot.set(&kind, key, revision, Some(body));
         }
@@ -46,6 +49,40 @@ impl Snapshot {
             next.plan_generation = revision;
         }
         next
+    }
+
+    /// The changes may start before this snapshot. A record that it has already keeps its identity, which caches compare.
+    pub(super) fn with(&self, Changes { revision, records, .. }: Changes) -> Self {
+        let mut next = Self { revision, ..self.clone() };
+        for Changed { kind, key, stored, changes_plans, outdates_plans } in records {
+            let (written, body) = stored.unzip();
+            if written == self.entry(&kind, &key).map(|entry| entry.revision) {
+                continue;
+            }
+            next.set(&kind, key, written.unwrap_or(revision), body);
+            if changes_plans {
+                next.generation = revision;
+            }
+            if outdates_plans {
+                next.plan_generation = revision;
+            }
+        }
+        next
+    }
+
+    /// The kind, key, revision and body of each record.
+    pub(super) fn rows(&self) -> Vec<(&str, &str, i64, &str)> {
+        let records = self.kinds.iter().flat_map(|(kind, records)| records.iter().map(move |record| (kind, record)));
+        records.map(|(kind, (key, entry))| (&**kind, &**key, entry.revision, &*entry.body)).collect()
+    }
+
+    pub(crate) fn revision(&self) -> i64 {
+        self.revision
+    }
+
+    /// Whether other coordinators may read the same records.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
     }
 
     fn set(&mut self, kind: &str, key: String, revision: i64, body: Option<String>) {

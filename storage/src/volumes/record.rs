@@ -101,13 +101,24 @@ impl StorageVolume {
 
     /// The id of a volume that is to be used. One that is disabled is refused, unless it is among `in_use`.
     pub fn usable(snapshot: &Snapshot, name: &str, in_use: &[VolumeId]) -> Result<VolumeId> {
-        match Self::named(snapshot, name)? {
+        let volume = Self::named(snapshot, name)?;
+        if snapshot.is_shared() && volume.as_ref().is_none_or(|volume| volume.is_local()) {
+            return Err(Error::invalid(format!(
+                "storage volume `{name}` is on one coordinator's disk, which the others cannot read; CREATE STORAGE \
+                 VOLUME of TYPE = S3 or HDFS, and SET it AS DEFAULT STORAGE VOLUME or name it in \"storage_volume\""
+            )));
+        }
+        match volume {
             None => Ok(VolumeId::BUILTIN),
             Some(volume) if volume.is_enabled || in_use.contains(&volume.id) => Ok(volume.id),
             Some(_) => Err(Error::invalid(format!(
                 "storage volume `{name}` is disabled; run ALTER STORAGE VOLUME {name} SET (\"enabled\" = \"true\")"
             ))),
         }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.kind == "LOCAL"
     }
 
     pub fn default_name(snapshot: &Snapshot) -> Result<String> {

@@ -1,8 +1,9 @@
 //! Deletes the garbage in volumes. It runs apart from the data directory's, which a store that is down must not hold up.
 //!
-//! Invariant: only a file whose name shows that this data directory wrote it is deleted.
+//! Invariant: only a file whose name shows that it was written for this metadata database is deleted, only by the
+//! leader, and only once no other coordinator reads a revision that may name it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,8 @@ use hydrofoil_conf::{Error, Result};
 use parking_lot::Mutex;
 
 use super::{MARKER, StorageVolume, Volume, VolumeId, Volumes};
-use crate::garbage::Moment;
+use crate::Role;
+use crate::garbage::{Garbage, Moment};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -30,6 +32,8 @@ struct Progress {
     is_listed: bool,
     /// When nothing was left to collect.
     clean_at: Option<Moment>,
+    /// Garbage that another coordinator may still read, each with a revision from which on no record names it.
+    unnamed_since: HashMap<String, i64>,
     /// When the last sweep failed, and how long the next waits.
     pause: Option<(Instant, Duration)>,
 }
@@ -43,6 +47,10 @@ impl Inventory {
 impl Volumes {
     /// Deletes the files that nothing reads any more. One volume's failure does not stop the others.
     pub async fn collect_garbage(&self) -> Result<()> {
+        if self.metadata.role() != Role::Leader {
+            return Ok(());
+        }
+        self.metadata.settle().await?;
         let opened = self.opened()?;
         join_all(opened.volumes.values().map(|volume| self.sweep_unless_paused(volume))).await.into_iter().collect()
     }
@@ -83,17 +91,36 @@ impl Volumes {
             collector.garbage_among(paths, &metadata)
         };
         let garbage = tokio::task::spawn_blocking(sort_out).await.map_err(Error::internal)??;
+        let garbage = self.unread_by_others(garbage, progress).await?;
         store.delete(&garbage.paths).await?;
         garbage.paths.iter().for_each(|path| _ = inventory.paths.lock().remove(path));
         progress.clean_at = garbage.is_all.then_some(moment);
 
-        if record.dropped.is_some() && inventory.paths.lock().is_empty() {
+        if record.dropped.is_some() && self.metadata.role() == Role::Leader && inventory.paths.lock().is_empty() {
             if self.collector.owns(&record.address.folder) {
                 store.delete(&[MARKER.to_owned()]).await?;
             }
             self.forget(volume).await?;
         }
         Ok(())
+    }
+
+    /// The epoch is checked after the garbage was found. So none of it is a later leader's, however long this process
+    /// is paused from then on, and no later leader can name it again.
+    async fn unread_by_others(
+        &self,
+        Garbage { mut paths, is_all }: Garbage,
+        progress: &mut Progress,
+    ) -> Result<Garbage> {
+        if paths.is_empty() || !self.metadata.is_shared() {
+            return Ok(Garbage { paths, is_all });
+        }
+        let (revision, earlier) = (self.metadata.snapshot().revision(), &progress.unnamed_since);
+        let since = |path: &String| (path.clone(), earlier.get(path).copied().unwrap_or(revision));
+        progress.unnamed_since = paths.iter().map(since).collect();
+        let oldest = self.metadata.oldest_read_by_others().await?;
+        paths.retain(|path| Some(progress.unnamed_since[path]) <= oldest);
+        Ok(Garbage { is_all: is_all && paths.len() == progress.unnamed_since.len(), paths })
     }
 
     async fn forget(&self, volume: &Volume) -> Result<()> {

@@ -273,7 +273,11 @@ impl Staged {
         };
         let mut pieces = Vec::new();
         for (kind, rows) in parts {
-            let writer = SegmentWriter::new(self.layout(kind), Arc::clone(files));
+            let mut layout = self.layout(kind);
+            if kind != Kind::Rows && files.is_shared() {
+                Arc::make_mut(&mut layout).tiers.home = self.table.tiers.home;
+            }
+            let writer = SegmentWriter::new(layout, Arc::clone(files));
             let writer = if kind == Kind::Changes { writer.with_group_rows(CHANGES_GROUP_ROWS) } else { writer };
             let (segments, _) = rows.write_with(writer, tablet)?;
             pieces.extend(segments.into_iter().map(|segment| Piece {
