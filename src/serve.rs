@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use futures::FutureExt;
 use hydrofoil_cluster::Token;
 use hydrofoil_conf::Config;
 use hydrofoil_server::Server;
@@ -71,7 +72,7 @@ pub async fn run(options: Options) -> Result<()> {
             config.bind
         );
     }
-    let mut is_retired = false;
+    let (mut is_retired, mut stop) = (false, None);
     let cluster = config.cluster_port.map(|port| Token::from_environment().map(|token| (port, token))).transpose()?;
     with_instance(&config, async |instance| {
         let server = Server::bind(instance.clone(), &config).await?;
@@ -80,7 +81,7 @@ pub async fn run(options: Options) -> Result<()> {
             tracing::info!("listening for workers on {address}");
             instance.stand_for_leader(server.mysql_address().port(), server.http_address().port()).await?;
         }
-        let stop = stop_signal()?;
+        let stop = stop.insert(Box::pin(stop_signal()?));
         instance.start_schedules();
         tracing::info!("listening for MySQL clients on {}", server.mysql_address());
         tracing::info!("listening for HTTP clients on {}", server.http_address());
@@ -99,7 +100,8 @@ pub async fn run(options: Options) -> Result<()> {
         Ok(())
     })
     .await?;
-    if is_retired { start_again() } else { Ok(()) }
+    // A signal may have come while it was closing.
+    if is_retired && stop.and_then(FutureExt::now_or_never).is_none() { start_again() } else { Ok(()) }
 }
 
 /// In place of this process, so that nothing which a former leader began goes on in the follower.
