@@ -107,7 +107,7 @@ impl Instance {
         let metadata = self.storage.metadata();
         let leader = match metadata.peers().await?.into_iter().find(|(peer, _)| peer.is_leader) {
             Some((Peer { address: Some(address), .. }, false)) => address,
-            Some((_, false)) => return Ok(Err("a `hydrofoil sql` or `load` without --host has the lease".to_owned())),
+            Some((_, false)) => return Ok(Err("a `hydrofoil sql` without --host has the lease".to_owned())),
             Some((_, true)) => return Ok(Err("this one is still taking over".to_owned())),
             None => {
                 // A shell stands only now, since the servers cannot send their writes to it.

@@ -22,9 +22,10 @@ from harness.trino_protocol import Protocol
 from harness.waiting import LOOPBACK, http_get, wait_until
 from lakes import Store
 from relay import Relay
-from test_volumes import numbers, rows_in, segments_in, total_of
+from test_volumes import local_files, numbers, rows_in, segments_in, total_of
 
 TOTAL = "SELECT count(*), sum(n) FROM db.t"
+BY_DELTAS = "REFRESH DEFERRED MANUAL PROPERTIES ('refresh_mode' = 'incremental')"
 # The product's bound is 10 seconds. This one leaves room for a debug build on a busy machine.
 MOST_RECOVERY_SECONDS = 30
 # Two rounds of the collector.
@@ -130,7 +131,7 @@ def test_each_coordinator_sees_what_the_other_has_just_acknowledged(pair, bucket
     on_leader("DROP VIEW scaled")
     assert "scaled" in on_follower.error("SELECT max(n) FROM scaled")
 
-    on_follower("CREATE MATERIALIZED VIEW m REFRESH DEFERRED MANUAL AS SELECT n % 2 k, sum(n) s FROM t GROUP BY 1")
+    on_follower(f"CREATE MATERIALIZED VIEW m {BY_DELTAS} AS SELECT n % 2 AS k, sum(n) AS s FROM t GROUP BY 1")
     assert len(on_follower("REFRESH MATERIALIZED VIEW m WITH SYNC MODE")) == 1
     by_parity = "SELECT n % 2, sum(n) FROM t GROUP BY 1 ORDER BY 1"
     assert on_follower.uses_view(by_parity)
@@ -138,6 +139,7 @@ def test_each_coordinator_sees_what_the_other_has_just_acknowledged(pair, bucket
     on_leader("INSERT INTO t VALUES (21)")
     assert on_follower.uses_view(by_parity), "a follower brings a stale view up to date by itself"
     assert on_follower(by_parity) == [(0, 110), (1, 121)]
+    assert local_files(pair[1])
     on_follower("DROP DATABASE db FORCE")
     wait_until(lambda: not segments_in(bucket), "the files to go, which the follower's caches must not prevent")
 
@@ -175,6 +177,10 @@ def test_a_follower_has_the_leader_write_in_the_clients_session(pair, postgres, 
     tables = "SELECT count(*) FROM records WHERE kind = 'table'"
     sql("CREATE TEMPORARY TABLE scratch AS SELECT 1 AS n")
     sql("INSERT INTO scratch VALUES (2)")
+    # A shell joins as a follower. Unlike a start as the leader, that leaves temporary tables alone.
+    shell = ["sql", "--data-dir", tmp_path / "shell", "--metadata-url", postgres.url(database), "--format", "csv", "-e"]
+    assert run(binary, *shell, TOTAL).stdout.splitlines()[-1] == "5,15"
+    assert f"--port {leader.mysql_port}" in refusal(binary, *shell, "INSERT INTO db.t VALUES (6)")
     assert sql("SELECT count(*), sum(n) FROM scratch") == total_of(2)
     assert postgres.sql(database, tables) == "3"
     sql.connection.close()
@@ -184,10 +190,6 @@ def test_a_follower_has_the_leader_write_in_the_clients_session(pair, postgres, 
     on_disk = "CREATE TABLE own (n INT) PROPERTIES ('storage_volume' = 'builtin_storage_volume')"
     assert "is on one coordinator's disk" in sql.error(on_disk)
     assert "cannot read a LOCAL volume" in sql.error(create_volume_statement("l", "LOCAL", f"file://{tmp_path}/l", {}))
-
-    shell = ["sql", "--data-dir", tmp_path / "shell", "--metadata-url", postgres.url(database), "--format", "csv", "-e"]
-    assert run(binary, *shell, TOTAL).stdout.splitlines()[-1] == "5,15"
-    assert f"--port {leader.mysql_port}" in refusal(binary, *shell, "INSERT INTO db.t VALUES (6)")
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "paused"])
@@ -340,6 +342,21 @@ def test_statements_fail_soon_without_postgres_and_work_once_it_is_back(pair, po
         assert [sql(TOTAL) for sql in clients] == [total_of(count)] * 2
 
 
+def test_a_commit_that_lands_after_its_sender_gave_up_keeps_its_files(pair, postgres, database):
+    leader, follower = pair
+    sql = leader.client()
+    # Long enough for the leader to give up twice, and for its collector to run.
+    slow_commit = """
+        CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(11); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON labels INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION dawdle()
+    """
+    postgres.sql(database, slow_commit)
+    assert "may or may not have taken effect" in sql.error(f"INSERT INTO db.t WITH LABEL late {numbers(3)}")
+    wait_until(lambda: postgres.sql(database, "SELECT label FROM labels") == "late", "the commit to land")
+    sql("INSERT INTO db.t VALUES (4)")
+    assert follower.client()(TOTAL) == total_of(4)
+
+
 def test_a_follower_that_is_far_behind_loads_everything(pair, postgres, database):
     leader, follower = pair
     sql = follower.client()
@@ -379,7 +396,7 @@ def test_one_command_moves_the_metadata_and_the_old_copy_is_refused(
         sql("CREATE DATABASE db")
         sql("CREATE TABLE db.t (n INT) DISTRIBUTED BY HASH (n) BUCKETS 1")
         Loader(single, "db").ok("t", "1\n2\n3\n", label="before")
-        sql("CREATE MATERIALIZED VIEW db.m REFRESH MANUAL AS SELECT n, count(*) AS c FROM db.t GROUP BY n")
+        sql(f"CREATE MATERIALIZED VIEW db.m {BY_DELTAS} AS SELECT n, count(*) AS c FROM db.t GROUP BY n")
         sql("REFRESH MATERIALIZED VIEW db.m WITH SYNC MODE")
         assert "in use by another Hydrofoil process" in refusal(binary, *migrate)
         single.stop()
@@ -411,7 +428,9 @@ def test_one_command_moves_the_metadata_and_the_old_copy_is_refused(
     assert sql(TOTAL) == total_of(3)
     assert curl_load(follower, "t", "9\n", "before") == "Label Already Exists"
     sql("INSERT INTO db.t VALUES (4)")
-    assert "INCREMENTAL" in sql.text("EXPLAIN REFRESH MATERIALIZED VIEW db.m"), "its basis has moved too"
+    sql("REFRESH MATERIALIZED VIEW db.m WITH SYNC MODE")
+    mode = sql.value("SELECT LAST_EXECUTED_REFRESH_MODE FROM information_schema.materialized_views")
+    assert mode == "INCREMENTAL", "its basis has moved too"
     sql("DROP DATABASE db FORCE")
     wait_until(lambda: not segments_in(bucket), "the files from before the move to be collected")
 

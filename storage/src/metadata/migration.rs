@@ -6,13 +6,13 @@ use std::path::Path;
 
 use hydrofoil_conf::{Error, Result};
 
-use super::database::{self, Database, MOVED, PUT_DOCUMENT, PUT_RECORD};
+use super::database::{self, MOVED, PUT_DOCUMENT, PUT_RECORD};
 use super::sql::Value::{Flag, Number, Text};
 use super::sql::{Failure, Sql};
-use super::{PostgresUrl, Snapshot, roster};
-use crate::DataDir;
+use super::{Metadata, PostgresUrl, Snapshot, roster};
 use crate::garbage::{new_owner, owner_of};
 use crate::tablets::METADATA_FILE;
+use crate::{DataDir, Merges};
 
 const ROWS_AT_A_TIME: i64 = 100;
 
@@ -33,7 +33,11 @@ impl Migration {
             file.map_err(|cause| Error::invalid(format!("cannot read {}: {cause}; check --data-dir", path.display())))?;
         let _directory = DataDir::lock(data_dir)?;
         let was_moved = is_moved(&path).await?;
-        let mut source = if was_moved { Sql::sqlite(&path).await? } else { Database::open(&path).await?.sql };
+        if !was_moved {
+            // A server that was stopped right after its tables moved has yet to let go of their old files.
+            Metadata::open(&path).await?.update(Merges::forget_all_unneeded).await?;
+        }
+        let mut source = Sql::sqlite(&path).await?;
         // An earlier move may have succeeded, and then the files are that database's.
         let owner = if was_moved { new_owner() } else { owner_of(&file) };
         Ok(Self { snapshot: database::load(&mut source).await?, source, owner, was_moved, _directory })
