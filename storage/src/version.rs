@@ -117,7 +117,7 @@ impl TableFiles {
             format: TableFormat::Native,
             schema: table.schema(),
             partitioning: Vec::new(),
-            location: format!("{}/{}", volumes.builtin_folder().display(), table.id),
+            location: volumes.location_of(table.id),
         };
         Ok(Self { info: Arc::new(info), table, revision: None, volumes: Arc::clone(volumes), tablets })
     }

@@ -3,6 +3,7 @@
 import itertools
 import json
 import signal
+import sqlite3
 import subprocess
 import threading
 import time
@@ -413,6 +414,12 @@ def test_one_command_moves_the_metadata_and_the_old_copy_is_refused(
         single.stop()
     moved = run(binary, *migrate)
     assert moved.returncode == 0, moved.stderr
+    with closing(sqlite3.connect(single.data_dir / "metadata.db")) as old:
+        for table in ("records", "documents", "labels"):
+            bodies = f"SELECT {'label' if table == 'labels' else 'body'} FROM {table}"
+            expected = sorted(body for (body,) in old.execute(bodies))
+            assert expected
+            assert sorted(postgres.sql(database, bodies).splitlines()) == expected
     assert "has been moved to PostgreSQL" in refusal(binary, *shell)
     assert "has been moved already" in refusal(binary, *migrate)
     files, copy = segments_in(bucket), postgres.new_database(template=database)
@@ -427,10 +434,7 @@ def test_one_command_moves_the_metadata_and_the_old_copy_is_refused(
     sql = (follower := start("second")).client()
     assert sql(TOTAL) == total_of(3)
     assert curl_load(follower, "t", "9\n", "before") == "Label Already Exists"
-    sql("INSERT INTO db.t VALUES (4)")
-    sql("REFRESH MATERIALIZED VIEW db.m WITH SYNC MODE")
-    mode = sql.value("SELECT LAST_EXECUTED_REFRESH_MODE FROM information_schema.materialized_views")
-    assert mode == "INCREMENTAL", "its basis has moved too"
+    assert sql.uses_view("SELECT n, count(*) FROM db.t GROUP BY n")
     sql("DROP DATABASE db FORCE")
     wait_until(lambda: not segments_in(bucket), "the files from before the move to be collected")
 

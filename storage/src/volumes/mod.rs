@@ -72,6 +72,14 @@ impl Volumes {
         &self.builtin
     }
 
+    /// A view takes deltas only from a table whose location it knows, so that is the same on every coordinator.
+    pub(crate) fn location_of(&self, table_id: u64) -> String {
+        match self.metadata.is_shared() {
+            true => table_id.to_string(),
+            false => format!("{}/{table_id}", self.builtin.display()),
+        }
+    }
+
     /// Reads the splits of any native table.
     pub fn files(&self) -> Arc<dyn FileAccess> {
         // Only a damaged record fails, and then no table has splits.
