@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use hydrofoil_conf::{Config, Error, Properties};
 use hydrofoil_session::{LoadBody, LoadReply, LoadVerb, Session};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Method, StatusCode};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
@@ -77,6 +77,8 @@ pub async fn run(options: Options) -> Result<()> {
         Destination::Remote { host, user, password } => (host, user, password),
         Destination::Embedded(config) => {
             let embedded = async |instance: &std::sync::Arc<hydrofoil_session::Instance>| {
+                // Among coordinators, it takes the lease if that is free, and otherwise fails with the leader's address.
+                instance.other_leader().await?;
                 Target::Embedded(Box::new(instance.local_session())).load(&headers, &files).await
             };
             return with_instance(&config, embedded).await;
@@ -84,13 +86,27 @@ pub async fn run(options: Options) -> Result<()> {
     };
     let host = if host.contains(':') { format!("[{host}]") } else { host };
     let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    let target = Target::Remote {
-        client: client.connect_timeout(CONNECT_TIMEOUT).build()?,
-        site: format!("http://{host}:{}", http_port.unwrap_or(Config::default().http_port)),
-        user,
-        password,
+    let client = client.connect_timeout(CONNECT_TIMEOUT).build()?;
+    let load_at = async |site| {
+        Target::Remote { client: client.clone(), site, user: user.clone(), password: password.clone() }
+            .load(&headers, &files)
+            .await
     };
-    target.load(&headers, &files).await
+    let outcome = load_at(format!("http://{host}:{}", http_port.unwrap_or(Config::default().http_port))).await;
+    match outcome.as_ref().err().and_then(anyhow::Error::downcast_ref) {
+        Some(LeaderAt(site)) => load_at(site.clone()).await,
+        None => outcome,
+    }
+}
+
+/// A follower's answer to the start of a load.
+#[derive(Debug)]
+struct LeaderAt(String);
+
+impl std::fmt::Display for LeaderAt {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "the leader is now at {}; nothing was loaded, so run the command again", self.0)
+    }
 }
 
 /// What the file's name implies, under what the user gave.
@@ -194,6 +210,11 @@ impl Target {
                     response.status() != StatusCode::UNAUTHORIZED,
                     "access denied for user '{user}'; give the password with --password or {PASSWORD_VARIABLE}"
                 );
+                if let Some(location) = response.headers().get(LOCATION) {
+                    let leader = LeaderAt(url::Url::parse(location.to_str()?)?.origin().ascii_serialization());
+                    ensure!(matches!(verb, LoadVerb::Begin), "the leader has changed to {}", leader.0);
+                    bail!(leader);
+                }
                 response.error_for_status().map_err(unreachable)?.json().await.map_err(unreachable)?
             }
         };

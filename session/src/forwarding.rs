@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::connections::Running;
+use crate::session::ConnectionIds;
 use crate::transaction::ClientTransaction;
 use crate::{Instance, Outcome, Rows, Session};
 
@@ -37,6 +38,7 @@ struct Request {
     /// Each as a batch of one value.
     user_variables: HashMap<String, SentBatch>,
     is_trino_client: bool,
+    ids: ConnectionIds,
     changeable: Changeable,
 }
 
@@ -74,7 +76,6 @@ pub(crate) fn needs_leader(statement: &Statement) -> bool {
         | Statement::TraceRewrite(_)
         | Statement::ExplainRefresh(_)
         | Statement::CacheSelect(_)
-        | Statement::RefreshExternalTable(_)
         | Statement::Use(_)
         | Statement::SetCatalog(_)
         | Statement::Set(_)
@@ -133,6 +134,7 @@ impl Session {
                 .collect(),
             user_variables: self.user_variables.iter().map(encode).collect::<Result<_>>()?,
             is_trino_client: self.is_trino_client,
+            ids: self.ids(),
             changeable: Changeable { temporary: self.scope.temporary.clone(), transaction: self.transaction.clone() },
         })
     }
@@ -192,7 +194,7 @@ impl Request {
 
         let mut session = Session::new(Arc::clone(&instance), instance.next_connection_id(), &self.user, &self.peer);
         (session.scope, session.variables, session.user_variables) = (self.scope, variables, user_variables);
-        session.is_trino_client = self.is_trino_client;
+        (session.is_trino_client, session.sender) = (self.is_trino_client, Some(self.ids));
         session.adopt(self.changeable);
         let outcome = match &self.statement {
             Some(statement) => session.run_sent(statement, abandoned).await,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use hydrofoil_cache::ByteCache;
 use hydrofoil_cluster::Coordinator;
-use hydrofoil_conf::{Config, Result};
+use hydrofoil_conf::{Config, Error, ErrorKind, Result};
 use hydrofoil_engine::{Engine, MemoryBudget, aside};
 use hydrofoil_load::Loads;
 use hydrofoil_mv::Views;
@@ -194,7 +194,16 @@ impl Instance {
         proof: Proof<'_>,
         peer: &str,
     ) -> Result<Session> {
-        self.catch_up(Instant::now()).await?;
+        self.catch_up(Instant::now()).await.map_err(|error| {
+            tracing::warn!("a login failed: {error}");
+            Error::external("the server cannot reach its metadata database; see its log, and try again")
+        })?;
+        // Another coordinator may have removed it.
+        if !self.config.bind.is_loopback() && !self.root_has_password() {
+            let message =
+                "root has no password, and this server listens beyond loopback; set one on another coordinator";
+            return Err(Error::new(ErrorKind::AccessDenied, message));
+        }
         auth::verify(&self.storage.metadata().snapshot(), user, proof)?;
         Ok(Session::new(Arc::clone(self), connection_id, user, peer))
     }

@@ -26,10 +26,15 @@ pub struct Session {
     pub(crate) transaction: crate::transaction::ClientTransaction,
     /// Such a client sees Trino's system tables.
     pub(crate) is_trino_client: bool,
+    /// Set if it stands for a session on another coordinator.
+    pub(crate) sender: Option<ConnectionIds>,
     /// All of the above that can change a plan, as part of its key in the plan cache.
     pub(crate) plan_context: Arc<str>,
     pub encryption: Encryption,
 }
+
+/// The connection's own, and that of its last statement.
+pub(crate) type ConnectionIds = (u32, Option<uuid::Uuid>);
 
 /// What `SHOW STATUS` says of the client's connection. Both are empty without TLS.
 #[derive(Clone, Default)]
@@ -74,6 +79,7 @@ impl Session {
             user_variables: HashMap::new(),
             transaction: Default::default(),
             is_trino_client: false,
+            sender: None,
             plan_context: "".into(),
             encryption: Encryption::default(),
             instance,
@@ -177,7 +183,11 @@ impl Session {
         if needs_leader(&statement)
             && let Some(leader) = running.guard(Duration::ZERO, self.instance.other_leader()).await?
         {
-            return self.forward(lexed, &leader, &running).await;
+            let outcome = self.forward(lexed, &leader, &running).await?;
+            // The leader reads the table for writes, and this coordinator for queries.
+            if !matches!(statement, Statement::RefreshExternalTable(_)) {
+                return Ok(outcome);
+            }
         }
         match statement {
             Statement::Query(query) => {
@@ -203,14 +213,19 @@ impl Session {
         self.control.0.activity.lock().database.clone_from(&scope.database);
     }
 
+    pub(crate) fn ids(&self) -> ConnectionIds {
+        self.sender.unwrap_or_else(|| (self.control.0.id, self.control.last_query_id()))
+    }
+
     pub(crate) fn context<'a>(&'a self, variables: &'a Variables, lift_literals: bool) -> Context<'a> {
+        let (connection_id, last_query_id) = self.ids();
         Context {
             scope: &self.scope,
             variables,
             user_variables: &self.user_variables,
             user: &self.control.0.user,
-            connection_id: self.control.0.id,
-            last_query_id: self.control.last_query_id(),
+            connection_id,
+            last_query_id,
             now: Utc::now(),
             lift_literals,
         }

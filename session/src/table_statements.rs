@@ -35,6 +35,7 @@ impl Session {
             _ => {
                 // As in MySQL, DDL ends a transaction.
                 self.transaction = Default::default();
+                let lost = self.lost_temporary_tables(&statement);
                 let (created, outcome) = match statement {
                     TableStatement::Create(create) => {
                         let name = self.name_to_create(&create)?;
@@ -45,7 +46,7 @@ impl Session {
                     }
                     other => (None, self.define(other, running).await),
                 };
-                self.update_temporary_tables(created);
+                self.update_temporary_tables(created, &lost);
                 self.instance.views.keep_rollups_in_step(None).await;
                 return outcome;
             }

@@ -3,7 +3,7 @@
 use datafusion::arrow::array::RecordBatch;
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
 use hydrofoil_mv::Object;
-use hydrofoil_sql::{CreateTable, ObjectName, Query, Scope};
+use hydrofoil_sql::{CreateTable, ObjectName, Query, Scope, TableStatement};
 
 use crate::Session;
 use crate::listing::lines;
@@ -24,12 +24,25 @@ impl Session {
         }
     }
 
+    /// Those that went with a leader, and that `statement` does not drop as temporary ones. Their names must go on
+    /// failing, or a retry would reach the tables that they hid.
+    pub(crate) fn lost_temporary_tables(&self, statement: &TableStatement) -> Vec<TableName> {
+        let dropped = match statement {
+            TableStatement::Drop { names, is_temporary: true, .. } => &names[..],
+            _ => &[],
+        };
+        let (snapshot, mut lost) = (self.instance.storage.metadata().snapshot(), self.scope.temporary.clone());
+        lost.retain(|name| self.instance.has_peers() && !matches!(Object::find(&snapshot, name), Ok(Some(_))));
+        lost.retain(|name| !dropped.iter().any(|named| self.scope.table(named).is_ok_and(|named| named == *name)));
+        lost
+    }
+
     /// After a statement that defines tables, and may have `created` one.
-    pub(crate) fn update_temporary_tables(&mut self, created: Option<TableName>) {
+    pub(crate) fn update_temporary_tables(&mut self, created: Option<TableName>, lost: &[TableName]) {
         let (snapshot, temporary) = (self.instance.storage.metadata().snapshot(), &mut self.scope.temporary);
         let added = created.filter(|name| name.is_hidden() && !temporary.contains(name));
         temporary.extend(added);
-        temporary.retain(|name| matches!(Object::find(&snapshot, name), Ok(Some(_))));
+        temporary.retain(|name| lost.contains(name) || matches!(Object::find(&snapshot, name), Ok(Some(_))));
         self.settings_changed();
     }
 

@@ -370,6 +370,38 @@ def test_a_follower_that_is_far_behind_loads_everything(pair, postgres, database
     assert sql("SHOW TABLES FROM db") == [("renamed",)]
 
 
+def test_a_follower_passes_on_loads_ids_and_refreshes(pair, binary, tmp_path):
+    _, follower = pair
+    sql = follower.client(database="db")
+    (tmp_path / "rows.csv").write_text("n\n1\n2\n")
+    done = run(binary, "load", "--host", LOOPBACK, "--http-port", follower.http_port, "db.t", tmp_path / "rows.csv")
+    assert "Loaded 2 rows" in done.stdout, done
+    sql("CREATE TABLE ids AS SELECT connection_id() AS id, length(last_query_id()) AS digits")
+    assert sql("SELECT * FROM ids") == [(sql("SELECT connection_id()")[0][0], 36)]
+
+    (folder := tmp_path / "lake/db/x").mkdir(parents=True)
+    sql.create_catalog("lake", directory_catalog((tmp_path / "lake").as_uri()))
+    sql("SET metadata_staleness = 3600")
+    for files in (1, 2):
+        duckdb.execute(f"COPY (SELECT 1 AS n) TO '{folder}/{files}.parquet'")
+        sql("REFRESH EXTERNAL TABLE lake.db.x")
+        sql(f"CREATE TABLE copy{files} AS SELECT * FROM lake.db.x")
+        assert sql(f"SELECT count(*), (SELECT count(*) FROM lake.db.x) FROM copy{files}") == [(files, files)]
+
+
+def test_a_lost_temporary_table_does_not_uncover_the_table_that_it_hid(pair):
+    leader, follower = pair
+    sql = follower.client(database="db")
+    sql("INSERT INTO t VALUES (1)")
+    sql("CREATE TEMPORARY TABLE t (n INT)")
+    leader.kill()
+    sql("CREATE TABLE other (n INT)")
+    for statement in ["TRUNCATE TABLE t", "DROP TABLE t"] * 2:
+        assert "unknown table" in sql.error(statement)
+    sql("DROP TEMPORARY TABLE IF EXISTS t")
+    assert sql("SELECT n FROM t") == [(1,)]
+
+
 def test_a_worker_serves_every_coordinator(pair, tmp_path):
     leader, follower = pair
     (folder := tmp_path / "lake/db/t").mkdir(parents=True)
