@@ -1,6 +1,7 @@
 """TPC-H on workers that are pinned to one core each, warm, over the demo's lake. The coordinator is not pinned.
 
-Then what a fourth worker costs the caches, what 16 workers read and send, and what a lost worker costs a query.
+Then the same against a Trino cluster of that shape, through a metastore, and what a fourth worker costs the
+caches, what 16 workers read and send, and what a lost worker costs a query.
 """
 
 import argparse
@@ -11,24 +12,31 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import column_statistics
+import copies
 from common import (
     Answers,
     Run,
     binary,
     cpu_seconds,
     duckdb_answers,
+    new_services,
     open_c_client,
+    open_trino,
     option_parser,
     prepare_lake,
     print_conditions,
     print_table,
     race,
+    time_trino,
 )
 from harness import tpch
 from harness.cluster import Cluster
-from harness.server import directory_catalog
+from harness.metastore import Metastore
+from harness.server import directory_catalog, metastore_catalog
+from harness.waiting import wait_until
 
-PARTS = ["scaling", "resizing", "many", "recovery"]
+PARTS = ["scaling", "trino", "resizing", "many", "recovery"]
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -44,8 +52,11 @@ def main() -> None:
     print_conditions(lake.scale, ["TLS is on"])
     for part in options.parts:
         with open_cluster(options, lake) as cluster:
-            measure = {"scaling": scaling, "resizing": resizing, "many": many, "recovery": recovery}[part]
-            measure(cluster, queries, answers, options.runs)
+            if part == "trino":
+                against_trino(cluster, lake, answers, options)
+            else:
+                measure = {"scaling": scaling, "resizing": resizing, "many": many, "recovery": recovery}[part]
+                measure(cluster, queries, answers, options.runs)
 
 
 @contextmanager
@@ -78,6 +89,31 @@ def scaling(cluster: Cluster, queries: Mapping[int, str], answers: Answers, runs
         seconds = race(cases, queries, runs)
     rows = ([name, f"{total:.2f}", f"{seconds['One'] / total:.2f}"] for name, total in seconds.items())
     print_table(["Workers", "Seconds", "Times as fast as one"], rows)
+
+
+def against_trino(cluster: Cluster, lake: tpch.DemoLake, answers: Answers, options: argparse.Namespace) -> None:
+    """Trino has column statistics, and is timed on its second pass."""
+    queries = tpch.queries(lake.scale)
+    with new_services(options) as services:
+        metastore = Metastore(services.address("metastore"))
+        copies.register(lake, metastore, "parquet", copies.copy(lake, "plain").as_uri())
+        for core in CORES[:2]:
+            cluster.add_workers(1, config=memory_of(2), core=core)
+        cluster.client().create_catalog("hive", metastore_catalog(metastore.address))
+        with open_c_client(cluster.mysql_port, "hive.parquet") as run:
+            race({"Hydrofoil": (run, answers)}, queries, 2)
+            seconds = race({"Hydrofoil": (run, answers)}, queries, options.runs)
+        for worker in cluster.workers:
+            worker.kill()
+        column_statistics.publish(lake, metastore, ["parquet"])
+        services.trino_cores = CORES[:2]
+        for name in ("trino-first", "trino-second"):
+            services.port(name)
+        run = open_trino(services, "parquet")
+        wait_until(lambda: len(run("SELECT 1 FROM system.runtime.nodes WHERE state = 'active'")) == 3, "both workers")
+        seconds["Trino"] = [time_trino(run, queries, answers) for _ in range(2)][-1]
+    rows = ([name, f"{total:.2f}", f"{total / seconds['Hydrofoil']:.1f}"] for name, total in seconds.items())
+    print_table(["Two workers of", "Seconds", "Over Hydrofoil's"], rows)
 
 
 def resizing(cluster: Cluster, queries: Mapping[int, str], answers: Answers, _: int) -> None:

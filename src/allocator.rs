@@ -29,6 +29,25 @@ unsafe extern "C" {
     safe fn mi_collect(force: bool);
 }
 
+/// The allocator touches a few blocks of every size on every thread, and with huge pages the kernel would zero 2 MiB for
+/// each: over 100 MiB for a small query. So huge pages are off until the process is large.
+#[cfg(target_os = "linux")]
+pub fn start_on_small_pages() {
+    const LARGE_BYTES: u64 = 320 << 20;
+    const SMALL_PAGE_BYTES_PER_MILLISECOND: u64 = 2 << 20;
+    // SAFETY: these two options take only numbers.
+    let control = |option, value: c_long| unsafe { libc::prctl(option, value, 0 as c_long, 0 as c_long, 0 as c_long) };
+    if control(libc::PR_GET_THP_DISABLE, 0) == 0 && control(libc::PR_SET_THP_DISABLE, 1) == 0 {
+        std::thread::spawn(move || {
+            let mut system = System::new();
+            while let room_bytes @ 1.. = LARGE_BYTES.saturating_sub(resident_bytes(&mut system)) {
+                std::thread::sleep(Duration::from_millis((room_bytes / SMALL_PAGE_BYTES_PER_MILLISECOND).max(20)));
+            }
+            control(libc::PR_SET_THP_DISABLE, 0);
+        });
+    }
+}
+
 /// Watches the process until `budget` is dropped. `MIMALLOC_PURGE_DELAY` in the environment wins over our delay.
 pub fn keep_within(budget: Weak<MemoryBudget>) {
     mi_option_set_default(PURGE_DELAY_OPTION, KEEP_FREED_PAGES.as_millis() as c_long);

@@ -72,6 +72,8 @@ impl InstanceOptions {
 }
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    allocator::start_on_small_pages();
     let command = Cli::parse().command;
     start_logging(if matches!(command, Command::Serve(_) | Command::Worker(_)) {
         "warn,hydrofoil=info"

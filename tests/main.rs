@@ -7,6 +7,7 @@ mod corpus_hudi;
 mod delta_writer;
 mod harness;
 mod indexes;
+mod key_ranges;
 mod large_inputs;
 mod partition_times;
 mod plan_cache;

@@ -208,3 +208,24 @@ fn shared_rows_go_to_a_single_worker_with_their_readers() {
         assert!(!own.contains("Shared") && sent.contains("WithSharedExec"), "{plan}");
     });
 }
+
+#[test]
+fn a_build_side_is_filtered_by_the_keys_that_will_probe_it() {
+    block_on(async {
+        let mut harness = with_sales(Harness::with_own_lake().await).await;
+        write_people(&harness, 1, (PEOPLE + 2..100_000).map(|person| (person, name(person))).collect());
+        let known = |person: i64| !(PEOPLE..PEOPLE + 2).contains(&person);
+        let row = |sale: Sale| vec![text(sale.amount), text(known(sale.person).then(|| name(sale.person)))];
+        let query = |join: &str| format!("SELECT amount, name FROM sales s {join} people p ON s.person = p.person");
+        for disabled in ["", "backward_filters"] {
+            harness.rows(&format!("SET disabled_optimizations = '{disabled}'")).await;
+            let (inner, outer) = (sales().filter(|sale| known(sale.person)).map(row), sales().map(row));
+            for (join, expected) in [("JOIN", inner.collect()), ("LEFT JOIN", outer.collect())] {
+                assert_eq!(check(&mut harness, &query(join), expected, "type=RightSemi").await, disabled.is_empty());
+            }
+        }
+        harness.rows("SET disabled_optimizations = ''").await;
+        let alone = (PEOPLE + 5..100_000).map(|person| vec![text(None::<i64>), name(person)]);
+        assert!(!check(&mut harness, &query("FULL JOIN"), sales().map(row).chain(alone).collect(), "Semi").await);
+    });
+}

@@ -11,7 +11,7 @@ pub(crate) const PATH: &str = "/heartbeat";
 pub(crate) const CALLBACK_PATH: &str = "/callback";
 pub(crate) const INTERVAL: Duration = Duration::from_millis(500);
 /// The number after the version rises whenever plans, splits or these calls change their form or their meaning.
-pub(crate) const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
+pub(crate) const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "+4");
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Heartbeat {

@@ -25,6 +25,7 @@ optimizations! {
     Sorting = "sorting",
     NarrowArithmetic = "narrow_arithmetic",
     JoinOrder = "join_order",
+    BackwardFilters = "backward_filters",
     ImpliedFilters = "implied_filters",
     FiltersInScans = "filters_in_scans",
     SharedSubplans = "shared_subplans",
@@ -44,6 +45,7 @@ optimizations! {
     BitmapIndexes = "bitmap_indexes",
     ColocatedJoins = "colocated_joins",
     BroadcastJoins = "broadcast_joins",
+    KeyRanges = "key_ranges",
 }
 
 /// Those that are on, which by default is all.

@@ -10,7 +10,7 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -18,7 +18,7 @@ from xml.sax.saxutils import escape
 from harness.tools import tool
 from harness.waiting import LOOPBACK, accepts_connections, free_port, http_get, wait_until
 
-NAMES = ("metastore", "s3", "trino", "iceberg-rest", "glue", "azure")
+NAMES = ("metastore", "s3", "trino", "trino-first", "trino-second", "iceberg-rest", "glue", "azure")
 
 S3_BUCKET = "lake"
 S3_REGION = "us-east-1"
@@ -42,6 +42,8 @@ class Services:
     def __init__(self, directory: Path) -> None:
         self.directory = directory.resolve()
         self.trino_s3_endpoint: str | None = None
+        # If set, `trino` only coordinates, and `trino-first` and `trino-second` are its workers, pinned to these cores.
+        self.trino_cores: Sequence[int] = ()
 
     def __enter__(self) -> "Services":
         return self
@@ -161,7 +163,13 @@ class Services:
             {"AZURITE_ACCOUNTS": f"{AZURE_ACCOUNT}:{AZURE_KEY}"},
         )
 
-    def _trino(self, home: Path, port: int) -> Launch:
+    def _trino_first(self, home: Path, port: int) -> Launch:
+        return self._trino(home, port, self.trino_cores[0])
+
+    def _trino_second(self, home: Path, port: int) -> Launch:
+        return self._trino(home, port, self.trino_cores[1])
+
+    def _trino(self, home: Path, port: int, core: int | None = None) -> Launch:
         """Its catalog `hive` reaches the metastore's Iceberg and Delta tables too."""
         trino = tool("trino") / "opt/trino-server"
         metastore = {"hive.metastore.uri": self.address("metastore")}
@@ -187,13 +195,18 @@ class Services:
             "discovery.uri": f"http://{LOOPBACK}:{port}",
             "plugin.dir": "plugin",
         }
+        if core is not None:
+            config |= {"coordinator": "false", "discovery.uri": self.address("trino")}
+        elif self.trino_cores:
+            config["node-scheduler.include-coordinator"] = "false"
         _write_properties(home / "etc/config.properties", config)
         (home / "plugin").mkdir()
         for plugin in ("hive", "iceberg", "delta-lake", "memory"):
             (home / "plugin" / plugin).symlink_to(trino / "plugin" / plugin)
-        # The options of Trino's deployment guide, with half of the machine's memory.
+        # The options of Trino's deployment guide, with half of the machine's memory, or two thirds for two workers.
+        pinning = [] if core is None else ["taskset", "--cpu-list", str(core)]
         options = [
-            "-XX:MaxRAMPercentage=50",
+            f"-XX:MaxRAMPercentage={33 if pinning else 10 if self.trino_cores else 50}",
             "-XX:+UseG1GC",
             "-XX:G1HeapRegionSize=32M",
             "-XX:+ExplicitGCInvokesConcurrent",
@@ -205,7 +218,7 @@ class Services:
             "-Dconfig=etc/config.properties",
         ]
         return Launch(
-            [tool("java") / "bin/java", *options, "-cp", f"{trino}/lib/*", "io.trino.server.TrinoServer"],
+            [*pinning, tool("java") / "bin/java", *options, "-cp", f"{trino}/lib/*", "io.trino.server.TrinoServer"],
             lambda: json.loads(http_get(port, "/v1/info") or "{}").get("starting") is False,
             {"AWS_EC2_METADATA_DISABLED": "true"},
         )

@@ -93,7 +93,7 @@ class Comparison:
         if "error" in ours:
             return ("agrees" if "error" in case else "refused"), ours["error"]
         if "error" in case:
-            return "differs", ours["rows"]
+            return "answered", ours["rows"]
         kinds, rows = self.types(case), [self.expected(case), ours["rows"]]
         if not is_ordered(text):
             rows = [sorted(side, key=str) for side in rows]

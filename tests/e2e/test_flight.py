@@ -183,6 +183,8 @@ def test_a_session_ends_when_closed_killed_or_idle(server, sql):
 
 
 def test_the_driver_cancels_a_query(cursor, sql):
+    # If the driver has not yet asked for the rows, it sends nothing.
+    cursor.execute("SET net_write_timeout = 10")
     with ThreadPoolExecutor() as pool:
         outcome = pool.submit(lambda: cursor.execute(ENDLESS_QUERY).fetchall())
         wait_until(lambda: is_running_endless_query(sql), "the query to start")
@@ -190,6 +192,16 @@ def test_the_driver_cancels_a_query(cursor, sql):
         assert "cancel" in str(outcome.exception()).lower()
     wait_until(lambda: not is_running_endless_query(sql), "the query to stop")
     assert cursor.execute("SELECT 1").fetchall() == [(1,)]
+
+
+def test_a_query_that_nobody_fetches_ends(server, sql):
+    plain = Plain(server)
+    plain.start("SET net_write_timeout = 1")
+    finished, endless = plain.start("SELECT 7 AS n"), plain.start(ENDLESS_QUERY)
+    wait_until(lambda: not is_running_endless_query(sql), "the query to stop")
+    with pytest.raises(pa.flight.FlightTimedOutError, match="net_write_timeout"):
+        plain.fetch(endless).read_all()
+    assert plain.fetch(finished).read_all().to_pydict() == {"n": [7]}
 
 
 def test_an_action_cancels_a_query(server, sql):

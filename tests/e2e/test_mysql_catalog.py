@@ -282,9 +282,10 @@ def test_a_lost_connection_is_an_error(remote, sql):
     # The same befalls the idle connections.
     assert sql("SELECT count(*) FROM digits") == [(10,)]
     users = f"SELECT id FROM information_schema.processlist WHERE user = '{USER}' AND command = 'Sleep'"
-    for (connection,) in remote(users):
+    idle = wait_until(lambda: set(remote(users)), "an idle connection")
+    for (connection,) in idle:
         remote(f"KILL CONNECTION {connection}")
-    wait_until(lambda: not remote(users), "the connections to end")
+    wait_until(lambda: idle.isdisjoint(remote("SELECT id FROM information_schema.processlist")), "them to end")
     assert sql("SELECT count(*) FROM digits") == [(10,)]
 
 

@@ -16,6 +16,7 @@ use datafusion_distributed::{
 };
 
 use super::Node;
+use super::layout::{Layout, Rule};
 use super::placing::{Place, Placed, Placer};
 use crate::operators::CompactExec;
 
@@ -51,14 +52,16 @@ impl Placer<'_> {
 
     /// Rows that agree in these columns come to the same worker.
     pub fn shuffled(&self, rows: Placed, columns: Vec<usize>) -> Result<Placed> {
-        if rows.hashed_by() == columns {
+        let layout = Layout { columns, rule: Rule::Shuffle };
+        if rows.layouts().contains(&layout) {
             return Ok(rows);
         }
         let (schema, (node, tasks)) = (rows.node.schema(), self.stage_of(rows));
-        let keys = columns.iter().map(|at| Arc::new(Column::new(schema.field(*at).name(), *at)) as PhysicalExprRef);
+        let keys =
+            layout.columns.iter().map(|at| Arc::new(Column::new(schema.field(*at).name(), *at)) as PhysicalExprRef);
         let head = RepartitionExec::try_new(node, Partitioning::Hash(keys.collect(), self.partitions))?;
         let node = self.numbered(NetworkShuffleExec::try_new(Arc::new(head), tasks)?)?;
-        Ok(Placed { node, place: Place::Spread(columns) })
+        Ok(Placed { node, place: Place::Spread(vec![layout]) })
     }
 
     /// Rows that are not spread come to one of the workers, and the others get none.

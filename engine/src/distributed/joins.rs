@@ -1,5 +1,6 @@
 //! Brings the rows that a join pairs to the same worker.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::common::{JoinType, Result};
@@ -12,6 +13,7 @@ use hydrofoil_conf::Optimization;
 
 use super::Node;
 use super::exchange::in_one_partition;
+use super::layout::{Layout, Rule};
 use super::placing::{Place, Placed, Placer, as_column, over, reads_much};
 use crate::operators::{BuildSide, JoinExec, is_colocated};
 use crate::scan::ScanExec;
@@ -53,7 +55,14 @@ impl Placer<'_> {
 
     fn hash_join(&self, node: &Node, join: &JoinExec, [build, probe]: [Placed; 2]) -> Result<Placed> {
         let [build_keys, probe_keys] = join.keys();
-        let hashed = [hashed_keys(&build, build_keys), hashed_keys(&probe, probe_keys)];
+        let by_keys = [(&build, build_keys), (&probe, probe_keys)].map(|(rows, keys)| layouts_among(rows, keys));
+        let striped = by_keys[1].iter().filter(|_| !join.needs_whole_build_side());
+        let striped = Vec::from_iter(striped.filter(|layout| matches!(layout.rule, Rule::Stripes(_))));
+        if striped.iter().any(|layout| by_keys[0].contains(layout)) {
+            return Ok(joined(join, [build, probe], BuildSide::Local));
+        }
+        let shuffle = |layouts: &Vec<Layout>| Some(layouts.iter().find(|it| it.rule == Rule::Shuffle)?.columns.clone());
+        let hashed = by_keys.each_ref().map(shuffle);
         let is_aligned = hashed[0].is_some() && hashed[0] == hashed[1];
         let can_be_hashed = |key: &usize| {
             let is_exact = probe_keys[*key].data_type(&probe.node.schema()).is_ok_and(|it| !it.is_floating());
@@ -67,21 +76,28 @@ impl Placer<'_> {
         let must_broadcast = join.needs_whole_build_side() || keys.is_empty();
         let may_broadcast = self.may_broadcast(node, &build);
         let pays = may_broadcast && self.broadcast_pays(node, &build, is_aligned);
+        let copied = |build| self.broadcast(build).map(|node| Placed { node, place: Place::Anywhere });
+        let is_worth_dividing = join.answers_for_build_rows() || self.rows(node.children()[0]) > FEW_ROWS / 10.0;
+        if let Some(Layout { columns, rule: Rule::Stripes(stripes) }) = striped.first()
+            && pays
+            && is_worth_dividing
+        {
+            let build_side = BuildSide::Striped { key: columns[0], stripes: stripes.clone() };
+            return Ok(joined(join, [copied(build)?, probe], build_side));
+        }
         let (build, build_side, probe) = match join.answers_for_build_rows() {
-            false if pays || must_broadcast && may_broadcast => (self.broadcast(build)?, BuildSide::Whole, probe),
+            false if pays || must_broadcast && may_broadcast => (copied(build)?, BuildSide::Whole, probe),
             _ if must_broadcast => return self.on_one_node(node, vec![build, probe]),
             true if pays && join.filters_probe_rows() => {
                 let probe = self.shuffled_by(probe, probe_keys, &keys)?;
-                (self.broadcast(build)?, BuildSide::Owned { keys, partitions: self.partitions }, probe)
+                (copied(build)?, BuildSide::Owned { keys, partitions: self.partitions }, probe)
             }
             _ => {
-                let build = self.shuffled_by(build, build_keys, &keys)?.node;
+                let build = self.shuffled_by(build, build_keys, &keys)?;
                 (build, BuildSide::Local, self.shuffled_by(probe, probe_keys, &keys)?)
             }
         };
-        let hashed = probe.hashed_by().iter().map(|column| join.output_of_probe_column(*column));
-        let place = Place::Spread(hashed.collect::<Option<_>>().unwrap_or_default());
-        Ok(Placed { node: join.over([build, probe.node], build_side), place })
+        Ok(joined(join, [build, probe], build_side))
     }
 
     /// Rows that are broadcast cannot spill.
@@ -128,8 +144,19 @@ impl Placer<'_> {
     }
 }
 
-/// The positions among `keys` of the columns that the rows were shuffled by, if all of those are keys.
-fn hashed_keys(rows: &Placed, keys: &[PhysicalExprRef]) -> Option<Vec<usize>> {
-    let position = |column: &usize| keys.iter().position(|key| as_column(key) == Some(*column));
-    rows.hashed_by().iter().map(position).collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty())
+fn joined(join: &JoinExec, [build, probe]: [Placed; 2], build_side: BuildSide) -> Placed {
+    let of_build = match build_side.clone() {
+        BuildSide::Local => layouts_among(&build, join.sides()[0]),
+        BuildSide::Whole => Vec::new(),
+        BuildSide::Owned { keys, .. } => vec![Layout { columns: keys, rule: Rule::Shuffle }],
+        BuildSide::Striped { key, stripes } => vec![Layout { columns: vec![key], rule: Rule::Stripes(stripes) }],
+    };
+    let sides = [of_build, layouts_among(&probe, join.sides()[1])];
+    let layouts = [0, 1].into_iter().flat_map(|side| sides[side].iter().flat_map(move |it| it.after(join, side)));
+    let place = Place::Spread(BTreeSet::from_iter(layouts).into_iter().collect());
+    Placed { node: join.over([build.node, probe.node], build_side), place }
+}
+
+fn layouts_among(rows: &Placed, values: &[PhysicalExprRef]) -> Vec<Layout> {
+    rows.layouts().iter().filter_map(|layout| layout.among(values)).collect()
 }

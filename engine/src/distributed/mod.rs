@@ -9,10 +9,12 @@ mod failure;
 mod host;
 mod job;
 mod joins;
+mod layout;
 mod link;
 mod loans;
 mod placing;
 mod report;
+mod striping;
 mod task;
 
 use std::sync::Arc;

@@ -17,6 +17,8 @@ use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 use datafusion_distributed::NetworkCoalesceExec;
 
 use super::exchange::in_one_partition;
+use super::layout::{Layout, Rule};
+use super::striping::Striping;
 use super::{ClusterExec, Job, Node};
 use crate::operators::{CompactExec, GroupExec, OrderExec, WindowExec, column_below};
 use crate::optimize::ExpectedRows;
@@ -41,6 +43,7 @@ pub(super) struct Placer<'a> {
     pub partitions: usize,
     pub expected: ExpectedRows,
     pub stages: Cell<usize>,
+    striping: Striping,
 }
 
 /// Where an operator can run. Each but the last asks more than the one before.
@@ -50,8 +53,8 @@ pub(super) enum Place {
     Anywhere,
     OneNode,
     Coordinator,
-    /// Each worker has a part of the rows. They were shuffled by these columns, if there are any.
-    Spread(Vec<usize>),
+    /// Each worker has a part of the rows.
+    Spread(Vec<Layout>),
 }
 
 pub(super) struct Placed {
@@ -61,18 +64,25 @@ pub(super) struct Placed {
 
 impl<'a> Placer<'a> {
     pub fn new(job: &'a Arc<Job>, partitions: usize, expected: ExpectedRows) -> Self {
-        Self { job, partitions, expected, stages: Cell::new(0) }
+        Self { job, partitions, expected, stages: Cell::new(0), striping: Striping::default() }
     }
 
     pub fn workers(&self) -> usize {
         self.job.workers.len()
     }
 
-    pub fn distribute(&self, root: Node) -> Result<Node> {
+    fn worker_ids(&self) -> Vec<u64> {
+        self.job.workers.iter().map(|worker| worker.id).collect()
+    }
+
+    pub fn distribute(mut self, root: Node) -> Result<Node> {
         let root = match self.workers() {
             0 => root,
             1 => self.on_one_worker(root)?,
-            _ => self.gathered(self.place(&root)?)?.node,
+            _ => {
+                self.striping = Striping::of(&root, &self.worker_ids());
+                self.gathered(self.place(&root)?)?.node
+            }
         };
         let cut = |node: Node| match node.children().iter().any(|child| child.is::<NetworkCoalesceExec>()) {
             true => Ok(Transformed::yes(Arc::new(ClusterExec { plan: node, job: Arc::clone(self.job) }) as _)),
@@ -99,7 +109,7 @@ impl<'a> Placer<'a> {
     pub fn place(&self, node: &Node) -> Result<Placed> {
         if let Some(scan) = node.downcast_ref::<ScanExec>() {
             return Ok(match scan.scan() {
-                scan if scan.is_for_workers => Placed { node: self.divided(node)?, place: Place::Spread(Vec::new()) },
+                own if own.is_for_workers => self.large_scan(node, scan)?,
                 scan if scan.is_repeatable() => Placed { node: Arc::clone(node), place: Place::Anywhere },
                 _ => Placed { node: Arc::clone(node), place: Place::OneNode },
             });
@@ -122,9 +132,24 @@ impl<'a> Placer<'a> {
         }
     }
 
+    fn large_scan(&self, node: &Node, exec: &ScanExec) -> Result<Placed> {
+        let (scan, layout) = (exec.scan(), |column, rule| Layout { columns: vec![column], rule });
+        let unique = scan.unique_outputs().into_iter().filter(|column| can_be_hashed(node, *column));
+        let mut layouts = Vec::from_iter(unique.map(|column| layout(column, Rule::Unknown)));
+        let node = if let Some(stripes) = self.striping.of_scan(node)
+            && let Some(striped) = scan.striped_among(self.workers(), stripes)
+        {
+            layouts.extend(scan.clustered_output().map(|column| layout(column, Rule::Stripes(stripes.clone()))));
+            Arc::new(exec.with_scan(striped))
+        } else {
+            self.divided(node)?
+        };
+        Ok(Placed { node, place: Place::Spread(layouts) })
+    }
+
     /// Every scan at or below `node` is divided among the workers.
     pub fn divided(&self, node: &Node) -> Result<Node> {
-        let ids: Vec<_> = self.job.workers.iter().map(|worker| worker.id).collect();
+        let ids = self.worker_ids();
         let divide = |node: Node| match node.downcast_ref::<ScanExec>() {
             Some(scan) => Ok(Transformed::yes(Arc::new(scan.with_scan(scan.scan().divided_among(&ids))) as _)),
             None => Ok(Transformed::no(node)),
@@ -155,9 +180,9 @@ impl<'a> Placer<'a> {
         if let Some(window) = node.downcast_ref::<WindowExec>() {
             let keys = window.partition_by().iter().filter_map(as_column);
             let keys: Vec<_> = keys.filter(|key| can_be_hashed(&input.node, *key)).collect();
-            return match input.hashed_by() {
+            return match input.layouts().iter().any(|it| it.columns.iter().all(|column| keys.contains(column))) {
                 _ if keys.is_empty() => self.on_one_node(node, vec![input]),
-                hashed @ [_, ..] if hashed.iter().all(|column| keys.contains(column)) => on_each_part(node, input),
+                true => on_each_part(node, input),
                 _ => on_each_part(node, self.shuffled(input, keys)?),
             };
         }
@@ -183,13 +208,25 @@ impl<'a> Placer<'a> {
     fn group(&self, node: &Node, group: &GroupExec, input: Placed) -> Result<Placed> {
         let rows = Arc::clone(&input.node);
         let in_place = on_each_part(node, input)?;
-        if !in_place.hashed_by().is_empty() {
+        if !in_place.layouts().is_empty() {
             return Ok(in_place);
+        }
+        let below = (0..group.key_count()).filter_map(|key| column_below(node, &rows, key));
+        let below = Vec::from_iter(below.filter(|column| can_be_hashed(&rows, *column)));
+        if below.len() == group.key_count() && self.hardly_shrinks(node) {
+            return on_each_part(node, self.shuffled(Placed { node: rows, place: Place::Spread(Vec::new()) }, below)?);
         }
         let states = Placed { node: group.first_half(rows), place: Place::Spread(Vec::new()) };
         let keys: Vec<_> = (0..group.key_count()).filter(|key| can_be_hashed(node, *key)).collect();
         let states = if keys.is_empty() { self.gathered(states) } else { self.shuffled(states, keys) }?;
         Ok(Placed { node: group.second_half(states.node), place: states.place })
+    }
+
+    /// Then a first half on each worker would only do the grouping twice.
+    fn hardly_shrinks(&self, group: &Node) -> bool {
+        const MANY_GROUPS: f64 = 100_000.0;
+        let estimates = self.expected.of(group).zip(self.expected.of(group.children()[0]));
+        estimates.is_some_and(|(groups, rows)| groups > MANY_GROUPS && groups > 0.7 * rows)
     }
 }
 
@@ -198,21 +235,15 @@ impl Placed {
         matches!(self.place, Place::Spread(_))
     }
 
-    pub fn hashed_by(&self) -> &[usize] {
-        if let Place::Spread(columns) = &self.place { columns } else { &[] }
+    pub fn layouts(&self) -> &[Layout] {
+        if let Place::Spread(layouts) = &self.place { layouts } else { &[] }
     }
 }
 
-/// The result is still shuffled if it has the same columns.
 fn on_each_part(node: &Node, input: Placed) -> Result<Placed> {
     let node = over(node, vec![Arc::clone(&input.node)])?;
-    let (above, below) = (node.schema(), input.node.schema());
-    let kept = |&hashed: &usize| {
-        let has_its_type = |at: &usize| above.field(*at).data_type() == below.field(hashed).data_type();
-        (0..above.fields().len()).filter(has_its_type).find(|at| column_below(&node, &input.node, *at) == Some(hashed))
-    };
-    let hashed = input.hashed_by().iter().map(kept).collect::<Option<_>>().unwrap_or_default();
-    Ok(Placed { node, place: Place::Spread(hashed) })
+    let layouts = input.layouts().iter().flat_map(|layout| layout.above(&node, &input.node)).collect();
+    Ok(Placed { node, place: Place::Spread(layouts) })
 }
 
 pub(super) fn over(node: &Node, inputs: Vec<Node>) -> Result<Node> {

@@ -43,7 +43,7 @@ pub(crate) use join::{BuildSide, JoinExec, SentJoin, is_colocated, with_colocate
 pub(crate) use key::{Key, hashes, mix};
 pub(crate) use key_filter::{KeyFilter, KeyFilterSlot, Members};
 pub(crate) use order::SortCodes;
-pub(crate) use pushdown::{AtLeaf, Offer, column_below, with_key_filters};
+pub(crate) use pushdown::{AtLeaf, Offer, column_below, plain_column, with_key_filters};
 pub(crate) use rule::with_own_operators;
 pub(crate) use sort::{OrderExec, with_own_sorts};
 pub(crate) use started::StartedExec;

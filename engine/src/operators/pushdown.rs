@@ -104,7 +104,7 @@ pub(crate) fn column_below(
 fn push_through_join(exec: &JoinExec, offers: &[Offer], at_leaf: AtLeaf) -> Result<Arc<dyn ExecutionPlan>> {
     let join = &exec.join;
     let (sides, mut below) = ([&join.build, &join.probe], [Vec::new(), Vec::new()]);
-    let is_whole = !matches!(join.build_side, BuildSide::Local);
+    let is_whole = matches!(join.build_side, BuildSide::Whole | BuildSide::Owned { .. });
     let mut offer_to = |side: usize, position: usize, offer: &Offer| {
         let keeps_it_whole = offer.is_whole || side == 1 || !is_whole;
         let column = plain_column(&sides[side][position], &exec.inputs[side]).filter(|_| keeps_it_whole);
@@ -137,7 +137,7 @@ fn push_through_join(exec: &JoinExec, offers: &[Offer], at_leaf: AtLeaf) -> Resu
 }
 
 /// Filters hold all integers alike, so they see through a cast to a wider one.
-pub(super) fn plain_column(expression: &PhysicalExprRef, input: &Arc<dyn ExecutionPlan>) -> Option<usize> {
+pub(crate) fn plain_column(expression: &PhysicalExprRef, input: &Arc<dyn ExecutionPlan>) -> Option<usize> {
     let Some(cast) = expression.downcast_ref::<CastExpr>() else {
         return expression.downcast_ref::<Column>().map(Column::index);
     };

@@ -265,31 +265,6 @@ impl Query {
         let ids: Vec<Id> = domain.columns.iter().map(|id| renamed[id]).collect();
         Ok((rows.grouped(same_keys(ids.clone()), Vec::new()), ids))
     }
-
-    fn renumber(&mut self, node: &mut Node, renamed: &mut HashMap<Id, Id>) {
-        node.inputs.iter_mut().for_each(|input| self.renumber(input, renamed));
-        node.op.replace_columns(|id| renamed.get(&id).copied().map(column));
-        if let Op::Scan(table) = &mut node.op {
-            let first = self.columns.add_all(&table.scan.source.schema());
-            renamed.extend(table.outputs.iter().map(|id| (*id, id - table.first + first)));
-            (table.first, table.outputs) = (first, table.outputs.iter().map(|id| renamed[id]).collect());
-        }
-        let own: Vec<&mut Id> = match &mut node.op {
-            Op::Values { columns, .. } => columns.iter_mut().collect(),
-            Op::Union { columns, sources } => columns.iter_mut().chain(sources.iter_mut().flatten()).collect(),
-            Op::Read { columns, .. } => columns.iter_mut().map(|pair| &mut pair.0).collect(),
-            Op::Compute(values) | Op::Window(values) => values.iter_mut().map(|value| &mut value.0).collect(),
-            Op::Aggregate(Aggregate { keys, sets, calls }) => {
-                let values = keys.iter_mut().chain(calls).map(|value| &mut value.0);
-                values.chain(sets.as_mut().map(|sets| &mut sets.id)).collect()
-            }
-            Op::Join(Join { kind: Kind::Mark(id), .. }) | Op::Unnest((id, _)) => vec![id],
-            Op::Scan(_) | Op::Filter(_) | Op::Join(_) | Op::Sort(_) | Op::Limit { .. } => Vec::new(),
-        };
-        for id in own {
-            *id = *renamed.entry(*id).or_insert_with(|| self.columns.like(*id));
-        }
-    }
 }
 
 fn used_of(left: &Node, right: &Node) -> Ids {

@@ -8,6 +8,7 @@ use hydrofoil_conf::TableName;
 
 use super::expression::{Columns, as_column, as_equality, ids_of};
 use super::tree::{Aggregate, Id, Ids, Node, Op, Query, Table};
+use crate::scan::Scan;
 use crate::{Held, Pins};
 
 /// The share of rows that pass a condition of which nothing is known.
@@ -147,8 +148,7 @@ impl Estimator<'_> {
     }
 
     fn scan(&mut self, table: &Table) -> Cost {
-        let Some((scan, sampled)) = table.planned.as_ref().and_then(|scan| Some((scan, scan.estimate.as_ref()?)))
-        else {
+        let Some(sampled) = table.planned.as_ref().and_then(|scan| scan.estimate.as_ref()) else {
             let name = TableName::from_reference(&table.scan.table_name);
             let remote = self.pins.get(&name).and_then(|version| version.remote()).map(|table| table.estimated_rows());
             let all = remote.or(Held::rows_behind(&table.scan)).map_or(UNKNOWN_ROWS, |rows| rows as f64);
@@ -166,9 +166,7 @@ impl Estimator<'_> {
             self.spreads
                 .insert(id, Spread { domain, distinct, span, table: table.first, table_rows, is_filterable: true });
         }
-        let decoding = 4.0 * scan.columns_decoded_each_time() as f64;
-        let fixed = scan.rows_to_read() as f64 * (0.7 + table.tests.len() as f64 * 0.7 + decoding);
-        Cost { rows, fixed, flowing: rows * (1.0 + table.outputs.len() as f64) }
+        Cost { rows, fixed: scanning_cost(table), flowing: rows * (1.0 + table.outputs.len() as f64) }
     }
 
     fn aggregate(&mut self, aggregate: &Aggregate, input: Cost) -> Cost {
@@ -209,6 +207,12 @@ impl Estimator<'_> {
             _ => UNKNOWN_SHARE,
         }
     }
+}
+
+/// Of reading and filtering planned files.
+pub fn scanning_cost(table: &Table) -> f64 {
+    let per_row = |scan: &Scan| 0.7 + table.tests.len() as f64 * 0.7 + 4.0 * scan.columns_decoded_each_time() as f64;
+    table.planned.as_ref().map_or(0.0, |scan| scan.rows_to_read() as f64 * per_row(scan))
 }
 
 /// Over `rows` rows. A column of which nothing is known is taken to be unique.

@@ -4,6 +4,7 @@
 //! chosen by cost: which subplans to compute once, the order of the joins, and where to aggregate.
 
 mod aggregates;
+mod backward;
 mod dependent;
 mod determined;
 mod estimate;
@@ -32,6 +33,7 @@ use futures::future::{BoxFuture, try_join_all};
 use hydrofoil_conf::{Optimization, Optimizations, Result};
 
 use self::aggregates::{Guide, absorb_computed, cascade_sets, group_below_joins, group_distinct};
+use self::backward::filter_build_sides;
 use self::determined::drop_determined_keys;
 use self::estimate::estimate;
 pub(crate) use self::expected::ExpectedRows;
@@ -41,7 +43,7 @@ use self::prune::prune;
 pub(crate) use self::shared_rows::{SharedRows, SharedScanExec, WithSharedExec};
 use self::sharing::{Proposer, rows_read, share_repeated_values};
 pub(crate) use self::tree::Query;
-use self::tree::{Ids, Op, Table};
+use self::tree::{Ids, Node, Op, Table};
 use crate::planner::SMALL_INPUT_ROWS;
 use crate::scan::{Scan, ScanRequest};
 use crate::{Engine, Held, Pins};
@@ -128,12 +130,11 @@ impl Optimizer<'_> {
     async fn choose(&self, query: &mut Query, is_small: bool, is_for_workers: bool) -> Result<()> {
         // About what it takes to plan and start another operator or two.
         let least_gain = if self.enabled.has(Optimization::SmallPlans) { 500_000.0 } else { 0.0 };
-        // Shared rows are kept on one node, and would draw all that reads them there.
-        let is_divided = is_for_workers && self.workers.is_some_and(|workers| workers.count > 1);
-        if !is_small && !is_divided && self.enabled.has(Optimization::SharedSubplans) {
-            self.share(query, Proposer::default(), least_gain).await?;
+        let is_divided = is_for_workers && self.has_several_workers();
+        if !is_small && self.enabled.has(Optimization::SharedSubplans) {
+            self.share(query, Proposer::default(), least_gain, is_divided).await?;
             if self.enabled.has(Optimization::MergedTotals) {
-                self.share(query, Proposer::of_totals(), least_gain).await?;
+                self.share(query, Proposer::of_totals(), least_gain, is_divided).await?;
             }
         }
         let (_, spreads) = estimate(query, self.pins, self.enabled.has(Optimization::JoinOrder))?;
@@ -147,11 +148,18 @@ impl Optimizer<'_> {
         if !is_small && self.enabled.has(Optimization::DeterminedKeys) {
             drop_determined_keys(query, &guide).await?;
         }
+        if !is_small && self.enabled.has(Optimization::BackwardFilters) {
+            query.rewrite(|query, node| filter_build_sides(query, node, &guide))?;
+        }
         Ok(())
     }
 
+    fn has_several_workers(&self) -> bool {
+        self.workers.is_some_and(|workers| workers.count > 1)
+    }
+
     /// Shared rows get no run-time filters from their readers, so the whole plan is costed with and without them.
-    async fn share(&self, query: &mut Query, mut proposer: Proposer, least_gain: f64) -> Result<()> {
+    async fn share(&self, query: &mut Query, mut proposer: Proposer, least_gain: f64, is_divided: bool) -> Result<()> {
         const MOST_PROPOSALS: usize = 16;
         let cost = |query: &Query| estimate(&mut query.clone(), self.pins, self.enabled.has(Optimization::JoinOrder));
         let mut known_cost = None;
@@ -161,6 +169,9 @@ impl Optimizer<'_> {
             proposal.apply(&mut shared);
             prune(&mut shared);
             self.plan_scans(&mut shared, true).await?;
+            if is_divided && !self.shares_little(&shared)? {
+                continue;
+            }
             if surely_pays {
                 (*query, known_cost) = (shared, None);
                 continue;
@@ -172,6 +183,19 @@ impl Optimizer<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Shared rows are kept on the coordinator, and draw all that reads them there.
+    fn shares_little(&self, query: &Query) -> Result<bool> {
+        const MOST_ROWS: f64 = 500_000.0;
+        let mut query = query.clone();
+        estimate(&mut query, self.pins, self.enabled.has(Optimization::JoinOrder))?;
+        let is_read = |node: &Node| matches!(node.op, Op::Read { .. });
+        let is_large = |node: &Node| match &node.op {
+            Op::Scan(table) => table.planned.as_ref().is_some_and(|scan| scan.is_for_workers),
+            _ => is_read(node) && node.rows > MOST_ROWS,
+        };
+        Ok(!query.parts.iter().any(|part| part.nodes().any(is_read) && part.nodes().any(is_large)))
     }
 
     /// Those of files that are not planned yet.
@@ -193,6 +217,9 @@ impl Optimizer<'_> {
         let request = ScanRequest { enabled: self.enabled, colocation, ..request };
         let scan = table.planned.insert(Scan::plan(&Arc::new(request), self.pins, self.arguments, self.engine).await?);
         scan.is_for_workers = self.workers.is_some_and(|workers| scan.rows_to_read() >= workers.least_rows);
+        if scan.is_for_workers && self.has_several_workers() && self.enabled.has(Optimization::KeyRanges) {
+            scan.find_clustering().await?;
+        }
         if let Some(keys) = keys {
             let own: Vec<usize> = table.outputs.intersection(keys).map(|id| id - table.first).collect();
             scan.sample(&own).await?;

@@ -8,6 +8,8 @@ use hydrofoil_catalog::{FileFormat, Predicate, Split};
 use hydrofoil_conf::TableName;
 use serde::{Deserialize, Serialize};
 
+use super::stripes::OwnStripes;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ScanDescription {
     pub table: TableName,
@@ -26,6 +28,8 @@ pub(crate) struct Share {
     /// Each is the position of a split, in rising order, and some of its bytes.
     pub morsels: Vec<(usize, Range<u64>)>,
     pub files_of_all_shares: usize,
+    /// If set, other workers have the same morsels, and these tell its rows from theirs.
+    pub stripes: Option<OwnStripes>,
 }
 
 /// The row groups of a split that start within `bytes`.
@@ -49,10 +53,13 @@ impl ScanDescription {
         const LOCAL_BYTES: u64 = 2 << 20;
         // Larger, since each morsel of a cold remote file may fetch the footer.
         const REMOTE_BYTES: u64 = 16 << 20;
+        // A segment in a volume is written through the cache, so it is seldom cold.
+        const SEGMENT_BYTES: u64 = 4 << 20;
         self.splits.iter().enumerate().flat_map(|(position, split)| {
             let size = match &split.format {
                 FileFormat::Rows(format) => super::rows::morsel_bytes(format, &split.file),
                 _ if split.file.scope.is_empty() => LOCAL_BYTES,
+                _ if split.index.is_some() => SEGMENT_BYTES,
                 _ => REMOTE_BYTES,
             };
             let count = split.file.size.div_ceil(size).max(1);

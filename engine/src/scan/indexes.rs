@@ -139,7 +139,7 @@ fn passing(predicate: &Predicate, blocks: &[(usize, Arc<IndexBlock>)]) -> Option
     }
 }
 
-fn both(left: Option<BooleanBuffer>, right: Option<BooleanBuffer>) -> Option<BooleanBuffer> {
+pub(super) fn both(left: Option<BooleanBuffer>, right: Option<BooleanBuffer>) -> Option<BooleanBuffer> {
     match (left, right) {
         (Some(left), Some(right)) => Some(&left & &right),
         (left, right) => left.or(right),

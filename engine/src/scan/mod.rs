@@ -6,6 +6,7 @@
 mod analysis;
 mod avro_values;
 mod caching;
+mod clustering;
 mod conform;
 mod deletes;
 mod description;
@@ -41,6 +42,7 @@ mod shares;
 mod sketch;
 mod source;
 mod stored_rows;
+mod stripes;
 mod uniqueness;
 
 pub use analysis::Analysis;
@@ -58,3 +60,4 @@ pub use rows::{pin_files, text};
 pub(crate) use sent::SentScan;
 pub(crate) use source::ScanRequest;
 pub use source::ScanSource;
+pub(crate) use stripes::Stripes;

@@ -15,6 +15,7 @@ use hydrofoil_conf::{Error, Result};
 use hydrofoil_functions::parameters;
 
 use super::caching::{CacheReport, MeteredFiles};
+use super::clustering::Clustering;
 use super::description::{Morsel, Share};
 use super::filter::Filter;
 use super::indexes::Tablets;
@@ -43,6 +44,7 @@ pub(crate) struct Scan {
     pub may_be_replanned: bool,
     /// It is large enough to be read by workers, and there are some.
     pub is_for_workers: bool,
+    pub(super) clustering: Option<Arc<Clustering>>,
     /// Set if it is divided among them.
     pub(super) shares: Option<Arc<[Share]>>,
     pub(super) analysis: Option<Arc<Analysis>>,
@@ -117,6 +119,7 @@ impl Scan {
             tablets: None,
             may_be_replanned: false,
             is_for_workers: false,
+            clustering: None,
             shares: None,
             analysis: None,
             estimate: None,
@@ -160,7 +163,7 @@ impl Scan {
         error.context(format_args!("cannot read table {}", self.request.table))
     }
 
-    async fn open(&self, split: &Arc<Split>) -> Result<OpenFile> {
+    pub(super) async fn open(&self, split: &Arc<Split>) -> Result<OpenFile> {
         OpenFile::open(self, &Morsel { split: Arc::clone(split), bytes: 0..u64::MAX }).await
     }
 

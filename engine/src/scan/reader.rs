@@ -22,13 +22,14 @@ use super::conform::absent;
 use super::deletes::{DeleteReader, surviving};
 use super::description::Morsel;
 use super::filter::{Filter, repeated};
-use super::indexes::Skipped;
+use super::indexes::{Skipped, both};
 use super::join_filters::JoinFilters;
 use super::open_file::{OpenFile, RowGroups};
 use super::packed::{Packed, PackedRows};
 use super::parquet_file::{BATCH_ROWS, Chunk};
 use super::row_number::{is_row_number, row_numbers};
 use super::selection::Selection;
+use super::stripes::OwnStripes;
 
 pub(super) struct Reader {
     scan: Scan,
@@ -127,6 +128,12 @@ impl Reader {
                 Some(_) => morsel.split.column_bounds(column),
                 None => file.bounds(group, description.table_schema.field(column)),
             };
+            if self
+                .stripes()
+                .is_some_and(|own| !own.takes(&bounds(own.column), &morsel.split.column_bounds(own.column)))
+            {
+                continue;
+            }
             let (count, tests) = (rows.iter().map(Range::len).sum(), [&description.predicate, &runtime, joined]);
             skipped.add(Optimization::PrefixIndex, place.rows.len() - count);
             if count > 0 && (!uses_bounds || tests.iter().all(|each| each.may_match(&bounds))) {
@@ -176,6 +183,9 @@ impl Reader {
             let rows = self.scan.indexed_rows((&task.file, task.group), &task.rows, &self.counters.skipped);
             indexed = Box::pin(rows).await?;
         }
+        if let Some(own) = self.stripes() {
+            indexed = both(indexed, Box::pin(self.own_rows(own, task, loaded)).await?);
+        }
         let wanted = |rows: Range<usize>| {
             let wanted = indexed.as_ref().map(|wanted| wanted.slice(rows.start, rows.len()));
             let count = wanted.as_ref().map_or(rows.len(), BooleanBuffer::count_set_bits);
@@ -214,6 +224,30 @@ impl Reader {
             }
         }
         self.apply(&dear, task, loaded, pieces).await
+    }
+
+    fn stripes(&self) -> Option<&OwnStripes> {
+        self.scan.description.share.as_ref()?.stripes.as_ref()
+    }
+
+    /// A bit for each row of the group, unless all are this worker's.
+    async fn own_rows(
+        &self,
+        own: &OwnStripes,
+        task: &RowGroupTask,
+        loaded: &mut HashMap<usize, Loaded>,
+    ) -> Result<Option<BooleanBuffer>> {
+        if own.takes_all(&task.bounds(self.scan.description.table_schema.field(own.column))) {
+            return Ok(None);
+        }
+        self.load(task, &[own.column], loaded).await?;
+        Ok(Some(match &loaded[&own.column] {
+            Loaded::Stored(arrays) => own.rows(arrays.iter().cloned())?,
+            Loaded::Repeated(value) => {
+                let is_own = own.rows([value.clone()])?.value(0);
+                BooleanBuffer::collect_bool(task.file.row_groups()[task.group].rows.len(), |_| is_own)
+            }
+        }))
     }
 
     async fn apply(

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::description::Share;
+use super::stripes::{OwnStripes, Stripes};
 use super::{Scan, ScanDescription};
 
 impl Scan {
     /// `workers` are their lasting ids. Equal buckets of a colocation group go to the same one.
     pub fn divided_among(&self, workers: &[u64]) -> Self {
         let splits = &self.description.splits;
-        let mut shares = vec![Share { morsels: Vec::new(), files_of_all_shares: splits.len() }; workers.len()];
+        let mut shares = vec![Share { files_of_all_shares: splits.len(), ..Share::default() }; workers.len()];
         for (split, bytes) in self.description.cuts() {
             let piece = match (&self.request.colocation, &self.tablets) {
                 (Some(colocation), Some(tablets)) => {
@@ -24,6 +25,21 @@ impl Scan {
             shares[owner(piece, workers)].morsels.push((split, bytes));
         }
         Self { shares: Some(shares.into()), ..self.clone() }
+    }
+
+    /// By the values of the column that it is clustered by. If it gives that column, each row goes to its value's worker.
+    pub fn striped_among(&self, workers: usize, stripes: &Stripes) -> Option<Self> {
+        let (clustering, is_by_row) = (self.clustering.as_ref()?, self.clustered_output().is_some());
+        let share = |worker: usize| Share {
+            morsels: self
+                .description
+                .cuts()
+                .filter(|(at, _)| stripes.may_reach(worker, &clustering.bounds[*at]))
+                .collect(),
+            files_of_all_shares: self.description.splits.len(),
+            stripes: Some(OwnStripes { stripes: stripes.clone(), worker, column: clustering.column, is_by_row }),
+        };
+        Some(Self { shares: Some((0..workers).map(share).collect()), ..self.clone() })
     }
 
     /// With only the splits that this worker has a part in.
@@ -52,7 +68,11 @@ impl Scan {
 
 /// A position in `workers`.
 fn owner(piece: u64, workers: &[u64]) -> usize {
-    (0..workers.len()).max_by_key(|at| xxh3_64_with_seed(&piece.to_le_bytes(), workers[*at])).unwrap_or(0)
+    (0..workers.len()).max_by_key(|at| score(piece, workers[*at])).unwrap_or(0)
+}
+
+pub(super) fn score(piece: u64, worker: u64) -> u64 {
+    xxh3_64_with_seed(&piece.to_le_bytes(), worker)
 }
 
 #[cfg(test)]

@@ -21,11 +21,10 @@ impl Scan {
     /// Before any filter. A column with a NULL is not, nor one that would take too much to check.
     pub async fn is_unique(&self, column: usize) -> Result<bool> {
         let field = self.description.table_schema.field(column);
-        if self.is_for_workers || self.rows_to_read > MOST_ROWS || !Key::supports(field.data_type()) {
+        if self.rows_to_read > MOST_ROWS || !Key::supports(field.data_type()) {
             return Ok(false);
         }
-        let files = Vec::from_iter(self.description.splits.iter().map(|split| (&split.file, split.identity())));
-        let key = DecodedKey::new((files, column, field));
+        let key = DecodedKey::new((self.identity_of_files(), column, field));
         if let Some(known) = self.cache.get_again::<IsUnique>(key) {
             return Ok(known.0);
         }
@@ -54,5 +53,19 @@ impl Scan {
         };
         let verdict = Threads::in_parallel(check).await.map_err(|error| self.failure(error))?;
         Ok(verdict.is_some_and(|is_unique| self.cache.insert(key, IsUnique(is_unique), 0).0))
+    }
+
+    /// The positions in its output of the columns that have been found unique.
+    pub fn unique_outputs(&self) -> Vec<usize> {
+        let Some(files) = (self.rows_to_read <= MOST_ROWS).then(|| self.identity_of_files()) else { return Vec::new() };
+        let (projection, schema) = (&self.request.projection, &self.description.table_schema);
+        let verdict = |column: usize| self.cache.get_again(DecodedKey::new((files, column, schema.field(column))));
+        (0..projection.len())
+            .filter(|at| verdict(projection[*at]).is_some_and(|known: Arc<IsUnique>| known.0))
+            .collect()
+    }
+
+    fn identity_of_files(&self) -> DecodedKey {
+        DecodedKey::new(Vec::from_iter(self.description.splits.iter().map(|split| (&split.file, split.identity()))))
     }
 }

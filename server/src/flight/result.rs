@@ -18,7 +18,7 @@ use hydrofoil_conf::{Error, Result};
 use hydrofoil_session::{Outcome, Rows};
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
@@ -44,7 +44,7 @@ pub(super) struct Results {
 struct Offered {
     cancel: CancellationToken,
     /// `None` once fetched.
-    messages: Option<Messages>,
+    messages: Option<(Messages, oneshot::Sender<()>)>,
 }
 
 impl Results {
@@ -52,11 +52,12 @@ impl Results {
         Self { session_closed, by_id: Mutex::default() }
     }
 
-    /// The query ends if its reader takes nothing for `patience`.
+    /// The query ends if nobody comes for its rows within `patience`, or its reader takes nothing for that long.
     pub fn offer(&self, Answer { rows, changed_rows }: Answer, patience: Duration) -> Result<FlightInfo, Status> {
         let info = FlightInfo::new().try_with_schema(&rows.columns).map_err(status)?;
         let cancel = self.session_closed.child_token();
-        let messages = Some(start_sending(rows, patience, cancel.clone()));
+        let (unfetched, fetched) = oneshot::channel();
+        let messages = Some((start_sending(rows, patience, fetched, cancel.clone()), unfetched));
         let mut by_id = self.by_id.lock();
         let id = by_id.last_key_value().map_or(0, |(last, _)| last + 1);
         by_id.insert(id, Offered { cancel, messages });
@@ -71,7 +72,7 @@ impl Results {
 
     pub fn fetch(&self, ticket: &TicketStatementQuery) -> Result<Messages, Status> {
         let messages = id_of(ticket).and_then(|id| self.by_id.lock().get_mut(&id)?.messages.take());
-        messages.ok_or_else(unknown_result)
+        messages.map(|(messages, _unfetched)| messages).ok_or_else(unknown_result)
     }
 
     pub fn cancel(&self, info: &FlightInfo) -> Result<(), Status> {
@@ -94,19 +95,25 @@ fn unknown_result() -> Status {
 }
 
 /// A task of its own reads the query, as only that can give up on a client which has stopped reading.
-fn start_sending(Rows { columns, batches }: Rows, patience: Duration, cancel: CancellationToken) -> Messages {
+fn start_sending(
+    Rows { columns, batches }: Rows,
+    patience: Duration,
+    fetched: oneshot::Receiver<()>,
+    cancel: CancellationToken,
+) -> Messages {
     let batches = batches.map_err(|error| FlightError::from(status(error)));
     let mut encoded = FlightDataEncoderBuilder::new().with_schema(columns).build(batches);
     let (sender, mut receiver) = mpsc::channel(QUEUED_MESSAGES);
     let sending = tokio::spawn(async move {
+        let unread = || {
+            let seconds = patience.as_secs();
+            Status::deadline_exceeded(format!(
+                "no rows were read for {seconds} seconds; read sooner, or raise the limit with SET net_write_timeout"
+            ))
+        };
         let send_all = async {
             while let Some(message) = encoded.try_next().await? {
-                sender.send_timeout(message, patience).await.map_err(|_| {
-                    let seconds = patience.as_secs();
-                    Status::deadline_exceeded(format!(
-                        "no rows were read for {seconds} seconds; read sooner, or raise the limit with SET net_write_timeout"
-                    ))
-                })?;
+                sender.send_timeout(message, patience).await.map_err(|_| unread())?;
             }
             Ok::<(), Status>(())
         };
@@ -116,6 +123,8 @@ fn start_sending(Rows { columns, batches }: Rows, patience: Duration, cancel: Ca
             () = cancel.cancelled() => cancelled(),
             () = sender.closed() => cancelled(),
             sent = send_all => sent,
+            // A driver that is cancelled between its two calls tells nobody.
+            Err(_) = tokio::time::timeout(patience, fetched) => Err(unread()),
         }
     });
     // A result that is cut short must end with an error, or it would pass for a whole one.

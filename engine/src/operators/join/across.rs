@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{BooleanArray, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
 use datafusion::common::{JoinType, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::repartition::BatchPartitioner;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -18,6 +19,7 @@ use super::{Inputs, Join, JoinExec, Origin};
 use crate::operators::columns::{Columns, joined};
 use crate::operators::gather::evaluated;
 use crate::operators::{KeyFilter, KeyFilterSlot, StartedExec, unordered};
+use crate::scan::Stripes;
 
 /// Which rows the build input gives.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -30,6 +32,11 @@ pub(crate) enum BuildSide {
     Owned {
         keys: Vec<usize>,
         partitions: usize,
+    },
+    /// All, of which the join keeps those whose `key` lies in this worker's stripes, as the probe rows' does.
+    Striped {
+        key: usize,
+        stripes: Stripes,
     },
 }
 
@@ -60,18 +67,27 @@ impl JoinExec {
         Arc::new(Self::new(Arc::new(Join { build_side, ..Join::clone(&self.join) }), inputs, Vec::new()))
     }
 
-    /// A column of the output that equals this one of the probe input in every row.
-    pub fn output_of_probe_column(&self, column: usize) -> Option<usize> {
-        let join = Some(&self.join).filter(|join| !matches!(join.join_type, JoinType::Left | JoinType::Full))?;
-        let is_it = |value: &PhysicalExprRef| value.downcast_ref::<Column>().is_some_and(|it| it.index() == column);
-        let is_matched = matches!(join.join_type, JoinType::Inner | JoinType::LeftSemi);
-        join.columns.iter().position(|origin| match *origin {
-            Origin::Probe(position) => is_it(&join.probe[position]),
-            Origin::Build(position) => is_matched && position < join.keys && is_it(&join.probe[position]),
-            Origin::Mark => false,
-        })
+    /// What it computes of the build side's rows, and of the probe side's. The keys come first.
+    pub fn sides(&self) -> [&[PhysicalExprRef]; 2] {
+        [&self.join.build, &self.join.probe]
+    }
+
+    /// The columns of the output that, in every row, equal that one of [`Self::sides`] in the row that it was made of.
+    pub fn outputs_of(&self, side: usize, position: usize) -> Vec<usize> {
+        use JoinType::*;
+        let join = &self.join;
+        let origins = [Origin::Build(position), Origin::Probe(position)];
+        if join.join_type == Full || join.join_type == [Right, Left][side] {
+            return Vec::new();
+        }
+        let is_matched = matches!(join.join_type, Inner | LeftSemi | RightSemi) && position < join.keys;
+        let is_equal = |origin: Origin| origin == origins[side] || is_matched && origins.contains(&origin);
+        (0..join.columns.len()).filter(|at| is_equal(join.columns[*at])).collect()
     }
 }
+
+/// Gives the rows of a batch that a join keeps.
+type Sieve = Box<dyn FnMut(RecordBatch) -> Result<Vec<RecordBatch>> + Send>;
 
 impl SeenKeys {
     /// The rows of `input` that the join keeps.
@@ -81,25 +97,40 @@ impl SeenKeys {
         input: Arc<dyn ExecutionPlan>,
         task: &Arc<TaskContext>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let BuildSide::Owned { keys, partitions } = &join.build_side else { return Ok(input) };
-        let (DistributedTaskContext { task_index, task_count }, partitions) =
-            (*DistributedTaskContext::from_ctx(task), *partitions);
-        let own = |partition| {
-            let hashed = keys.iter().map(|key| Arc::clone(&join.build[*key])).collect();
-            let mut shuffle =
-                BatchPartitioner::new_hash_partitioner(hashed, partitions * task_count, Default::default())?;
-            let (join, seen) = (Arc::clone(join), Arc::clone(&self.0));
-            let pieces = input.execute(partition, Arc::clone(task))?.map(move |batch| {
-                let batch = batch?;
-                let keys = evaluated(&join.build[..join.keys], &batch)?;
-                seen.lock().push(keys);
-                let pieces = shuffle.partition_iter(batch)?.collect::<Result<Vec<_>>>()?;
-                let own = pieces.into_iter().filter(move |(partition, _)| partition / partitions == task_index);
-                Result::<_>::Ok(stream::iter(own.map(|(_, rows)| Ok(rows))))
-            });
-            Ok(StartedExec::of(unordered(&input.schema(), 1), pieces.try_flatten().boxed()))
-        };
-        UnionExec::try_new((0..input.output_partitioning().partition_count()).map(own).collect::<Result<_>>()?)
+        let mut inputs = Vec::new();
+        for partition in 0..input.output_partitioning().partition_count() {
+            let Some(mut sieve) = self.sieve(join, task)? else { return Ok(input) };
+            let pieces = input.execute(partition, Arc::clone(task))?.map(move |batch| sieve(batch?));
+            let pieces = pieces.map_ok(|pieces| stream::iter(pieces).map(Ok)).try_flatten();
+            inputs.push(StartedExec::of(unordered(&input.schema(), 1), pieces.boxed()));
+        }
+        UnionExec::try_new(inputs)
+    }
+
+    fn sieve(&self, join: &Arc<Join>, task: &Arc<TaskContext>) -> Result<Option<Sieve>> {
+        Ok(Some(match join.build_side.clone() {
+            BuildSide::Local | BuildSide::Whole => return Ok(None),
+            BuildSide::Striped { key, stripes } => {
+                let (key, worker) = (Arc::clone(&join.build[key]), DistributedTaskContext::from_ctx(task).task_index);
+                Box::new(move |batch| {
+                    let own = stripes.rows_of(worker, &key.evaluate(&batch)?.into_array(batch.num_rows())?);
+                    Ok(vec![filter_record_batch(&batch, &BooleanArray::from(own))?])
+                })
+            }
+            BuildSide::Owned { keys, partitions } => {
+                let DistributedTaskContext { task_index, task_count } = *DistributedTaskContext::from_ctx(task);
+                let hashed = keys.iter().map(|key| Arc::clone(&join.build[*key])).collect();
+                let mut shuffle =
+                    BatchPartitioner::new_hash_partitioner(hashed, partitions * task_count, Default::default())?;
+                let (join, seen) = (Arc::clone(join), Arc::clone(&self.0));
+                Box::new(move |batch| {
+                    seen.lock().push(evaluated(&join.build[..join.keys], &batch)?);
+                    let pieces = shuffle.partition_iter(batch)?.collect::<Result<Vec<_>>>()?;
+                    let own = pieces.into_iter().filter(|(partition, _)| partition / partitions == task_index);
+                    Ok(own.map(|(_, rows)| rows).collect())
+                })
+            }
+        }))
     }
 
     /// Once the input has ended.
