@@ -12,6 +12,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import mysql.connector  # noqa: F401  Its C extension cannot be loaded after pyarrow.
+
 import column_statistics
 import copies
 from common import (

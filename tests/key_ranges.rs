@@ -8,7 +8,8 @@ use hydrofoil_conf::Config;
 
 use crate::harness::{Harness, Table, block_on};
 
-const KEYS: i64 = 12_000;
+/// About one block of stripes, which is divided evenly whatever ids the workers draw.
+const KEYS: i64 = 1 << 14;
 
 type Row = (Option<i64>, i64);
 
@@ -108,7 +109,7 @@ fn sorted_files_are_joined_and_grouped_where_they_are_read() {
     block_on(async {
         let mut harness = Harness::with_own_lake().await.with_workers(3, 1000, &Config::default()).await;
         let (lines, orders, scattered) = (lines(), orders(), scattered());
-        write(&harness, "lines", &lines, 199);
+        write(&harness, "lines", &lines, 255);
         write(&harness, "orders", &orders, 41);
         write(&harness, "scattered", &scattered, 1);
         let grouped = "SELECT k, sum(v) FROM lines GROUP BY 1";

@@ -88,7 +88,7 @@ fn groups_of_sorted_files_are_streamed() {
             assert!(!check(&mut harness, query, expected.clone(), "streamed_rows").await);
         }
         let mut spread = with_sales(Harness::with_own_lake().await.with_workers(2, 10, &Config::default()).await).await;
-        check(&mut spread, query, expected, "").await;
+        assert!(check(&mut spread, query, expected, "streamed_rows").await);
     });
 }
 

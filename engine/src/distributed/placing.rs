@@ -18,7 +18,7 @@ use datafusion_distributed::NetworkCoalesceExec;
 
 use super::exchange::in_one_partition;
 use super::layout::{Layout, Rule};
-use super::striping::Striping;
+use super::striping::{Striping, sources};
 use super::{ClusterExec, Job, Node};
 use crate::operators::{CompactExec, GroupExec, OrderExec, WindowExec, column_below};
 use crate::optimize::ExpectedRows;
@@ -213,7 +213,7 @@ impl<'a> Placer<'a> {
         }
         let below = (0..group.key_count()).filter_map(|key| column_below(node, &rows, key));
         let below = Vec::from_iter(below.filter(|column| can_be_hashed(&rows, *column)));
-        if below.len() == group.key_count() && self.hardly_shrinks(node) {
+        if below.len() == group.key_count() && self.hardly_shrinks(node, group.key_count()) {
             return on_each_part(node, self.shuffled(Placed { node: rows, place: Place::Spread(Vec::new()) }, below)?);
         }
         let states = Placed { node: group.first_half(rows), place: Place::Spread(Vec::new()) };
@@ -222,11 +222,12 @@ impl<'a> Placer<'a> {
         Ok(Placed { node: group.second_half(states.node), place: states.place })
     }
 
-    /// Then a first half on each worker would only do the grouping twice.
-    fn hardly_shrinks(&self, group: &Node) -> bool {
+    /// Then a first half on each worker would only do the grouping twice. Only the columns of scans are sampled.
+    fn hardly_shrinks(&self, group: &Node, keys: usize) -> bool {
         const MANY_GROUPS: f64 = 100_000.0;
         let estimates = self.expected.of(group).zip(self.expected.of(group.children()[0]));
         estimates.is_some_and(|(groups, rows)| groups > MANY_GROUPS && groups > 0.7 * rows)
+            && (0..keys).all(|key| !sources(group, key).is_empty())
     }
 }
 

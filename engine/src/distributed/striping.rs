@@ -20,7 +20,7 @@ impl Striping {
         while let Some(node) = pending.pop() {
             pending.extend(node.children());
             let keys = node.downcast_ref::<JoinExec>().map_or(0, |join| join.keys()[0].len());
-            let joined = (0..keys).map(|key| [0, 1].map(|side| sources_in_join(node, side, key)).concat());
+            let joined = (0..keys).map(|key| clustered([0, 1].map(|side| sources_in_join(node, side, key)).concat()));
             for mut family in joined.chain(scan_of(node).map(|_| vec![node])).filter(|family| !family.is_empty()) {
                 let meets =
                     |other: &mut Vec<&Node>| other.iter().any(|it| family.iter().any(|own| Arc::ptr_eq(it, own)));
@@ -55,10 +55,16 @@ fn scan_of(node: &Node) -> Option<&Scan> {
     node.downcast_ref().map(ScanExec::scan)
 }
 
-/// The scans whose clustered column gives this one.
-fn sources(node: &Node, column: usize) -> Vec<&Node> {
-    if let Some(scan) = scan_of(node) {
-        return Vec::from_iter((scan.clustered_output() == Some(column)).then_some(node));
+fn clustered(sources: Vec<(&Node, usize)>) -> Vec<&Node> {
+    let is_clustered =
+        |(node, column): &(&Node, usize)| scan_of(node).and_then(Scan::clustered_output) == Some(*column);
+    sources.into_iter().filter(is_clustered).map(|source| source.0).collect()
+}
+
+/// The scans that give a column unchanged, each with its position in their output.
+pub(super) fn sources(node: &Node, column: usize) -> Vec<(&Node, usize)> {
+    if node.is::<ScanExec>() {
+        return vec![(node, column)];
     }
     if let Some(join) = node.downcast_ref::<JoinExec>() {
         let values = [0, 1].into_iter().flat_map(|side| (0..join.sides()[side].len()).map(move |at| (side, at)));
@@ -69,7 +75,7 @@ fn sources(node: &Node, column: usize) -> Vec<&Node> {
     column_below(node, input, column).map_or(Vec::new(), |column| sources(input, column))
 }
 
-fn sources_in_join(node: &Node, side: usize, position: usize) -> Vec<&Node> {
+fn sources_in_join(node: &Node, side: usize, position: usize) -> Vec<(&Node, usize)> {
     let input = node.children()[side];
     let column = node.downcast_ref::<JoinExec>().and_then(|join| plain_column(&join.sides()[side][position], input));
     column.map_or(Vec::new(), |column| sources(input, column))

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
@@ -11,6 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion_distributed::NetworkBoundaryExt;
 
 use super::group::{GroupExec, KeyPart, Phase};
 use super::join::{BuildSide, JoinExec, Origin};
@@ -104,7 +106,9 @@ pub(crate) fn column_below(
 fn push_through_join(exec: &JoinExec, offers: &[Offer], at_leaf: AtLeaf) -> Result<Arc<dyn ExecutionPlan>> {
     let join = &exec.join;
     let (sides, mut below) = ([&join.build, &join.probe], [Vec::new(), Vec::new()]);
-    let is_whole = matches!(join.build_side, BuildSide::Whole | BuildSide::Owned { .. });
+    // A build side has to stay whole only if its filters can reach another stage.
+    let is_whole = matches!(join.build_side, BuildSide::Whole | BuildSide::Owned { .. })
+        && exec.inputs[1].exists(|node| Ok(node.is_network_boundary()))?;
     let mut offer_to = |side: usize, position: usize, offer: &Offer| {
         let keeps_it_whole = offer.is_whole || side == 1 || !is_whole;
         let column = plain_column(&sides[side][position], &exec.inputs[side]).filter(|_| keeps_it_whole);

@@ -46,8 +46,8 @@ pub fn absorb_computed(node: Node) -> Result<Node> {
 }
 
 /// `count(DISTINCT x) GROUP BY k` counts the groups of `k, x`.
-pub fn group_distinct(query: &mut Query, node: Node) -> Result<Node> {
-    let mut node = node.map_inputs(|input| group_distinct(query, input))?;
+pub fn group_distinct(query: &mut Query, node: Node, spreads: &HashMap<Id, Spread>) -> Result<Node> {
+    let mut node = node.map_inputs(|input| group_distinct(query, input, spreads))?;
     let Op::Aggregate(aggregate @ Aggregate { sets: None, .. }) = &node.op else { return Ok(node) };
     let is_distinct = |call: &Value| as_call(call).is_some_and(|call| call.params.distinct);
     let (distinct, plain): (Vec<Value>, Vec<Value>) = aggregate.calls.iter().cloned().partition(is_distinct);
@@ -60,6 +60,9 @@ pub fn group_distinct(query: &mut Query, node: Node) -> Result<Node> {
     if !distinct.iter().all(is_alike) || !plain.iter().all(|call| is_divisible(call, &query.columns)) {
         return Ok(node);
     }
+    let finest_keys = aggregate.keys.iter().map(|key| &key.1).chain([value]);
+    let known: Option<Vec<Spread>> = finest_keys.map(|key| spreads.get(&as_column(key)?).copied()).collect();
+    let finest_rows = known.map_or(0.0, |keys| groups(&keys, node.inputs[0].rows));
     let value = query.columns.define("value", value.clone())?;
     let mut steps = Steps::of(&plain, &mut query.columns)?;
     for (id, mut call) in distinct {
@@ -70,7 +73,7 @@ pub fn group_distinct(query: &mut Query, node: Node) -> Result<Node> {
     }
     let (keys, rows) = (aggregate.keys.clone(), node.rows);
     let finest = node.inputs.remove(0).grouped(keys.iter().cloned().chain([value]).collect(), steps.partials);
-    let merged = finest.grouped(same_keys(keys.iter().map(|key| key.0)), steps.merges);
+    let merged = Node { rows: finest_rows, ..finest }.grouped(same_keys(keys.iter().map(|key| key.0)), steps.merges);
     Ok(Node { rows, ..merged }.computing(steps.counts))
 }
 
@@ -144,7 +147,8 @@ fn coarser(
 pub fn group_below_joins(query: &mut Query, node: Node, guide: &Guide) -> Result<Node> {
     let mut node = node.map_inputs(|input| group_below_joins(query, input, guide))?;
     let Op::Aggregate(aggregate) = &mut node.op else { return Ok(node) };
-    let Some(Place { path, keys, calls }) = best_place(aggregate, (&node.inputs[0], node.rows), guide, &query.columns)
+    let Some(Place { path, keys, calls, shrinks_to }) =
+        best_place(aggregate, (&node.inputs[0], node.rows), guide, &query.columns)
     else {
         return Ok(node);
     };
@@ -152,7 +156,7 @@ pub fn group_below_joins(query: &mut Query, node: Node, guide: &Guide) -> Result
     aggregate.calls.retain(|call| !calls.contains(call));
     aggregate.calls.extend(merges);
     let side = path.into_iter().fold(&mut node.inputs[0], |node, side| &mut node.inputs[side]);
-    *side = side.take().grouped(same_keys(keys), partials);
+    *side = Node { rows: side.rows * shrinks_to, ..side.take().grouped(same_keys(keys), partials) };
     Ok(node.computing(counts))
 }
 
@@ -161,6 +165,8 @@ struct Place {
     keys: Ids,
     /// Those that are started there.
     calls: Vec<Value>,
+    /// Groups for each row.
+    shrinks_to: f64,
 }
 
 fn best_place(
@@ -213,7 +219,7 @@ fn best_place(
         let saved = (1.0 - groups / rows) * (top_cost + rows * JOIN_COST * path.len() as f64);
         let gain = saved - rows * grouping_cost(keys.iter().copied(), calls.len(), groups, columns);
         if gain > best.0 && groups < rows / 5.0 {
-            best = (gain, Some(Place { path: path.clone(), keys, calls }));
+            best = (gain, Some(Place { path: path.clone(), keys, calls, shrinks_to: groups / rows }));
         }
     }
     best.1

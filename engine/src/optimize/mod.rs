@@ -25,6 +25,7 @@ mod sharing;
 mod subquery;
 mod tree;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
@@ -35,7 +36,7 @@ use hydrofoil_conf::{Optimization, Optimizations, Result};
 use self::aggregates::{Guide, absorb_computed, cascade_sets, group_below_joins, group_distinct};
 use self::backward::filter_build_sides;
 use self::determined::drop_determined_keys;
-use self::estimate::estimate;
+use self::estimate::{Spread, estimate};
 pub(crate) use self::expected::ExpectedRows;
 use self::expression::ids_of;
 use self::picks::with_picks;
@@ -43,7 +44,7 @@ use self::prune::prune;
 pub(crate) use self::shared_rows::{SharedRows, SharedScanExec, WithSharedExec};
 use self::sharing::{Proposer, rows_read, share_repeated_values};
 pub(crate) use self::tree::Query;
-use self::tree::{Ids, Node, Op, Table};
+use self::tree::{Id, Ids, Node, Op, Table};
 use crate::planner::SMALL_INPUT_ROWS;
 use crate::scan::{Scan, ScanRequest};
 use crate::{Engine, Held, Pins};
@@ -99,11 +100,10 @@ impl Optimizer<'_> {
         let is_small = self.enabled.has(Optimization::SmallPlans)
             && !is_for_workers
             && query.parts.iter().map(rows_read).sum::<u64>() + held <= SMALL_INPUT_ROWS;
-        if has_choices {
-            self.choose(&mut query, is_small, is_for_workers).await?;
-        }
+        let spreads =
+            if has_choices { self.choose(&mut query, is_small, is_for_workers).await? } else { HashMap::new() };
         if self.enabled.has(Optimization::DistinctAsGroups) {
-            query.rewrite(group_distinct)?;
+            query.rewrite(|query, node| group_distinct(query, node, &spreads))?;
         }
         if self.enabled.has(Optimization::BranchFreeCases) {
             query.rewrite(|query, node| with_picks(node, &query.columns))?;
@@ -111,6 +111,11 @@ impl Optimizer<'_> {
         share_repeated_values(&mut query);
         let used = prune(&mut query);
         self.plan_scans(&mut query, false).await?;
+        if self.has_several_workers() && self.enabled.has(Optimization::KeyRanges) {
+            let scans = query.tables_mut().into_iter().filter_map(|table| table.planned.as_mut());
+            let searches: Vec<_> = scans.filter(|scan| scan.is_for_workers).map(Scan::find_clustering).collect();
+            try_join_all(searches).await?;
+        }
 
         let mut requests = Vec::new();
         for scan in query.tables_mut().into_iter().filter_map(|table| table.planned.as_mut()) {
@@ -127,7 +132,7 @@ impl Optimizer<'_> {
         })
     }
 
-    async fn choose(&self, query: &mut Query, is_small: bool, is_for_workers: bool) -> Result<()> {
+    async fn choose(&self, query: &mut Query, is_small: bool, is_for_workers: bool) -> Result<HashMap<Id, Spread>> {
         // About what it takes to plan and start another operator or two.
         let least_gain = if self.enabled.has(Optimization::SmallPlans) { 500_000.0 } else { 0.0 };
         let is_divided = is_for_workers && self.has_several_workers();
@@ -151,7 +156,7 @@ impl Optimizer<'_> {
         if !is_small && self.enabled.has(Optimization::BackwardFilters) {
             query.rewrite(|query, node| filter_build_sides(query, node, &guide))?;
         }
-        Ok(())
+        Ok(guide.spreads)
     }
 
     fn has_several_workers(&self) -> bool {
@@ -187,7 +192,7 @@ impl Optimizer<'_> {
 
     /// Shared rows are kept on the coordinator, and draw all that reads them there.
     fn shares_little(&self, query: &Query) -> Result<bool> {
-        const MOST_ROWS: f64 = 500_000.0;
+        const MOST_ROWS: f64 = 200_000.0;
         let mut query = query.clone();
         estimate(&mut query, self.pins, self.enabled.has(Optimization::JoinOrder))?;
         let is_read = |node: &Node| matches!(node.op, Op::Read { .. });
@@ -217,9 +222,6 @@ impl Optimizer<'_> {
         let request = ScanRequest { enabled: self.enabled, colocation, ..request };
         let scan = table.planned.insert(Scan::plan(&Arc::new(request), self.pins, self.arguments, self.engine).await?);
         scan.is_for_workers = self.workers.is_some_and(|workers| scan.rows_to_read() >= workers.least_rows);
-        if scan.is_for_workers && self.has_several_workers() && self.enabled.has(Optimization::KeyRanges) {
-            scan.find_clustering().await?;
-        }
         if let Some(keys) = keys {
             let own: Vec<usize> = table.outputs.intersection(keys).map(|id| id - table.first).collect();
             scan.sample(&own).await?;

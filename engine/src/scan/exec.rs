@@ -104,6 +104,9 @@ impl ScanExec {
     }
 
     pub fn execute_packed(&self, partition: usize) -> BoxStream<'static, Result<PackedRows>> {
+        if partition >= self.scan.busy_partitions {
+            return futures::stream::empty().boxed();
+        }
         let output_rows = MetricBuilder::new(&self.metrics).output_rows(partition);
         let reader = Reader::new(self.scan.clone(), self.runtime_filters.clone(), &self.counters);
         let reader = Arc::new(reader.with_join_filters(JoinFilters::new(&self.key_filters, &self.scan.request)));

@@ -44,6 +44,8 @@ pub(crate) struct Scan {
     pub may_be_replanned: bool,
     /// It is large enough to be read by workers, and there are some.
     pub is_for_workers: bool,
+    /// Later partitions stay empty. On a worker with fewer cores, they would only make more partial results to merge.
+    pub(super) busy_partitions: usize,
     pub(super) clustering: Option<Arc<Clustering>>,
     /// Set if it is divided among them.
     pub(super) shares: Option<Arc<[Share]>>,
@@ -119,6 +121,7 @@ impl Scan {
             tablets: None,
             may_be_replanned: false,
             is_for_workers: false,
+            busy_partitions: usize::MAX,
             clustering: None,
             shares: None,
             analysis: None,

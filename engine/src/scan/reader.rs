@@ -112,7 +112,11 @@ impl Reader {
             return Ok(Tasks::default());
         }
         let file = OpenFile::open(&self.scan, &morsel).await?;
-        self.counters.files_read.add(usize::from(morsel.bytes.start == 0));
+        let counts_it = |own: &OwnStripes| {
+            let first = file.row_groups().first().map(|_| file.bounds(0, description.table_schema.field(own.column)));
+            own.has_least(&first.unwrap_or_default(), &morsel.split.column_bounds(own.column))
+        };
+        self.counters.files_read.add(usize::from(morsel.bytes.start == 0 && self.stripes().is_none_or(counts_it)));
 
         let matching = self.scan.sorted_rows(&file);
         let mut tasks = Vec::new();

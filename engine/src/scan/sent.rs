@@ -28,13 +28,15 @@ pub(crate) struct SentScan {
     /// Its group, key and bucket count.
     colocation: Option<(String, Vec<usize>, u32)>,
     tablets: Option<Arc<Tablets>>,
+    /// Of all shares.
+    rows_to_read: u64,
     partitions: usize,
 }
 
 impl SentScan {
     /// The share of the `worker`th worker, if the scan is divided.
     pub fn of(exec: &ScanExec, worker: usize, loans: &Loans, sender: &Sender) -> Result<Self> {
-        let Scan { request, description, filters, tablets, meter, .. } = exec.scan().share_of(worker);
+        let Scan { request, description, filters, tablets, meter, rows_to_read, .. } = exec.scan().share_of(worker);
         let filter = |Filter { expression, columns, schema, .. }: &Filter| {
             Ok((sender.expression(expression)?, Arc::clone(columns), Arc::clone(schema)))
         };
@@ -50,6 +52,7 @@ impl SentScan {
             enabled: request.enabled,
             colocation: request.colocation.clone().map(|Colocation { group, key, buckets }| (group, key, buckets)),
             tablets,
+            rows_to_read,
             partitions: exec.properties().partitioning.partition_count(),
         })
     }
@@ -74,6 +77,16 @@ impl SentScan {
         let filters = self.filters.into_iter().map(filter).collect::<Result<_>>()?;
         let (files, cache) = (host.peers.open(&self.files)?, host.engine.cache());
         let scan = Scan::new(Arc::new(request), self.description, filters, files, (cache, memory));
-        Ok(ScanExec::new(Scan { tablets: self.tablets, is_for_workers: true, ..scan }, self.partitions))
+        let busy_partitions = host.engine.parallel.state.config().target_partitions();
+        Ok(ScanExec::new(
+            Scan {
+                tablets: self.tablets,
+                busy_partitions,
+                rows_to_read: self.rows_to_read,
+                is_for_workers: true,
+                ..scan
+            },
+            self.partitions,
+        ))
     }
 }

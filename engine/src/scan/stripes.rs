@@ -88,11 +88,13 @@ impl Stripes {
 }
 
 impl OwnStripes {
-    /// Whether to read a row group of a split. Every worker that has the split comes to the same verdict on its owner.
+    /// Whether to read a row group of a split.
     pub(super) fn takes(&self, group: &ColumnBounds, split: &ColumnBounds) -> bool {
-        if self.is_by_row {
-            return self.stripes.may_reach(self.worker, group);
-        }
+        if self.is_by_row { self.stripes.may_reach(self.worker, group) } else { self.has_least(group, split) }
+    }
+
+    /// True on just one of the workers that have the split.
+    pub(super) fn has_least(&self, group: &ColumnBounds, split: &ColumnBounds) -> bool {
         // The split was sent only to the workers that its own bounds reach.
         let least = match (range_of(group), range_of(split)) {
             (Some((least, _)), Some((min, max))) => Some(least.clamp(min, max)),
