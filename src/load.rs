@@ -84,7 +84,7 @@ pub async fn run(options: Options) -> Result<()> {
             return with_instance(&config, embedded).await;
         }
     };
-    let host = if host.contains(':') { format!("[{host}]") } else { host };
+    let host = hydrofoil_conf::bracketed_host(&host);
     let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
     let client = client.connect_timeout(CONNECT_TIMEOUT).build()?;
     let load_at = async |site| {

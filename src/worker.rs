@@ -31,7 +31,7 @@ pub struct Options {
     /// The name or address by which other nodes reach this one, if it is another
     #[arg(long, value_name = "HOST")]
     advertise: Option<String>,
-    /// Where the disk cache and spilled rows are kept [default: a temporary folder, and no disk cache]
+    /// Where replicas, the disk cache and spilled rows are kept [default: a temporary folder, for spilled rows only]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// A TOML file of settings; flags win over it
@@ -50,8 +50,9 @@ pub async fn run(options: Options) -> Result<()> {
             config.cache.disk_capacity.0 = 0;
         }
     }
-    let worker =
-        Worker::start(config, WorkerOptions { coordinators, warehouse, bind, port, advertise }, &token).await?;
+    let (keeps_files, read_writer) = (temporary.is_none(), hydrofoil_session::read_writer);
+    let options = WorkerOptions { coordinators, warehouse, bind, port, advertise, keeps_files, read_writer };
+    let worker = Worker::start(config, options, &token).await?;
     crate::allocator::keep_within(Arc::downgrade(worker.memory()));
     let (first_signal, drain) = (stop_signal()?, CancellationToken::new());
     tracing::info!("listening for tasks on {}", worker.address());

@@ -73,7 +73,15 @@ impl Harness {
                 Config { data_dir: self.directory.path().join(format!("worker{number}")), ..config.clone() };
             config.cache.disk_capacity.0 = 0;
             let (coordinators, warehouse) = (vec![coordinator.clone()], DEFAULT_WAREHOUSE.to_owned());
-            let options = WorkerOptions { coordinators, warehouse, bind: None, port: 0, advertise: None };
+            let options = WorkerOptions {
+                coordinators,
+                warehouse,
+                bind: None,
+                port: 0,
+                advertise: None,
+                keeps_files: true,
+                read_writer: hydrofoil_session::read_writer,
+            };
             let (worker, drain) = (Worker::start(config, options, &token).await.unwrap(), drain.clone());
             tokio::spawn(async move {
                 worker.run(&drain).await.unwrap();

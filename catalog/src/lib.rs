@@ -47,9 +47,14 @@ pub use row_format::{
     CsvSyntax, DelimitedSyntax, JsonSyntax, LineSyntax, RowColumn, RowEncoding, RowFormat, TextCodec, TextLimit,
 };
 pub use split::{FileFormat, REPAIR_SEGMENT, SegmentIndexFile, Split};
+pub use store::replicas::{
+    DiskRequest, Disks, Keeper, Listing, ReplicaSettings, Replicas, Spot, Stamp, WorkerDisks, majority,
+};
 pub use store::{LocalFiles, StoreRecipe, VolumeAddress, VolumeFiles, VolumeStore};
 pub use table::EITHER_TIME_ZONE;
-pub use table::{FileAccess, Table, TableFormat, TableInfo, TableVersion, VersionId, field_id, with_field_id};
+pub use table::{
+    FileAccess, Table, TableFormat, TableInfo, TableVersion, VersionId, cut_into_ranges, field_id, with_field_id,
+};
 pub use tablets::{Colocation, Pruned};
 pub use writer_clock::WriterClock;
 

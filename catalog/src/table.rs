@@ -104,10 +104,21 @@ pub trait FileAccess: Debug + Send + Sync {
         None
     }
 
+    /// The ids of the workers whose disks should have the file, of which there are so many `copies`.
+    fn holders(&self, _: &FileKey, _copies: usize) -> Vec<u64> {
+        Vec::new()
+    }
+
     /// The size that the file has, where a table's metadata may record another or none.
     async fn size(&self, file: &FileKey) -> Result<u64> {
         Ok(file.size)
     }
+}
+
+/// `bytes` are the ranges end to end. `None` if they are more or fewer.
+pub fn cut_into_ranges(mut bytes: Bytes, ranges: &[Range<u64>]) -> Option<Vec<Bytes>> {
+    let lengths = ranges.iter().map(|range| range.end.saturating_sub(range.start) as usize);
+    (lengths.clone().sum::<usize>() == bytes.len()).then(|| lengths.map(|length| bytes.split_to(length)).collect())
 }
 
 /// Of a remote table or a view.

@@ -10,6 +10,8 @@ pub struct Pruned {
     pub splits: Vec<Arc<Split>>,
     /// Of each split.
     pub buckets: Vec<u32>,
+    /// Of each file, if the table is on workers' disks.
+    pub copies: Option<usize>,
     pub rows_in_other_partitions: u64,
     pub rows_in_other_buckets: u64,
     pub rows_out_of_bounds: u64,

@@ -9,6 +9,7 @@ use axum::Json;
 use axum::routing::post;
 use chrono::{DateTime, Utc};
 use datafusion_distributed::grpc::BoxCloneSyncChannel;
+use hydrofoil_catalog::Keeper;
 use hydrofoil_conf::{Config, Error, ErrorKind, Result};
 use hydrofoil_engine::{Cluster, Engine, Links, Loans, Member, Work};
 use hydrofoil_storage::Metadata;
@@ -18,7 +19,7 @@ use url::Url;
 
 use crate::heartbeat::{self, Answer};
 use crate::transport::{PATIENCE, Reply, Transport};
-use crate::{Heartbeat, Leader, Token, Warehouse, leader, relay};
+use crate::{Heartbeat, Leader, Token, Warehouse, leader, principal, relay};
 
 const LISTED_AFTER_DEATH: Duration = Duration::from_secs(600);
 
@@ -61,6 +62,7 @@ impl Coordinator {
         let hearer = Arc::clone(&coordinator);
         let hear = move |Json(message)| async move { Reply(hearer.hear(message).await.map(Json)) };
         let routes = relay::routes(Arc::clone(&coordinator.loans)).route(heartbeat::PATH, post(hear));
+        let routes = routes.merge(principal::routes(Arc::clone(&coordinator.loans)));
         let routes = leader.map(leader::routes).into_iter().fold(routes, axum::Router::merge);
         coordinator.transport.serve(listener, routes, stop.cancelled_owned())?;
         Ok(coordinator)
@@ -82,6 +84,19 @@ impl Coordinator {
             work: *node.member.work.lock(),
         };
         self.nodes.lock().values().filter(|node| node.is_listed()).map(status).collect()
+    }
+
+    pub(crate) fn roster(&self) -> Vec<Keeper> {
+        let keeper = |node: &Node| {
+            let Heartbeat { id, url, warehouse, is_draining, .. } = &node.heartbeat;
+            Keeper {
+                id: *id,
+                url: url.clone(),
+                warehouse: warehouse.clone(),
+                is_alive: node.is_alive() && !is_draining,
+            }
+        };
+        self.nodes.lock().values().filter(|node| node.is_listed() && node.heartbeat.keeps_files).map(keeper).collect()
     }
 
     async fn hear(&self, message: serde_json::Value) -> Result<Answer> {
@@ -121,7 +136,8 @@ impl Coordinator {
         } else {
             nodes.insert(id, Node { member, heartbeat, heard: Instant::now(), is_suspected });
         }
-        Ok(Answer { is_released })
+        drop(nodes);
+        Ok(Answer { is_released, keepers: self.roster() })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hydrofoil_catalog::Keeper;
 use hydrofoil_conf::{Error, Result};
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -11,7 +12,7 @@ pub(crate) const PATH: &str = "/heartbeat";
 pub(crate) const CALLBACK_PATH: &str = "/callback";
 pub(crate) const INTERVAL: Duration = Duration::from_millis(500);
 /// The number after the version rises whenever plans, splits or these calls change their form or their meaning.
-pub(crate) const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
+pub(crate) const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "+4");
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Heartbeat {
@@ -19,6 +20,8 @@ pub struct Heartbeat {
     pub id: u64,
     pub url: Url,
     pub warehouse: String,
+    /// Whether its data directory outlasts it.
+    pub keeps_files: bool,
     pub cores: usize,
     pub memory_limit_bytes: u64,
     pub query_bytes: u64,
@@ -32,6 +35,7 @@ pub struct Heartbeat {
 pub(crate) struct Answer {
     /// A draining worker has been taken off the list, and may stop.
     pub is_released: bool,
+    pub keepers: Vec<Keeper>,
 }
 
 impl Heartbeat {

@@ -3,8 +3,10 @@
 //! It knows who is there and how to reach them. What runs where is the engine's matter.
 
 mod coordinator;
+mod copies;
 mod heartbeat;
 mod leader;
+mod principal;
 mod relay;
 mod token;
 mod transport;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use hydrofoil_cache::FileKey;
-use hydrofoil_catalog::FileAccess;
+use hydrofoil_catalog::{FileAccess, cut_into_ranges};
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_engine::Loans;
 use serde::{Deserialize, Serialize};
@@ -22,11 +22,15 @@ use crate::transport::{Reply, Transport};
 const PATH: &str = "/files";
 const UNKNOWN_TICKET: &str = "the query has ended";
 
-pub(crate) struct Relayed {
+/// The coordinator that gave a ticket. All are asked until one has known it.
+pub(crate) struct Lender {
     pub transport: Arc<Transport>,
     pub coordinators: Arc<[Url]>,
-    /// Which of them gave the ticket, once it has answered.
-    pub lender: OnceLock<usize>,
+    pub known: OnceLock<usize>,
+}
+
+pub(crate) struct Relayed {
+    pub lender: Lender,
     pub ticket: Uuid,
     pub may_be_cached: bool,
 }
@@ -41,7 +45,7 @@ struct Request {
 
 pub(crate) fn routes(loans: Arc<Loans>) -> Router {
     let answer = async move |Request { ticket, file, ranges }| {
-        let files = loans.get(ticket).ok_or_else(|| Error::external(UNKNOWN_TICKET))?;
+        let files = loans.get(ticket).ok_or_else(unknown_ticket)?;
         Ok(match ranges {
             Some(ranges) => files.read(&file, &ranges).await?.concat(),
             None => files.size(&file).await?.to_le_bytes().to_vec(),
@@ -50,17 +54,27 @@ pub(crate) fn routes(loans: Arc<Loans>) -> Router {
     Router::new().route(PATH, post(move |Json(request)| async move { Reply(answer(request).await) }))
 }
 
+pub(crate) fn unknown_ticket() -> Error {
+    Error::external(UNKNOWN_TICKET)
+}
+
 impl Relayed {
     async fn ask(&self, file: &FileKey, ranges: Option<Vec<Range<u64>>>) -> Result<Bytes> {
-        let request = &Request { ticket: self.ticket, file: file.clone(), ranges };
-        let asked = self.lender.get().map_or(0..self.coordinators.len(), |&lender| lender..lender + 1);
-        let ask =
-            |index: usize| async move { (index, self.transport.call(&self.coordinators[index], PATH, request).await) };
-        let (mut answers, mut failure) = (FuturesUnordered::from_iter(asked.map(ask)), Error::external(UNKNOWN_TICKET));
+        self.lender.ask(PATH, &Request { ticket: self.ticket, file: file.clone(), ranges }, Bytes::new()).await
+    }
+}
+
+impl Lender {
+    pub async fn ask(&self, path: &str, request: &(impl Serialize + Sync), bytes: Bytes) -> Result<Bytes> {
+        let (asked, bytes) = (self.known.get().map_or(0..self.coordinators.len(), |&known| known..known + 1), &bytes);
+        let ask = |index: usize| async move {
+            (index, self.transport.send(&self.coordinators[index], path, request, bytes.clone()).await)
+        };
+        let (mut answers, mut failure) = (FuturesUnordered::from_iter(asked.map(ask)), unknown_ticket());
         while let Some((index, answer)) = answers.next().await {
             match answer {
                 Ok(bytes) => {
-                    _ = self.lender.set(index);
+                    _ = self.known.set(index);
                     return Ok(bytes);
                 }
                 Err(error) if error.message == UNKNOWN_TICKET => {}
@@ -74,12 +88,8 @@ impl Relayed {
 #[async_trait]
 impl FileAccess for Relayed {
     async fn read(&self, file: &FileKey, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let mut bytes = self.ask(file, Some(ranges.to_vec())).await?;
-        let lengths = ranges.iter().map(|range| range.end.saturating_sub(range.start) as usize);
-        if lengths.clone().sum::<usize>() != bytes.len() {
-            return Err(Error::external(format!("{file} is shorter than its table says; run the statement again")));
-        }
-        Ok(lengths.map(|length| bytes.split_to(length)).collect())
+        cut_into_ranges(self.ask(file, Some(ranges.to_vec())).await?, ranges)
+            .ok_or_else(|| Error::external(format!("{file} is shorter than its table says; run the statement again")))
     }
 
     fn may_be_cached(&self) -> bool {

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::Request;
+use axum::extract::{DefaultBodyLimit, Request};
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, post};
 use bytes::Bytes;
 use datafusion_distributed::grpc::BoxCloneSyncChannel;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
 use hydrofoil_conf::{Config, Error, Result};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -103,7 +105,17 @@ impl Transport {
 
     /// A peer that cannot be reached gives an error of the kind `External`.
     pub async fn call(&self, peer: &Url, path: &str, message: &impl Serialize) -> Result<Bytes> {
-        let body = axum::body::Body::from(serde_json::to_vec(message).map_err(Error::internal)?);
+        self.send(peer, path, message, Bytes::new()).await
+    }
+
+    /// The message is a line of JSON, and the bytes follow it.
+    pub async fn send(&self, peer: &Url, path: &str, message: &impl Serialize, bytes: Bytes) -> Result<Bytes> {
+        let mut line = serde_json::to_vec(message).map_err(Error::internal)?;
+        line.push(b'\n');
+        let body = match bytes.is_empty() {
+            true => axum::body::Body::from(line),
+            false => axum::body::Body::from_stream(futures::stream::iter([line.into(), bytes].map(Ok::<_, Error>))),
+        };
         let request = http::Request::post(path).header(CONTENT_TYPE, "application/json").body(Body::new(body));
         let response = self.channel(peer)?.oneshot(request.map_err(Error::internal)?).await;
         let (head, body) = response.map_err(|cause| unreachable(peer, &cause))?.into_parts();
@@ -148,6 +160,18 @@ impl Transport {
             served.unwrap_or_else(|error| tracing::error!("the cluster port failed: {error:?}"));
         }))
     }
+}
+
+/// Answers what [`Transport::send`] sends.
+pub(crate) fn with_bytes<M: DeserializeOwned, F: Future<Output = Result<Bytes>> + Send + 'static>(
+    answer: impl Fn(M, Bytes) -> F + Clone + Send + Sync + 'static,
+) -> MethodRouter {
+    let handle = move |mut body: Bytes| {
+        let line = body.split_to(body.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+        let answer = serde_json::from_slice(&line).map(|message| answer(message, body)).map_err(Error::internal);
+        async move { Reply(async { answer?.await }.await) }
+    };
+    post(handle).layer(DefaultBodyLimit::disable())
 }
 
 fn unreachable(peer: &Url, error: &(dyn std::error::Error + 'static)) -> Error {

@@ -1,25 +1,27 @@
-//! A worker: it runs the tasks that it is sent, and keeps nothing but caches.
+//! A worker: it runs the tasks that it is sent, and keeps caches and the copies of volumes on workers.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::routing::post;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion_distributed::grpc::BoxCloneSyncChannel;
 use hydrofoil_cache::ByteCache;
-use hydrofoil_catalog::{FileAccess, StoreRecipe};
-use hydrofoil_conf::{Config, Error, ErrorKind, Result};
-use hydrofoil_engine::{Engine, FileSource, Host, Links, MemoryBudget, Peers};
-use hydrofoil_storage::DataDir;
+use hydrofoil_catalog::{Disks, FileAccess, Keeper, StoreRecipe, VolumeAddress, VolumeStore};
+use hydrofoil_conf::{Config, Error, ErrorKind, Result, bracketed_host};
+use hydrofoil_engine::{Engine, FileSource, Host, Links, MemoryBudget, Peers, ReadWriter};
+use hydrofoil_storage::{DataDir, Principal};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use url::Url;
 
+use crate::copies::{self, CopyDisk, PeerDisks};
 use crate::heartbeat::{self, Answer, RELEASE};
-use crate::relay::Relayed;
+use crate::principal::Delegator;
+use crate::relay::{Lender, Relayed};
 use crate::transport::{PATIENCE, Transport};
 use crate::{Heartbeat, Token};
 
@@ -36,6 +38,9 @@ pub struct WorkerOptions {
     pub port: u16,
     /// The host by which other nodes reach it, if that is not `bind`.
     pub advertise: Option<String>,
+    /// Whether its data directory outlasts it.
+    pub keeps_files: bool,
+    pub read_writer: ReadWriter,
 }
 
 pub struct Worker {
@@ -53,8 +58,16 @@ pub struct Worker {
 struct Surroundings {
     transport: Arc<Transport>,
     coordinators: Arc<[Url]>,
+    disks: Arc<PeerDisks>,
+    stores: Arc<Stores>,
+}
+
+/// The clients that tasks share.
+pub(crate) struct Stores {
     bytes: Arc<ByteCache>,
-    stores: quick_cache::sync::Cache<StoreRecipe, Arc<dyn FileAccess>>,
+    disks: Disks,
+    readers: quick_cache::sync::Cache<StoreRecipe, Arc<dyn FileAccess>>,
+    volumes: quick_cache::sync::Cache<VolumeAddress, Arc<VolumeStore>>,
 }
 
 impl Worker {
@@ -69,23 +82,31 @@ impl Worker {
         let (transport, listener) = Transport::bind((bind, options.port).into(), token, &config).await?;
         let address = listener.local_addr().map_err(Error::internal)?;
         let url = transport.url(&match options.advertise {
-            Some(host) => host
-                .parse()
-                .map_or(format!("{host}:{}", address.port()), |ip| SocketAddr::new(ip, address.port()).to_string()),
+            Some(host) => format!("{}:{}", bracketed_host(&host), address.port()),
             None if bind.is_unspecified() => SocketAddr::new(address_towards(first).await?, address.port()).to_string(),
             None => address.to_string(),
         })?;
+        let (id, warehouse) = (lasting_id(data_dir.path())?, options.warehouse);
+        let keeper = Keeper { id, url: url.clone(), warehouse: warehouse.clone(), is_alive: true };
+        let own = options.keeps_files.then(|| (keeper, Arc::new(CopyDisk::open(data_dir.path()))));
+        let disks = Arc::new(PeerDisks { transport: Arc::clone(&transport), own, rosters: Default::default() });
+        let stores = Arc::new(Stores {
+            bytes: ByteCache::open(&config).await?,
+            disks: Arc::new(std::sync::OnceLock::from(Arc::clone(&disks) as Arc<dyn hydrofoil_catalog::WorkerDisks>)),
+            readers: quick_cache::sync::Cache::new(MOST_STORES),
+            volumes: quick_cache::sync::Cache::new(MOST_STORES),
+        });
         let surroundings = Arc::new(Surroundings {
             coordinators: options.coordinators.iter().map(|address| transport.url(address)).collect::<Result<_>>()?,
             transport,
-            bytes: ByteCache::open(&config).await?,
-            stores: quick_cache::sync::Cache::new(MOST_STORES),
+            disks: Arc::clone(&disks),
+            stores,
         });
-        let host = Host::new(Engine::new(&config, &data_dir.path().join("spill"))?, Arc::clone(&surroundings) as _);
-        let routes = Routes::new(host.service().into_worker_server()).into_axum_router();
+        let engine = Engine::new(&config, &data_dir.path().join("spill"))?;
+        let host = Host::new(engine, Arc::clone(&surroundings) as _, options.read_writer);
+        let routes = Routes::new(host.service().into_worker_server()).into_axum_router().merge(copies::routes(disks));
         let (routes, closing) = (routes.route(heartbeat::CALLBACK_PATH, post(async || ())), CancellationToken::new());
         let server = surroundings.transport.serve(listener, routes, closing.clone().cancelled_owned())?;
-        let (id, warehouse) = (lasting_id(data_dir.path())?, options.warehouse);
         Ok(Self { id, url, warehouse, config, host, surroundings, closing, server, _data_dir: data_dir })
     }
 
@@ -111,8 +132,13 @@ impl Worker {
             let answer =
                 tokio::time::timeout(2 * PATIENCE, transport.call(coordinator, heartbeat::PATH, &heartbeat)).await;
             let answer = answer.unwrap_or_else(|_| Err(Error::external("the coordinator does not answer")));
-            let state = match answer.and_then(|body| serde_json::from_slice(&body).map_err(Error::internal)) {
-                Ok(Answer { is_released: true }) => return Ok(()),
+            let answer = answer.and_then(|body| serde_json::from_slice(&body).map_err(Error::internal));
+            let is_released = answer.map(|Answer { is_released, keepers }| {
+                self.surroundings.disks.rosters.lock().insert(coordinator.clone(), (Instant::now(), keepers));
+                is_released
+            });
+            let state = match is_released {
+                Ok(true) => return Ok(()),
                 Ok(_) if heartbeat.is_draining => "finishing its queries".to_owned(),
                 Ok(_) => format!("joined warehouse `{}` of {}", self.warehouse, coordinator.authority()),
                 Err(_) if heartbeat.is_draining && heartbeat.running_tasks == 0 => return Ok(()),
@@ -137,7 +163,7 @@ impl Worker {
         self.host.stop();
         self.closing.cancel();
         _ = tokio::time::timeout(LAST_WORDS, self.server).await;
-        self.surroundings.bytes.close().await;
+        self.surroundings.stores.bytes.close().await;
     }
 
     fn heartbeat(&self, is_draining: bool) -> Heartbeat {
@@ -147,6 +173,7 @@ impl Worker {
             id: self.id,
             url: self.url.clone(),
             warehouse: self.warehouse.clone(),
+            keeps_files: self.surroundings.disks.own.is_some(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             memory_limit_bytes: shares.limit_bytes,
             query_bytes: shares.query_bytes,
@@ -165,13 +192,30 @@ impl Links for Surroundings {
 
 impl Peers for Surroundings {
     fn open(&self, files: &FileSource) -> Result<Arc<dyn FileAccess>> {
-        let (transport, coordinators) = (Arc::clone(&self.transport), Arc::clone(&self.coordinators));
+        let Stores { bytes, disks, readers, .. } = &*self.stores;
         match *files {
-            FileSource::Stores(ref recipe) => self.stores.get_or_insert_with(recipe, || recipe.open(&self.bytes)),
+            FileSource::Stores(ref recipe) => readers.get_or_insert_with(recipe, || recipe.open(bytes, disks)),
             FileSource::Lent { ticket, may_be_cached } => {
-                Ok(Arc::new(Relayed { transport, coordinators, lender: Default::default(), ticket, may_be_cached }))
+                Ok(Arc::new(Relayed { lender: self.lender(), ticket, may_be_cached }))
             }
         }
+    }
+
+    fn principal(&self, writer: &str) -> Arc<dyn Principal> {
+        Arc::new(Delegator { lender: self.lender(), writer: writer.to_owned(), stores: Arc::clone(&self.stores) })
+    }
+}
+
+impl Surroundings {
+    fn lender(&self) -> Lender {
+        let (transport, coordinators) = (Arc::clone(&self.transport), Arc::clone(&self.coordinators));
+        Lender { transport, coordinators, known: Default::default() }
+    }
+}
+
+impl Stores {
+    pub fn volume(&self, address: &VolumeAddress) -> Result<Arc<VolumeStore>> {
+        self.volumes.get_or_insert_with(address, || VolumeStore::open(address, &self.bytes, &self.disks).map(Arc::new))
     }
 }
 
@@ -188,7 +232,7 @@ async fn address_towards(peer: &str) -> Result<IpAddr> {
     route.await.map_err(|cause| Error::invalid(format!("cannot find coordinator `{peer}`: {cause}; write HOST:PORT")))
 }
 
-/// It decides which files the worker gets, so it stays with the cache that holds them.
+/// It decides which files the worker gets, so it stays with the disk that holds them.
 fn lasting_id(data_dir: &Path) -> Result<u64> {
     let path = data_dir.join("worker-id");
     if let Some(id) = std::fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok()) {
@@ -197,5 +241,6 @@ fn lasting_id(data_dir: &Path) -> Result<u64> {
     // Clients that hold numbers as doubles show it whole.
     let id = uuid::Uuid::new_v4().as_u64_pair().1 % (1 << 53);
     let failed = |cause| Error::external(format!("cannot write {}: {cause}; check --data-dir", path.display()));
-    std::fs::write(&path, id.to_string()).map(|()| id).map_err(failed)
+    let written = std::fs::write(&path, id.to_string()).and_then(|()| std::fs::File::open(&path)?.sync_all());
+    written.map(|()| id).map_err(failed)
 }

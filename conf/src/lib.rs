@@ -5,6 +5,7 @@
 mod config;
 mod error;
 mod foreign_view;
+mod host;
 mod memory;
 mod name;
 mod optimizations;
@@ -16,6 +17,7 @@ mod variables;
 pub use config::{AdvisorConfig, CacheConfig, Config, TlsConfig};
 pub use error::{Error, ErrorKind, Result, did_you_mean};
 pub use foreign_view::{ForeignView, PADDED_COLUMN, ViewColumn, ViewEngine};
+pub use host::bracketed_host;
 pub use memory::MemoryShares;
 pub use name::{DEFAULT_CATALOG, DEFAULT_WAREHOUSE, TableName, quote_identifier, quote_string};
 pub use optimizations::{Optimization, Optimizations};

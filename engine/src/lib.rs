@@ -27,7 +27,7 @@ use std::sync::Arc;
 use hydrofoil_catalog::TableVersion;
 use hydrofoil_conf::TableName;
 
-pub use distributed::{Cluster, FileSource, Host, Links, Loans, Member, Peers, Work};
+pub use distributed::{Cluster, Delegation, FileSource, Host, Links, Loans, Member, Peers, Work};
 pub use expressions::evaluate;
 pub use held::Held;
 pub use netting::Removals;
@@ -36,7 +36,9 @@ pub use planner::{BatchStream, Engine, Plan, Settings};
 pub use reuse::ReusablePlan;
 pub use running::{MemoryBudget, Queue, Threads, aside};
 pub use scan::{Analysis, CacheReport, Meter, Progress, ScanSource, pin_files, row_number_field, text};
-pub use write::{Picked, Placement, Tablet, as_stored};
+pub use write::{
+    Picked, Placement, ReadWriter, Routing, SentWriter, Tablet, WriteReport, WriteSite, Writer, as_stored, read_writer,
+};
 
 /// The version of each table that a statement reads.
 pub type Pins = HashMap<TableName, Arc<dyn TableVersion>>;

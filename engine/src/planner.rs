@@ -46,9 +46,9 @@ pub struct Engine {
 /// How a plan is made. By default it runs in this process.
 #[derive(Clone, Copy, Default)]
 pub struct Settings<'a> {
-    enabled: Optimizations,
+    pub(crate) enabled: Optimizations,
     /// Whose workers run it, and from how many rows in one scan.
-    warehouse: Option<(&'a str, u64)>,
+    pub(crate) warehouse: Option<(&'a str, u64)>,
 }
 
 #[derive(Clone)]

@@ -4,23 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::logical_expr::TableSource;
-use futures::{StreamExt, TryStreamExt, stream};
-use hydrofoil_cache::FileKey;
-use hydrofoil_catalog::{FileSet, TextCodec};
-use hydrofoil_conf::{DEFAULT_CATALOG, Error, Properties, PropertyReader, Result, TableName, quote_identifier};
-use hydrofoil_engine::{Pins, ScanSource, pin_files};
+use futures::{StreamExt, TryStreamExt};
+use hydrofoil_catalog::FileSet;
+use hydrofoil_conf::{
+    DEFAULT_CATALOG, Error, Properties, PropertyReader, Result, TableName, Variables, quote_identifier,
+};
+use hydrofoil_engine::{Pins, ScanSource, Settings, pin_files};
 use hydrofoil_sql::{BrokerLoad, Context, FileSource, Relation, Relations, Scope, Statement, bind, lex};
 use hydrofoil_tables::{Table, Write};
 
 use crate::job::{Job, cancelled};
-use crate::options::{Format, Options, read_seconds};
-use crate::pipeline::{self, Body, Codec, Content, Fields, Mapping, Origin, Piece, Tally};
+use crate::options::{FILE_FORMATS, Format, GivenOptions, Options, read_seconds};
+use crate::pipeline::{self, Content, Fields, Input, Mapping, Origin, Piece, Tally};
 use crate::{LoadKind, LoadReport, LoadState, Loads};
 
-const FORMATS: [&str; 4] = ["csv", "json", "parquet", "orc"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
-const READ_BYTES: u64 = 4 << 20;
-const READS_AHEAD: usize = 4;
+/// To tell whether a load is large enough for workers.
+const TEXT_BYTES_PER_ROW: u64 = 100;
 
 /// The names that StarRocks' broker process has for a catalog's properties.
 const OLDER_NAMES: [(&str, &str); 9] = [
@@ -39,18 +39,19 @@ const OLDER_NAMES: [(&str, &str); 9] = [
 struct Part {
     table: Table,
     options: Options,
+    given: GivenOptions,
     /// As `FILES()` takes them.
     files: Properties,
     is_format_chosen: bool,
 }
 
 impl Loads {
-    /// `defaults` are the session's options, such as its time zone.
+    /// `defaults` are the session's options, such as its time zone. Its `variables` choose the workers.
     pub async fn submit(
         self: &Arc<Self>,
         database: &str,
         load: BrokerLoad,
-        defaults: Properties,
+        (defaults, variables): (Properties, Variables),
         user: &str,
     ) -> Result<()> {
         let mut properties = PropertyReader::new(&load.properties);
@@ -76,7 +77,7 @@ impl Loads {
             let first =
                 metadata.update(|change| LoadReport::forget_oldest(change).and(job.report().save(change))).await;
             _ = saved.send(first.clone());
-            let outcome = async { first.map(|()| loads.run_broker(&job, write, parts))?.await }.await;
+            let outcome = async { first.map(|()| loads.run_broker(&job, write, parts, &variables))?.await }.await;
             if outcome.is_err() {
                 let mut report = job.report();
                 report.end(&outcome);
@@ -115,12 +116,14 @@ impl Loads {
     ) -> Result<Part> {
         let is_format_chosen = given.contains_key("format");
         given.entry("format".to_owned()).or_insert_with(|| format_of(path).to_owned());
-        let mut properties = PropertyReader::new(&given);
-        properties.text("timeout");
-        // Loads start in the order in which they come.
-        properties.choice("priority", &["LOWEST", "LOW", "NORMAL", "HIGH", "HIGHEST"])?;
-        let options = Options::read(&mut properties, &FORMATS, &self.time_zone)?;
-        properties.finish()?;
+        let given = GivenOptions {
+            properties: given,
+            zone: self.time_zone.clone(),
+            format: None,
+            path_columns: source.path_columns.clone(),
+            is_negative: source.is_negative,
+        };
+        let options = given.read()?;
 
         let mut files = Properties::new();
         // Without Kerberos, HDFS takes no password.
@@ -144,17 +147,18 @@ impl Loads {
         }
         Ok(Part {
             table: self.tables.find(&TableName::new(DEFAULT_CATALOG, database, &source.table))?,
-            options: Options { path_columns: source.path_columns.clone(), is_negative: source.is_negative, ..options },
+            options,
+            given,
             files,
             is_format_chosen,
         })
     }
 
-    async fn run_broker(&self, job: &Job, mut write: Write, parts: Vec<Part>) -> Result<()> {
+    async fn run_broker(&self, job: &Job, mut write: Write, parts: Vec<Part>, variables: &Variables) -> Result<()> {
         let outcome = async {
             let _slot = job.guard(async { self.broker_slots.acquire().await.map_err(Error::internal) }).await?;
             let (ratio, write) = (parts.first().and_then(|part| part.options.max_filter_ratio), &mut write);
-            let work = |tally| async move { self.add_parts(job, write, parts, &tally).await };
+            let work = |tally| async move { self.add_parts(job, write, parts, variables, &tally).await };
             self.tallied(job, ratio.unwrap_or(0.0), work).await.0
         };
         if let Err(error) = outcome.await {
@@ -165,24 +169,33 @@ impl Loads {
         write.commit(move |change| report.save(change)).await
     }
 
-    async fn add_parts(&self, job: &Job, write: &mut Write, parts: Vec<Part>, tally: &Arc<Tally>) -> Result<()> {
+    async fn add_parts(
+        &self,
+        job: &Job,
+        write: &mut Write,
+        parts: Vec<Part>,
+        variables: &Variables,
+        tally: &Arc<Tally>,
+    ) -> Result<()> {
         let mut listed = Vec::new();
         for mut part in parts {
             let mut files = self.list(&part).await?;
             let named = Format::named(format_of(&files.files()[0].path));
             if !part.is_format_chosen && named != part.options.format {
-                part.options.format = named;
+                (part.options.format, part.given.format) = (named, Some(named));
                 files = self.list(&part).await?;
             }
             let mut report = job.report.lock();
             report.files += files.files().len() as u64;
             report.file_bytes += files.files().iter().map(|file| file.size).sum::<u64>();
-            listed.push((part, Arc::new(files)));
+            listed.push((part, files));
         }
-        for (Part { table, options, .. }, files) in listed {
-            match options.format {
-                Format::Parquet | Format::Orc => self.add_columnar(write, table, options, &files, tally).await?,
-                _ => self.add_text(write, table, options, files, tally).await?,
+        for (part, files) in listed {
+            let settings =
+                if part.table.suits_workers() { Settings::of_session(variables) } else { Settings::default() };
+            match part.options.format {
+                Format::Parquet | Format::Orc => self.add_columnar(write, (part, files), settings, tally).await?,
+                _ => self.add_text(write, (part, files), settings, tally).await?,
             }
         }
         Ok(())
@@ -202,40 +215,33 @@ impl Loads {
     async fn add_text(
         &self,
         write: &mut Write,
-        table: Table,
-        options: Options,
-        files: Arc<FileSet>,
+        (Part { table, options, given, .. }, files): (Part, FileSet),
+        settings: Settings<'_>,
         tally: &Arc<Tally>,
     ) -> Result<()> {
-        let (mapping, counted) =
-            (Mapping::new(&self.tables, table, options.clone(), Fields::Listed)?, Arc::clone(tally));
-        let table = mapping.table.clone();
-        let pieces = stream::iter(files.files().to_vec()).map(move |file| {
-            let codec = TextCodec::of(&file.path).map_err(|error| error.context(&file))?.map(Codec::Text);
-            let origin = Origin { name: Some(file.to_string()), path_values: files.path_texts(&file)? };
-            Ok::<_, Error>(pipeline::cut(
-                file_body(Arc::clone(&files), file),
-                (&table, &options),
-                codec,
-                Arc::new(origin),
-                &counted,
-            ))
-        });
-        pipeline::add(&self.tables, write, mapping, pieces.try_flatten().boxed(), tally).await
+        let mapping = Mapping::new(&self.tables, table, options.clone(), Fields::Listed)?;
+        let listed = files.files().iter().map(|file| Ok((file.clone(), files.path_texts(file)?)));
+        let listed = listed.collect::<Result<Vec<_>>>()?;
+        let rows = files.files().iter().map(|file| file.size).sum::<u64>() / TEXT_BYTES_PER_ROW;
+        if let Some(plan) = self.tables.engine.plan_for_source(rows, settings).await? {
+            let source = (plan, Input::Text(listed), files.access());
+            return pipeline::add_on_workers(&self.tables, write, (mapping, given), source, tally).await;
+        }
+        let pieces = pipeline::cut_files(files.access(), listed, (mapping.table.clone(), options), tally);
+        pipeline::add(&self.tables, write, mapping, pieces, tally).await
     }
 
     /// Reads them as `SELECT ... FROM FILES()` does.
     async fn add_columnar(
         &self,
         write: &mut Write,
-        table: Table,
-        options: Options,
-        files: &FileSet,
+        (Part { table, options, given, .. }, files): (Part, FileSet),
+        settings: Settings<'_>,
         tally: &Arc<Tally>,
     ) -> Result<()> {
         let variables = options.variables.clone();
         let name = TableName::new(DEFAULT_CATALOG, "load", "files");
-        let version = pin_files(files, &name).await?;
+        let version = pin_files(&files, &name).await?;
         let source = Files(ScanSource::table(Arc::clone(&version.info().schema)));
         let select = |columns: &str| {
             let Statement::Query(query) = lex(&format!("SELECT {columns} FROM `load`.`files`"), &variables)?.parse()?
@@ -255,14 +261,20 @@ impl Loads {
             Ok(bind(&query, &context, &source)?.plan)
         };
         let schema = Arc::clone(select("*")?.schema().inner());
-        let mapping = Mapping::new(&self.tables, table, options, Fields::Typed(schema))?;
+        let mapping = Mapping::new(&self.tables, table, options, Fields::Typed(Arc::clone(&schema)))?;
         let columns: Vec<_> = mapping.used.fields().iter().map(|field| quote_identifier(field.name())).collect();
         let logical = select(&if columns.is_empty() { "1".to_owned() } else { columns.join(", ") })?;
-        let plan = self.tables.engine.plan(&logical, &Pins::from([(name, version)]), &[]).await?;
-
-        // Progress is counted in bytes, of which each row has an equal share.
+        let plan = self.tables.engine.plan_with(&logical, &Pins::from([(name, version)]), &[], settings).await?;
         let (all_bytes, all_rows) =
             (files.files().iter().map(|file| file.size).sum::<u64>(), plan.rows_to_read().max(1));
+        if plan.is_for_workers() {
+            let source = (plan, Input::Typed(schema, files.location().to_owned()), files.access());
+            pipeline::add_on_workers(&self.tables, write, (mapping, given), source, tally).await?;
+            tally.add_bytes(all_bytes);
+            return Ok(());
+        }
+
+        // Progress is counted in bytes, of which each row has an equal share.
         let (counted, mut rows, mut bytes) = (Arc::clone(tally), 0, 0);
         let origin = Arc::new(Origin { name: Some(files.location().to_owned()), path_values: Vec::new() });
         let pieces = plan.execute()?.map_ok(move |batch| {
@@ -283,26 +295,9 @@ impl Relations for Files {
     }
 }
 
-fn file_body(files: Arc<FileSet>, file: FileKey) -> Body {
-    let starts = (0..file.size).step_by(READ_BYTES as usize);
-    let read = move |start: u64| {
-        let (files, file) = (Arc::clone(&files), file.clone());
-        async move {
-            let range = start..file.size.min(start + READ_BYTES);
-            files
-                .access()
-                .read(&file, &[range])
-                .await?
-                .pop()
-                .ok_or_else(|| Error::internal("a read returned no buffer"))
-        }
-    };
-    stream::iter(starts).map(read).buffered(READS_AHEAD).boxed()
-}
-
 /// By the end of a name, such as `.json.gz`.
 fn format_of(path: &str) -> &'static str {
     let name = path.rsplit('/').next().unwrap_or_default();
-    let known = |extension: &str| FORMATS.into_iter().find(|format| format.eq_ignore_ascii_case(extension));
+    let known = |extension: &str| FILE_FORMATS.into_iter().find(|format| format.eq_ignore_ascii_case(extension));
     name.split('.').skip(1).filter_map(known).last().unwrap_or("csv")
 }

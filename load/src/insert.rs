@@ -7,7 +7,7 @@ use chrono::Utc;
 use futures::{StreamExt, stream};
 use hydrofoil_conf::Result;
 use hydrofoil_engine::BatchStream;
-use hydrofoil_tables::{Table, Write};
+use hydrofoil_tables::{QueryRows, Table, Write};
 
 use crate::job::{Job, cancelled};
 use crate::{LoadKind, LoadState, Loads};
@@ -28,13 +28,20 @@ impl Loads {
 }
 
 impl InsertReport {
-    pub fn counted(&self, batches: BatchStream) -> BatchStream {
+    /// Ends `work` early if the load is cancelled.
+    pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.0.guard(work).await
+    }
+
+    /// Those that workers write are counted only at the end.
+    pub fn counted(&self, rows: QueryRows) -> QueryRows {
+        let QueryRows::Here(batches) = rows else { return rows };
         let next = |(job, mut batches): (Arc<Job>, BatchStream)| async move {
-            let Some(batch) = job.guard(async { batches.next().await.transpose() }).await? else { return Ok(None) };
+            let Some(batch) = batches.next().await.transpose()? else { return Ok(None) };
             job.report.lock().counts.loaded += batch.num_rows() as u64;
             Ok(Some((batch, (job, batches))))
         };
-        stream::try_unfold((Arc::clone(&self.0), batches), next).boxed()
+        QueryRows::Here(stream::try_unfold((Arc::clone(&self.0), batches), next).boxed())
     }
 
     /// With the number of rows.

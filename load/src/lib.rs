@@ -25,7 +25,7 @@ use tokio_util::task::TaskTracker;
 
 pub use insert::InsertReport;
 pub use job::{LoadKind, LoadReport, LoadState};
-pub use pipeline::{Body, Counts};
+pub use pipeline::{Body, Counts, read_writer};
 pub use routine::{RoutineLoad, RoutineState, RoutineStatus};
 pub use stream::{Reply, Verb};
 

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use hydrofoil_catalog::{CsvDialect, TextCodec};
-use hydrofoil_conf::{Error, PropertyReader, Result, TimeZone, Variables};
+use hydrofoil_conf::{Error, Properties, PropertyReader, Result, TimeZone, Variables};
 use hydrofoil_sql::LoadColumn;
+use serde::{Deserialize, Serialize};
 
 use crate::pipeline::{Codec, Envelope, JsonOptions};
 
+pub const FILE_FORMATS: [&str; 4] = ["csv", "json", "parquet", "orc"];
 const CODECS: [(&str, Option<Codec>); 8] = [
     ("gzip", Some(Codec::Text(TextCodec::Gzip))),
     ("bzip2", Some(Codec::Text(TextCodec::Bzip2))),
@@ -19,7 +21,7 @@ const CODECS: [(&str, Option<Codec>); 8] = [
     ("none", None),
 ];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
     Csv,
     /// Its first row names its fields.
@@ -49,6 +51,30 @@ pub struct Options {
     pub merge_condition: Option<String>,
     pub max_filter_ratio: Option<f64>,
     pub variables: Variables,
+}
+
+/// What the options of a Broker Load are made of. Unlike them, it can be sent to a worker.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GivenOptions {
+    pub properties: Properties,
+    pub zone: TimeZone,
+    /// In place of the properties', if the files turned out to be of another.
+    pub format: Option<Format>,
+    pub path_columns: Vec<String>,
+    pub is_negative: bool,
+}
+
+impl GivenOptions {
+    pub fn read(&self) -> Result<Options> {
+        let mut properties = PropertyReader::new(&self.properties);
+        properties.text("timeout");
+        // Loads start in the order in which they come.
+        properties.choice("priority", &["LOWEST", "LOW", "NORMAL", "HIGH", "HIGHEST"])?;
+        let options = Options::read(&mut properties, &FILE_FORMATS, &self.zone)?;
+        properties.finish()?;
+        let (format, path_columns) = (self.format.unwrap_or(options.format), self.path_columns.clone());
+        Ok(Options { format, path_columns, is_negative: self.is_negative, ..options })
+    }
 }
 
 impl Format {

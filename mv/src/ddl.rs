@@ -295,12 +295,14 @@ fn database_with(properties: &Properties) -> Result<Database> {
 /// A new view that names no volume gets its database's, and a rollup its table's.
 fn place(view: &mut MaterializedView, snapshot: &Snapshot) -> Result<Tiers> {
     let table = view.rollup.as_ref().map(|rollup| snapshot.get::<NativeTable>(&rollup.table.to_string()));
-    let inherited = match table.transpose()?.flatten() {
+    let table = table.transpose()?.flatten();
+    let inherited = match &table {
         Some(table) => table.tiers.home.name(snapshot)?,
         None => Database::volume(snapshot, &view.name.database)?,
     };
     Tiers::inherit(&mut view.properties, inherited);
-    Tiers::default().following(&view.properties, snapshot)
+    Tiers { copies: table.and_then(|table| table.tiers.copies), ..Tiers::default() }
+        .following(&view.properties, snapshot)
 }
 
 fn alter(transaction: &mut Transaction, name: &TableName, change: &ViewChange) -> Result<MaterializedView> {

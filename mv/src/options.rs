@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hydrofoil_catalog::ReplicaSettings;
 use hydrofoil_conf::{DEFAULT_WAREHOUSE, Properties, PropertyReader, Result};
 use hydrofoil_storage::Tiers;
 
@@ -15,7 +16,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "partition_refresh_number",
     "partition_refresh_strategy",
     "replicated_storage",
-    "replication_num",
     "resource_group",
     "session.enable_spill",
     "session.spill_mode",
@@ -102,7 +102,7 @@ impl ViewOptions {
                 .filter(|name| !name.is_empty()),
             retention: Policy::read(&mut reader)?,
         };
-        for key in WITHOUT_EFFECT.iter().chain(&[Tiers::VOLUME, Tiers::CACHE]) {
+        for key in WITHOUT_EFFECT.iter().chain(&[Tiers::VOLUME, Tiers::CACHE, ReplicaSettings::COPIES]) {
             reader.text(key);
         }
         reader.finish().map(|()| options)

@@ -34,6 +34,10 @@ class Worker:
         self.process.kill()
         self.process.wait()
 
+    def copies(self) -> list[Path]:
+        """Its files of volumes on workers."""
+        return list(self.directory.glob("data/replicas/*/*/*"))
+
     def log(self) -> str:
         return (self.directory / "log").read_text()
 

@@ -7,7 +7,7 @@ use datafusion::arrow::array::RecordBatch;
 use hydrofoil_cluster::{Coordinator, NodeStatus, Token, Warehouse};
 use hydrofoil_conf::{DEFAULT_WAREHOUSE, Error, ErrorKind, Result, TimeZone};
 use hydrofoil_mv::check_name;
-use hydrofoil_storage::Transaction;
+use hydrofoil_storage::{StorageVolume, Transaction};
 
 use crate::Instance;
 use crate::forwarding::ForFollowers;
@@ -22,6 +22,7 @@ impl Instance {
         let coordinator =
             Coordinator::listen(address, (token, &self.config), metadata, leader, self.closing.clone()).await?;
         coordinator.take_queries_of(&self.engine);
+        self.storage.volumes().use_workers(coordinator.clone());
         Ok(self.coordinator.get_or_init(|| coordinator).address())
     }
 
@@ -51,6 +52,14 @@ impl Instance {
         if self.nodes().iter().any(|node| node.is_alive && node.heartbeat.warehouse == name) {
             return Err(Error::invalid(format!("warehouse `{name}` has workers; stop them first")));
         }
+        for volume in StorageVolume::all(&self.storage.metadata().snapshot())? {
+            if volume.address.replica_settings()?.is_some_and(|settings| settings.warehouse == name) {
+                let volume = &volume.name;
+                return Err(Error::invalid(format!(
+                    "storage volume `{volume}` is in warehouse `{name}`; drop it first"
+                )));
+            }
+        }
         let drop = |transaction: &mut Transaction| match Warehouse::require(&transaction.snapshot(), name) {
             Err(_) if if_exists => Ok(()),
             found => found.map(|()| transaction.delete::<Warehouse>(name)),
@@ -76,7 +85,7 @@ impl Instance {
             ComputeNodeId:NUMBER IP HeartbeatPort:NUMBER WarehouseName Alive SystemDecommissioned LastHeartbeat:TIME
             Version CpuCores:NUMBER MemLimitBytes:NUMBER MemReservedBytes:NUMBER RunningTasks:NUMBER
             FinishedTasks:NUMBER RowsRead:NUMBER BytesReceived:NUMBER DecodedHitBytes:NUMBER DecodedMissBytes:NUMBER
-            CacheHitBytes:NUMBER CacheMissBytes:NUMBER
+            CacheHitBytes:NUMBER CacheMissBytes:NUMBER RowsWritten:NUMBER BytesWritten:NUMBER KeepsFiles
         };
         let row = |NodeStatus { heartbeat: node, is_alive, heard_at, work }: NodeStatus| {
             row![
@@ -99,6 +108,9 @@ impl Instance {
                 work.cache.decoded_miss_bytes,
                 work.cache.cache_hit_bytes,
                 work.cache.cache_miss_bytes,
+                work.rows_written,
+                work.bytes_written,
+                node.keeps_files.to_string(),
             ]
         };
         table(schema(columns), &Vec::from_iter(self.nodes().into_iter().map(row)))

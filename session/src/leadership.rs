@@ -1,11 +1,10 @@
 //! An instance among other coordinators: following their commits, finding the leader, and taking over.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
-use hydrofoil_conf::{Error, ErrorKind, Result};
+use hydrofoil_conf::{Error, ErrorKind, Result, bracketed_host};
 use hydrofoil_storage::{Peer, PeerAddress, Role};
 
 use crate::Instance;
@@ -35,8 +34,7 @@ impl Instance {
     /// For a server that has its cluster port: tells the others where it is, and takes the lease whenever that is free.
     pub async fn stand_for_leader(&self, mysql_port: u16, http_port: u16) -> Result<()> {
         let Some(coordinator) = self.coordinator.get() else { return Ok(()) };
-        let host = self.config.advertise.clone().unwrap_or_else(|| self.config.bind.to_string());
-        let host = if let Ok(IpAddr::V6(_)) = host.parse() { format!("[{host}]") } else { host };
+        let host = bracketed_host(&self.config.advertise.clone().unwrap_or_else(|| self.config.bind.to_string()));
         let address = PeerAddress { host, mysql_port, http_port, cluster_port: coordinator.address().port() };
         self.storage.metadata().stand_for_leader(Some(address)).await
     }

@@ -36,7 +36,8 @@ impl Session {
         let mut defaults = Properties::from(defaults.map(|(key, value)| (key.to_owned(), value.to_owned())));
         match statement {
             LoadStatement::Broker(load) => {
-                loads.submit(&self.own_name(&load.label)?.database, load, defaults, &self.control.0.user).await
+                let session = (defaults, self.variables.clone());
+                loads.submit(&self.own_name(&load.label)?.database, load, session, &self.control.0.user).await
             }
             LoadStatement::Cancel { database, label } => {
                 loads.cancel(&self.database_of_loads(database.as_ref()).await?, &label).await

@@ -46,7 +46,7 @@ fn require_no_local_tables(snapshot: &Snapshot) -> Result<()> {
     let more = if ids.len() > MOST_TABLES_NAMED { " and more" } else { "" };
     Err(Error::invalid(format!(
         "other coordinators could not read {names}{more} on this machine's disks; start the server, CREATE STORAGE \
-         VOLUME v of TYPE = S3 or HDFS, run ALTER TABLE t SET (\"storage_volume\" = \"v\") and ALTER TABLE t COMPACT \
+         VOLUME v of TYPE = S3, HDFS or WORKERS, run ALTER TABLE t SET (\"storage_volume\" = \"v\") and ALTER TABLE t COMPACT \
          for each table, then ALTER MATERIALIZED VIEW m SET (\"storage_volume\" = \"v\") and REFRESH MATERIALIZED VIEW \
          m WITH SYNC MODE for each view"
     )))

@@ -28,6 +28,10 @@ impl Session {
             }
             ServerListing::Frontends => return self.instance.show_frontends().await,
             ServerListing::ComputeNodes => return self.instance.show_compute_nodes(self.variables.time_zone()),
+            ServerListing::ReplicaHealth => return self.instance.show_replica_health().await,
+            ServerListing::ReplicaStatus(name) => {
+                return self.instance.show_replica_status(&self.scope.table(&name)?).await;
+            }
             ServerListing::Warehouses => return self.instance.show_warehouses(),
             ServerListing::StorageVolumes => {
                 return lines("Storage Volume", StorageVolume::names(&self.instance.storage.metadata().snapshot())?);

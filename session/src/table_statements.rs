@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use chrono::Utc;
 use hydrofoil_conf::{Error, ErrorKind, PropertyReader, Result, TableName, Variables};
-use hydrofoil_engine::{BatchStream, ScanSource, Settings};
+use hydrofoil_engine::{Plan, ScanSource, Settings};
 use hydrofoil_mv::{MaterializedView, Object, Resolved};
 use hydrofoil_sql::{
     Bound, CreateTable, Insert, Query, RollupStatement, RowEdit, TableClauses, TableSource, TableStatement, bind,
     bind_values,
 };
-use hydrofoil_tables::{Clock, Edit, InsertSettings, NewColumns, NewRows, WithPartitions, WriteTime};
+use hydrofoil_tables::{Clock, Edit, InsertSettings, NewColumns, NewRows, QueryRows, WithPartitions, WriteTime};
 
 use crate::connections::Running;
 use crate::files::Purpose;
@@ -146,12 +146,14 @@ impl Session {
         let (tables, variables) = (&self.instance.tables, self.variables_for(query)?);
         let staging = async {
             let mut resolved = self.resolve_to_write(query, &variables, running).await?;
-            let (bound, batches) = self.start_query(query, &variables, &mut resolved).await?;
+            let (bound, plan) = self.plan_to_write(query, &variables, &mut resolved).await?;
             bound.require_storable()?;
             let columns = (if names.is_empty() { &bound.column_names } else { names }, &bound.plan);
             let created = tables.create_unfinished(name, columns, clauses, self.clock()).await?;
             let mut write = tables.begin(&name.database, None).await?;
-            let rows = write.fill(&created.table, batches, WriteTime::now(variables.time_zone())).await?;
+            let rows = write
+                .fill(&created.table, QueryRows::new(plan, &created.table)?, WriteTime::now(variables.time_zone()))
+                .await?;
             Ok((created, write, rows))
         };
         let (created, write, rows) = in_time(running, write_timeout(&variables), staging).await?;
@@ -177,15 +179,19 @@ impl Session {
             let rows = match bind_values(&insert.query, &self.context(&variables, false), &resolved)? {
                 Some(values) => NewRows::Values(values),
                 None => {
-                    let (bound, batches) = self.start_query(&insert.query, &variables, &mut resolved).await?;
+                    let (bound, plan) = self.plan_to_write(&insert.query, &variables, &mut resolved).await?;
                     bound.require_storable()?;
-                    let batches = report.iter().fold(batches, |batches, report| report.counted(batches));
-                    NewRows::Query { plan: bound.plan.into(), names: bound.column_names, batches }
+                    let rows = report.iter().fold(QueryRows::new(plan, &table)?, |rows, report| report.counted(rows));
+                    NewRows::Query { plan: bound.plan.into(), names: bound.column_names, rows }
                 }
             };
             let time = WriteTime::now(variables.time_zone());
             let settings = InsertSettings { time, is_dynamic_overwrite: variables.flag("dynamic_overwrite") };
-            write.insert(&table, insert, rows, &resolved.snapshot, settings).await
+            let inserting = Box::pin(write.insert(&table, insert, rows, &resolved.snapshot, settings));
+            match &report {
+                Some(report) => report.guard(inserting).await,
+                None => inserting.await,
+            }
         };
         let outcome = match in_time(running, timeout, staging).await {
             Ok(rows) => write.commit(|_| Ok(())).await.map(|()| rows),
@@ -233,19 +239,19 @@ impl Session {
     }
 
     /// Unlike a query whose rows go to the client, it ignores `sql_select_limit`. `resolved` keeps its files.
-    pub(crate) async fn start_query(
+    pub(crate) async fn plan_to_write(
         &self,
         query: &Query,
         variables: &Variables,
         resolved: &mut Resolved,
-    ) -> Result<(Bound, BatchStream)> {
+    ) -> Result<(Bound, Plan)> {
         let Rewritten { bound, selection, .. } = self.rewrite(query, variables, resolved, false).await?;
         let plan = self
             .instance
             .engine
             .plan_with(&selection.plan, &resolved.pins, &[], Settings::of_session(variables))
             .await?;
-        Ok((bound, plan.execute()?))
+        Ok((bound, plan))
     }
 }
 

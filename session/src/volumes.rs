@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use datafusion::arrow::array::RecordBatch;
-use hydrofoil_catalog::{VolumeAddress, masked};
+use hydrofoil_catalog::{Replicas, VolumeAddress, masked};
+use hydrofoil_cluster::Warehouse;
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, ErrorKind, Properties, PropertyReader, Result, TableName};
 use hydrofoil_mv::{Database, Object, check_name};
 use hydrofoil_sql::{CreateVolume, VolumeAction, VolumeStatement};
@@ -66,10 +67,13 @@ impl Instance {
         let created = async {
             require_free(&metadata.snapshot())?;
             let is_enabled = take_enabled(&mut properties)?.unwrap_or(true);
+            let location = location.unwrap_or_else(|| Replicas::LOCATION.to_owned());
             let address = VolumeAddress { location, folder: volumes.unused_folder(), properties };
-            address.check(kind, self.storage.path())?;
+            self.check_address(&address, kind)?;
             if kind == "LOCAL" && metadata.is_shared() {
-                return Err(Error::invalid("other coordinators cannot read a LOCAL volume; use TYPE = S3 or HDFS"));
+                return Err(Error::invalid(
+                    "other coordinators cannot read a LOCAL volume; use TYPE = S3, HDFS or WORKERS",
+                ));
             }
             volumes.prepare(&address).await?;
             let (name, kind) = (name.to_owned(), kind.to_owned());
@@ -86,6 +90,12 @@ impl Instance {
             .or_else(|error| if if_not_exists && error.kind == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
     }
 
+    fn check_address(&self, address: &VolumeAddress, kind: &str) -> Result<()> {
+        address.check(kind, self.storage.path())?;
+        let snapshot = self.storage.metadata().snapshot();
+        address.replica_settings()?.map_or(Ok(()), |settings| Warehouse::require(&snapshot, &settings.warehouse))
+    }
+
     async fn alter_volume(&self, name: &str, comment: Option<String>, mut properties: Properties) -> Result<()> {
         let mut transaction = Transaction::new(self.storage.metadata().snapshot());
         let mut volume = changeable(&transaction.snapshot(), name)?;
@@ -94,7 +104,7 @@ impl Instance {
         if !properties.is_empty() {
             volume.address.properties.extend(properties);
             volume.address.properties.retain(|_, value| !value.is_empty());
-            volume.address.check(&volume.kind, self.storage.path())?;
+            self.check_address(&volume.address, &volume.kind)?;
             let recognized = self.storage.volumes().recognize(&volume.address).await;
             recognized.map_err(|error| error.context("the new properties must lead to its files"))?;
         }

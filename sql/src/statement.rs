@@ -235,6 +235,8 @@ pub enum ServerListing {
     FrontendConfig,
     Frontends,
     ComputeNodes,
+    ReplicaHealth,
+    ReplicaStatus(ObjectName),
     Warehouses,
     StorageVolumes,
     /// `DESC STORAGE VOLUME`

@@ -20,9 +20,10 @@ pub enum VolumeAction {
 #[derive(Clone)]
 pub struct CreateVolume {
     pub if_not_exists: bool,
-    /// `S3`, `HDFS` or `LOCAL`.
+    /// `S3`, `HDFS`, `LOCAL` or `WORKERS`.
     pub kind: &'static str,
-    pub location: String,
+    /// `None` for `WORKERS`.
+    pub location: Option<String>,
     pub comment: Option<String>,
     pub properties: Properties,
 }

@@ -140,7 +140,7 @@ impl VolumeId {
     }
 }
 
-fn add_named_files(snapshot: &Snapshot, named: &mut HashSet<String>) -> Result<()> {
+pub(crate) fn add_named_files(snapshot: &Snapshot, named: &mut HashSet<String>) -> Result<()> {
     for (_, partition) in snapshot.list::<Partition>("")? {
         named.extend(partition.segments.iter().flat_map(|segment| segment.paths()));
     }

@@ -5,6 +5,7 @@
 mod column_type;
 mod data_dir;
 mod declared;
+mod delegated;
 mod delete_vector;
 mod disk;
 mod draft;
@@ -32,6 +33,7 @@ pub use data_dir::DataDir;
 pub use declared::{
     Aggregation, BitmapIndex, ColumnDefault, DeclaredPartition, Holds, Model, PartitionExpression, Partitioning, Period,
 };
+pub use delegated::{DelegatedFiles, Permit, Principal};
 pub use delete_vector::decode_delete_vector;
 pub use disk::{Disk, DiskCall};
 pub use draft::Draft;
@@ -45,12 +47,12 @@ pub use metadata::{
 pub use new_files::NewFiles;
 pub use parallel::in_parallel;
 pub use segment_index::SegmentIndex;
-pub use segment_writer::{SegmentWriter, Written};
+pub use segment_writer::{SegmentFiles, SegmentWriter, Segments, Written};
 pub use table::{Column, ColumnRole, Distribution, NativeTable, Partition, Segment, bucket_of, partition_key};
 pub use tablet_draft::{Address, TabletDraft};
 pub use tablets::Storage;
 pub use value_index::{IndexBlock, IndexKind, IndexPlace};
-pub use volumes::{StorageVolume, Tier, Tiers, VolumeId, Volumes};
+pub use volumes::{FileCopies, Folder, Found, StorageVolume, Tier, Tiers, VolumeCopies, VolumeId, Volumes};
 
 /// Covers the metadata database, its records and the segment files. Raising it needs a migration.
 pub const FORMAT_VERSION: i64 = 3;

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use hydrofoil_catalog::Spot;
 use hydrofoil_conf::{Error, Result};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
@@ -15,8 +16,7 @@ use roaring::RoaringBitmap;
 use crate::delete_vector::{self, decode_delete_vector};
 use crate::garbage::WriteLease;
 use crate::parallel::on_threads;
-use crate::volumes::Folder;
-use crate::{Disk, Segment, VolumeId, Volumes};
+use crate::{Disk, Folder, NativeTable, Permit, Segment, SegmentFiles, VolumeId, Volumes};
 
 /// A file this large is synced at once, so that the disk works while the next is encoded.
 const LARGE_FILE_BYTES: usize = 2 << 20;
@@ -49,12 +49,46 @@ impl NewFiles {
         Arc::new(Self { volumes, disk, lease, readers, count, unsynced, volumes_written })
     }
 
-    /// Whether another coordinator may have to finish the write, so that none of it may be in the data directory.
-    pub fn is_shared(&self) -> bool {
-        self.readers == Readers::AllCoordinators
+    pub fn writer(&self) -> &str {
+        self.lease.id()
     }
 
-    pub(crate) fn is_private(&self) -> bool {
+    /// For workers to write the table's files in its name.
+    pub fn permit(&self, table: &NativeTable) -> Result<Permit> {
+        let volumes = self.volumes.shared_among(table.tiers.volumes())?;
+        Ok(Permit {
+            writer: self.writer().to_owned(),
+            is_shared: self.is_shared(),
+            copies: table.tiers.copies,
+            volumes: volumes.iter().map(|volume| (volume.id, volume.name.clone(), volume.address.clone())).collect(),
+        })
+    }
+
+    /// A worker is about to write the file.
+    pub fn expect(&self, path: &str) -> Result<()> {
+        match self.volume_of_own(path)? {
+            VolumeId::BUILTIN => Ok(()),
+            volume => {
+                self.volumes_written.lock().insert(volume);
+                self.volumes.expect(volume, [path.to_owned()].into_iter())
+            }
+        }
+    }
+
+    /// Writes a worker's file to a disk of this machine.
+    pub fn take(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        self.write(self.volume_of_own(path)?, &[(path, bytes, false)])
+    }
+
+    fn volume_of_own(&self, path: &str) -> Result<VolumeId> {
+        let is_own =
+            path.split_once('/').is_some_and(|(_, name)| name.starts_with(self.writer()) && !name.contains('/'));
+        let folder = Folder::of(path).filter(|_| is_own);
+        folder.map(|folder| folder.volume).ok_or_else(|| Error::internal(format!("{path} is another writer's file")))
+    }
+
+    /// Whether they serve only this process.
+    pub fn is_private(&self) -> bool {
         self.readers == Readers::ThisProcess
     }
 
@@ -80,25 +114,11 @@ impl NewFiles {
         if segment.live_rows() > 0 && !deleted.is_empty() {
             let (ending, bytes) = delete_vector::encode(deleted)?;
             let folder = Folder::of(&segment.path).ok_or_else(|| Error::internal("a segment has no folder"))?;
-            let path = self.unused_path(folder, &ending);
+            let path = self.unused_path(folder, Spot::in_name(&segment.path), &ending);
             self.write(folder.volume, &[(&path, &bytes, true)])?;
             segment.delete_vector = Some((path, bytes.len() as u64));
         }
         Ok(())
-    }
-
-    pub(crate) fn unused_path(&self, folder: Folder, ending: &str) -> String {
-        let folder = if self.is_private() { Folder { volume: VolumeId::BUILTIN, ..folder } } else { folder };
-        format!("{folder}/{}.{}.{ending}", self.lease.id(), self.count.fetch_add(1, Ordering::Relaxed) + 1)
-    }
-
-    /// Each is a path in `volume`, its bytes, and whether the byte cache is to keep them.
-    pub(crate) fn write(&self, volume: VolumeId, files: &[(&str, &[u8], bool)]) -> Result<()> {
-        if volume == VolumeId::BUILTIN || self.is_private() {
-            return files.iter().try_for_each(|(path, bytes, _)| self.write_builtin(path, bytes));
-        }
-        self.volumes_written.lock().insert(volume);
-        self.volumes.write(volume, files)
     }
 
     pub(crate) fn volumes_written(&self) -> BTreeSet<VolumeId> {
@@ -138,6 +158,25 @@ impl NewFiles {
     fn shown(&self, path: &str) -> String {
         let file = self.volumes.opened().and_then(|opened| opened.key(path, 0, true));
         file.map_or_else(|_| path.to_owned(), |file| file.to_string().trim_start_matches("file://").to_owned())
+    }
+}
+
+impl SegmentFiles for NewFiles {
+    fn is_shared(&self) -> bool {
+        self.readers == Readers::AllCoordinators
+    }
+
+    fn unused_path(&self, folder: Folder, spot: Option<Spot>, ending: &str) -> String {
+        let folder = if self.is_private() { Folder { volume: VolumeId::BUILTIN, ..folder } } else { folder };
+        folder.path(self.writer(), self.count.fetch_add(1, Ordering::Relaxed) + 1, spot, ending)
+    }
+
+    fn write(&self, volume: VolumeId, files: &[(&str, &[u8], bool)]) -> Result<()> {
+        if volume == VolumeId::BUILTIN || self.is_private() {
+            return files.iter().try_for_each(|(path, bytes, _)| self.write_builtin(path, bytes));
+        }
+        self.volumes_written.lock().insert(volume);
+        self.volumes.write(volume, files)
     }
 }
 

@@ -73,7 +73,7 @@ impl Tablets {
 
     pub fn prune(&self, predicate: &Predicate, enabled: Optimizations) -> Pruned {
         let buckets = self.matching_buckets(predicate).filter(|_| enabled.has(Optimization::BucketPruning));
-        let mut pruned = Pruned::default();
+        let mut pruned = Pruned { copies: self.table.tiers.copies, ..Pruned::default() };
         for partition in &self.partitions {
             let bounds = |column| match self.partition_columns.iter().position(|own| *own == column) {
                 Some(position) => partition.bounds[position].clone(),

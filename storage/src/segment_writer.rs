@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use hydrofoil_catalog::{ColumnBounds, Datum};
+use hydrofoil_catalog::{ColumnBounds, Datum, Spot};
 use hydrofoil_conf::{Error, Result};
 use parquet::basic::Type;
 use parquet::file::metadata::{FooterTail, ParquetMetaData};
@@ -13,9 +13,25 @@ use crate::encoder::{Encoder, ROW_GROUP_ROWS, narrowed, widened_for};
 use crate::segment_index::ROWS_PER_KEY;
 use crate::value_index::IndexBuilder;
 use crate::volumes::Folder;
-use crate::{KeyColumns, Keys, Model, NativeTable, NewFiles, Segment, SegmentIndex, Tier, key_file, row_group_bounds};
+use crate::{
+    KeyColumns, Keys, Model, NativeTable, NewFiles, Segment, SegmentIndex, Tier, VolumeId, key_file, row_group_bounds,
+};
 
 pub(crate) const SEGMENT_BYTES: usize = 128 << 20;
+
+/// Each with the values of its partition.
+pub type Segments = Vec<(Vec<Datum>, Vec<Segment>)>;
+
+/// Where the files of one writer go.
+pub trait SegmentFiles: Send + Sync {
+    /// Whether another coordinator may have to finish the write, so that none of it may be in the data directory.
+    fn is_shared(&self) -> bool;
+
+    fn unused_path(&self, folder: Folder, spot: Option<Spot>, ending: &str) -> String;
+
+    /// It blocks. Each is a path in `volume`, its bytes, and whether the byte cache is to keep them.
+    fn write(&self, volume: VolumeId, files: &[(&str, &[u8], bool)]) -> Result<()>;
+}
 
 /// It blocks on the disk.
 pub struct SegmentWriter {
@@ -24,12 +40,13 @@ pub struct SegmentWriter {
     schema: SchemaRef,
     group_rows: usize,
     open: Option<OpenSegment>,
-    written: Written,
+    files: Arc<dyn SegmentFiles>,
+    written: Segments,
 }
 
 /// Segments that no version names yet. They are collected if this is dropped without a commit.
 pub struct Written {
-    pub partitions: Vec<(Vec<Datum>, Vec<Segment>)>,
+    pub partitions: Segments,
     pub files: Arc<NewFiles>,
 }
 
@@ -44,9 +61,9 @@ struct OpenSegment {
 }
 
 impl SegmentWriter {
-    pub fn new(table: Arc<NativeTable>, files: Arc<NewFiles>) -> Self {
-        let written = Written { partitions: Vec::new(), files };
-        Self { schema: narrowed(&table.schema()), table, group_rows: ROW_GROUP_ROWS, open: None, written }
+    pub fn new(table: Arc<NativeTable>, files: Arc<dyn SegmentFiles>) -> Self {
+        let written = Vec::new();
+        Self { schema: narrowed(&table.schema()), table, group_rows: ROW_GROUP_ROWS, open: None, files, written }
     }
 
     /// For segments that are read a little at a time. The table has no Bloom filter or bitmap index.
@@ -104,7 +121,7 @@ impl SegmentWriter {
         open.parquet.write(rows).map_err(Error::internal)
     }
 
-    pub fn finish(mut self) -> Result<Written> {
+    pub fn finish(mut self) -> Result<Segments> {
         if let Some(open) = self.open.take() {
             self.close(open)?;
         }
@@ -117,10 +134,11 @@ impl SegmentWriter {
         let (file, footer) = open.parquet.finish().map_err(Error::internal)?;
         open.index.blocks = checksums(file, &footer)?;
         let index = open.index.encode();
-        let (files, keys) = (&self.written.files, open.keys.as_ref().map(key_file::encode).transpose()?);
+        let (files, keys) = (&self.files, open.keys.as_ref().map(key_file::encode).transpose()?);
         let Tier { volume, is_cached } = self.table.tier_of(&open.partition);
+        let spot = self.table.spot_of(&open.partition, open.bucket);
         let segment = Segment {
-            path: files.unused_path(Folder { table: self.table.id, volume }, "parquet"),
+            path: files.unused_path(Folder { table: self.table.id, volume }, spot, "parquet"),
             bucket: open.bucket,
             rows: open.index.rows as u64,
             bytes: file.len() as u64,
@@ -136,9 +154,9 @@ impl SegmentWriter {
         let mut contents = vec![(segment.path.as_str(), file, is_cached), (&index_path, &index, true)];
         contents.extend(keys.as_deref().map(|keys| (key_path.as_str(), keys, true)));
         files.write(volume, &contents)?;
-        match self.written.partitions.last_mut() {
+        match self.written.last_mut() {
             Some((values, segments)) if *values == open.partition => segments.push(segment),
-            _ => self.written.partitions.push((open.partition, vec![segment])),
+            _ => self.written.push((open.partition, vec![segment])),
         }
         Ok(())
     }

@@ -23,10 +23,11 @@ fn table(id: u64) -> NativeTable {
 }
 
 fn write(storage: &Storage, id: u64, values: Vec<i32>) -> Written {
-    let mut writer = SegmentWriter::new(table(id).into(), storage.new_files());
+    let files = storage.new_files();
+    let mut writer = SegmentWriter::new(table(id).into(), files.clone());
     let rows = RecordBatch::try_new(table(id).schema(), vec![Arc::new(Int32Array::from(values))]).unwrap();
     writer.write(&[], 0, &rows).unwrap();
-    writer.finish().unwrap()
+    Written { partitions: writer.finish().unwrap(), files }
 }
 
 fn replace(storage: &Storage, transaction: &mut Transaction, id: u64, values: Vec<i32>) {

@@ -16,8 +16,8 @@ use hydrofoil_storage::Storage;
 
 pub use ddl::{Clock, NewColumns, SchemaChange, UnfinishedTable};
 pub use definition::{Fitted, Fitting, Generated, Loss, Misfit, Placed, Table, WithPartitions, generated_columns};
-pub use dml::{Edit, InsertSettings, NewRows, WriteTime};
-pub use write::{Label, LabelState, Overwrite, Write, WriteOptions};
+pub use dml::{Edit, InsertSettings, NewRows, QueryRows, WriteTime, read_writer};
+pub use write::{Label, LabelState, Overwrite, StagedRows, Stager, Staging, Write, WriteOptions};
 
 pub struct Tables {
     pub storage: Arc<Storage>,

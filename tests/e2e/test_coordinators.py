@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import signal
 import sqlite3
 import subprocess
@@ -23,6 +24,9 @@ from harness.trino_protocol import Protocol
 from harness.waiting import LOOPBACK, http_get, wait_until
 from lakes import Store
 from relay import Relay
+from test_broker_load import ended, pairs, write
+from test_routine_load import Topic, expect
+from test_tasks import runs
 from test_volumes import local_files, numbers, rows_in, segments_in, total_of
 
 TOTAL = "SELECT count(*), sum(n) FROM db.t"
@@ -400,6 +404,81 @@ def test_a_lost_temporary_table_does_not_uncover_the_table_that_it_hid(pair):
         assert "unknown table" in sql.error(statement)
     sql("DROP TEMPORARY TABLE IF EXISTS t")
     assert sql("SELECT n FROM t") == [(1,)]
+
+
+def test_loads_and_tasks_outlive_their_leader_or_are_ended_by_the_next(pair, kafka, bucket, s3_relay):
+    leader, follower = pair
+    sql, topic = follower.client(database="db"), Topic(kafka, num_partitions=1)
+    for statement in ["CREATE DATABASE shop", "USE shop", *(f"CREATE TABLE {name} (id INT)" for name in "tuv")]:
+        sql(statement)
+    sql(f"CREATE ROUTINE LOAD shop.job ON t {topic.source()}")
+    topic.send(map(str, range(100)))
+    expect(sql, range(100))
+    sql("SUBMIT TASK ticking SCHEDULE EVERY (INTERVAL 1 SECOND) AS INSERT INTO v VALUES (1)")
+
+    write(bucket, "rows.csv", b"1\n2\n")
+    path = f"{bucket.url(bucket.root)}/rows.csv"
+    store = pairs(bucket.for_hydrofoil | {"aws.s3.endpoint": f"http://{LOOPBACK}:{s3_relay.port}"})
+    load = f'LOAD LABEL shop.once (DATA INFILE ("{path}") INTO TABLE u) WITH BROKER ({store})'
+    s3_relay.hold(b"rows.csv")
+    sql(load)
+    sql(f'SUBMIT TASK held AS INSERT INTO u SELECT * FROM FILES("path" = "{path}", "format" = "csv", {store})')
+    assert s3_relay.is_holding.wait(30)
+    wait_until(lambda: runs(sql, "held")[0]["STATE"] == "RUNNING", "the task to start")
+    topic.send(map(str, range(100, 200)))
+    leader.kill()
+    s3_relay.release()
+    topic.send(map(str, range(200, 300)))
+
+    assert "nothing was loaded" in ended(sql, "once")["ErrorMsg"]
+    assert runs(sql, "held")[0]["STATE"] == "FAILED"
+    assert sql("SELECT * FROM u") == []
+    sql(load)
+    assert ended(sql, "once")["State"] == "FINISHED"
+    assert sql("SELECT * FROM u ORDER BY id") == [(1,), (2,)]
+    expect(sql, range(300))
+    ticks = sql.value("SELECT count(*) FROM v")
+    wait_until(lambda: sql.value("SELECT count(*) FROM v") > ticks, "the schedule to go on")
+
+
+def test_a_partition_value_may_be_longer_than_a_key_of_a_b_tree(start, bucket, postgres, database):
+    first = start("first")
+    create_table(first.client(), bucket)
+    first.stop()
+    # The indexes that the first coordinators made.
+    postgres.sql(
+        database,
+        """DROP FUNCTION key_digest CASCADE; DROP INDEX records_by_key, documents_by_key;
+        ALTER TABLE records ADD PRIMARY KEY (kind, key); ALTER TABLE documents ADD PRIMARY KEY (owner, key)""",
+    )
+    leader, follower = start("first"), start("second")
+    sql, words = leader.client(database="db"), [random.Random(0).randbytes(4000).hex() + end for end in "ab"]
+    sql("CREATE TABLE long (word VARCHAR(10000), n INT) PARTITION BY (word)")
+    sql("""CREATE MATERIALIZED VIEW m PARTITION BY (word) REFRESH DEFERRED MANUAL
+        AS SELECT word, sum(n) AS n FROM long GROUP BY word""")
+    for count in (1, 2):
+        sql("INSERT INTO long VALUES (%s, 1), (%s, 10)", words)
+        sql("REFRESH MATERIALIZED VIEW m WITH SYNC MODE")
+        assert follower.client()("SELECT * FROM db.m ORDER BY n") == [(words[0], count), (words[1], 10 * count)]
+    assert follower.client()(TOTAL) == [(0, None)]
+
+
+def test_tables_on_workers_outlive_the_leader(start):
+    leader, follower = start("first"), start("second")
+    workers = [leader.start_worker("--coordinator", f"{LOOPBACK}:{follower.cluster_port}") for _ in range(3)]
+    for coordinator in (leader, follower):
+        coordinator.wait_for(workers)
+    sql = follower.client()
+    sql("CREATE STORAGE VOLUME v TYPE = WORKERS PROPERTIES ('repair_delay' = '0')")
+    for statement in ["CREATE DATABASE db PROPERTIES ('storage_volume' = 'v')", "SET distributed_scan_rows = 1"]:
+        sql(statement)
+    sql(f"CREATE TABLE db.t PRIMARY KEY (n) DISTRIBUTED BY HASH (n) BUCKETS 2 AS {numbers(10)}")
+    leader.kill()
+    (workers[0].directory / "data/replicas").rename(workers[0].directory / "wiped")
+    sql("INSERT INTO db.t SELECT n + 5 FROM db.t")
+    assert sql(TOTAL) == total_of(15)
+    wait_until(lambda: sum(node["RowsWritten"] for node in follower.nodes().values()) == 10, "workers to write")
+    wait_until(lambda: sql.records("SHOW REPLICA HEALTH")[0]["LeastCopies"] == 3, "the next leader to repair")
 
 
 def test_a_worker_serves_every_coordinator(pair, tmp_path):

@@ -7,6 +7,7 @@ mod local;
 mod location;
 mod recipe;
 mod remote;
+pub mod replicas;
 mod s3;
 mod survey;
 mod transport;

@@ -7,7 +7,7 @@ use hydrofoil_conf::{Properties, PropertyReader, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Stores, VolumeAddress, VolumeFiles, VolumeStore};
-use crate::FileAccess;
+use crate::{Disks, FileAccess};
 
 /// It holds credentials.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -20,14 +20,14 @@ pub(super) enum Ingredients {
 }
 
 impl StoreRecipe {
-    pub fn open(&self, cache: &Arc<ByteCache>) -> Result<Arc<dyn FileAccess>> {
+    pub fn open(&self, cache: &Arc<ByteCache>, disks: &Disks) -> Result<Arc<dyn FileAccess>> {
         match &self.0 {
             Ingredients::Catalog { properties, is_cached } => {
                 let cache = if *is_cached { Arc::clone(cache) } else { ByteCache::off() };
                 Ok(Arc::new(Stores::from_properties(&mut PropertyReader::new(properties), cache)?))
             }
             Ingredients::Volumes(addresses) => {
-                let volumes = addresses.iter().map(|address| VolumeStore::open(address, cache).map(Arc::new));
+                let volumes = addresses.iter().map(|address| VolumeStore::open(address, cache, disks).map(Arc::new));
                 Ok(Arc::new(VolumeFiles::new(volumes.collect::<Result<Vec<_>>>()?.into_iter())))
             }
         }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::recipe::Ingredients;
 use super::{LocalFiles, Location, StoreRecipe, Stores, local};
-use crate::{FileAccess, blocking};
+use crate::{Disks, FileAccess, ReplicaSettings, Replicas, blocking};
 
 /// A larger file is sent in parts, each with a timeout and retries of its own.
 const PART_BYTES: usize = 8 << 20;
@@ -37,6 +37,8 @@ pub struct VolumeStore {
     root: Location,
     /// An error, such as a Hadoop file that is missing, fails only what uses this volume.
     stores: Result<Stores>,
+    /// Set in place of `stores` for a volume on workers.
+    replicas: Option<Replicas>,
 }
 
 /// Reads the files of several volumes, and local ones.
@@ -49,6 +51,9 @@ pub struct VolumeFiles {
 impl VolumeAddress {
     /// Refuses a location that is not of the volume's type or is in `data_dir`, and the properties of other stores.
     pub fn check(&self, kind: &str, data_dir: &std::path::Path) -> Result<()> {
+        if kind == "WORKERS" {
+            return self.replica_settings().map(drop);
+        }
         let location = Location::parse(&self.location)?;
         object_path(&location)?;
         let is_foreign: fn(&str) -> bool = match (kind, location.store.split(':').next()) {
@@ -70,15 +75,31 @@ impl VolumeAddress {
         }
         location.require_outside(data_dir)
     }
+
+    /// `None` unless it is on workers.
+    pub fn replica_settings(&self) -> Result<Option<ReplicaSettings>> {
+        (self.location == Replicas::LOCATION).then(|| ReplicaSettings::new(&self.properties)).transpose()
+    }
 }
 
 impl VolumeStore {
     /// It does no I/O with the store.
-    pub fn open(address: &VolumeAddress, cache: &Arc<ByteCache>) -> Result<Self> {
+    pub fn open(address: &VolumeAddress, cache: &Arc<ByteCache>, disks: &Disks) -> Result<Self> {
+        if address.location == Replicas::LOCATION {
+            let root = Location { store: Replicas::LOCATION.into(), path: address.folder.clone() };
+            let stores = Err(Error::internal("a volume on workers was taken for an object store"));
+            return Ok(Self { address: address.clone(), root, stores, replicas: Some(Replicas::new(address, disks)?) });
+        }
         let mut reader = PropertyReader::new(&address.properties);
         let stores = Stores::from_properties(&mut reader, Arc::clone(cache));
         let stores = stores.and_then(|stores| reader.finish().map(|()| stores));
-        Ok(Self { address: address.clone(), root: Location::parse(&address.location)?.join(&address.folder), stores })
+        let root = Location::parse(&address.location)?.join(&address.folder);
+        Ok(Self { address: address.clone(), root, stores, replicas: None })
+    }
+
+    /// Its files are listed and deleted through these, worker by worker.
+    pub fn replicas(&self) -> Option<&Replicas> {
+        self.replicas.as_ref()
     }
 
     pub fn address(&self) -> &VolumeAddress {
@@ -97,12 +118,18 @@ impl VolumeStore {
 
     /// Only a local folder must be made. Writes never make it, or they would fill the mount point of a missing disk.
     pub async fn create(&self) -> Result<()> {
+        if let Some(replicas) = &self.replicas {
+            return replicas.require_keeper();
+        }
         let root = self.stores().map(|_| self.root.clone())?;
         blocking(move || if root.is_local() { local::create_private_folder(&root.local_path()) } else { Ok(()) }).await
     }
 
-    /// The file is whole and durable once it returns.
-    pub async fn write(&self, path: &str, bytes: Bytes, is_cached: bool) -> Result<()> {
+    /// The file is whole and durable once it returns. Only workers heed `copies`.
+    pub async fn write(&self, path: &str, bytes: Bytes, is_cached: bool, copies: Option<usize>) -> Result<()> {
+        if let Some(replicas) = &self.replicas {
+            return replicas.write(path, bytes, copies.unwrap_or(replicas.settings.copies)).await;
+        }
         let (stores, file) = (self.stores()?, self.root.join(path));
         if file.is_local() {
             let root = self.root.local_path();
@@ -121,6 +148,11 @@ impl VolumeStore {
     }
 
     pub async fn read(&self, file: &FileKey, ranges: &[Range<u64>], usage: &CacheUsage) -> Result<Vec<Bytes>> {
+        if let Some(replicas) = &self.replicas {
+            let buffers = replicas.read(self.path_of(file), ranges).await?;
+            usage.note_miss(buffers.iter().map(|buffer| buffer.len() as u64).sum());
+            return Ok(buffers);
+        }
         match file.scope.ends_with(UNCACHED) {
             true => self.stores()?.read_through(&ByteCache::off(), file, ranges, usage).await,
             false => self.stores()?.read_metered(file, ranges, usage).await,
@@ -150,6 +182,10 @@ impl VolumeStore {
         Ok(())
     }
 
+    fn path_of<'a>(&self, file: &'a FileKey) -> &'a str {
+        file.path.get(self.root.path.len() + 1..).unwrap_or_default()
+    }
+
     fn stores(&self) -> Result<&Stores> {
         self.stores.as_ref().map_err(Error::clone)
     }
@@ -160,6 +196,10 @@ impl VolumeFiles {
         let remote: Arc<[_]> = volumes.filter(|volume| !volume.root.is_local()).collect();
         let addresses = remote.iter().map(|volume| volume.address.clone()).collect();
         Self { remote, recipe: Arc::new(StoreRecipe(Ingredients::Volumes(addresses))) }
+    }
+
+    fn volume_of(&self, file: &FileKey) -> Option<&Arc<VolumeStore>> {
+        self.remote.iter().find(|volume| volume.address.folder == file.scope.trim_end_matches(UNCACHED))
     }
 }
 
@@ -173,9 +213,13 @@ impl FileAccess for VolumeFiles {
         if file.scope.is_empty() {
             return LocalFiles.read_metered(file, ranges, usage).await;
         }
-        let volume = self.remote.iter().find(|volume| volume.address.folder == file.scope.trim_end_matches(UNCACHED));
         let dropped = || Error::external(format!("the storage volume of {file} was dropped; run the statement again"));
-        volume.ok_or_else(dropped)?.read(file, ranges, usage).await
+        self.volume_of(file).ok_or_else(dropped)?.read(file, ranges, usage).await
+    }
+
+    fn holders(&self, file: &FileKey, copies: usize) -> Vec<u64> {
+        let holders = |volume: &Arc<VolumeStore>| Some(volume.replicas()?.holders(volume.path_of(file), copies));
+        self.volume_of(file).and_then(holders).unwrap_or_default()
     }
 
     fn recipe(&self) -> Option<&StoreRecipe> {

@@ -74,7 +74,7 @@ impl Placer<'_> {
         if rows.is_spread() { (rows.node, self.workers()) } else { (in_one_partition(rows.node), 1) }
     }
 
-    fn numbered(&self, exchange: impl NetworkBoundary) -> Result<Node> {
+    pub fn numbered(&self, exchange: impl NetworkBoundary) -> Result<Node> {
         let mut stage = exchange.input_stage().clone();
         if let Stage::Local(stage) = &mut stage {
             self.stages.update(|count| count + 1);

@@ -26,6 +26,7 @@ use hydrofoil_conf::Optimizations;
 use parking_lot::Mutex;
 use prost_plans::Message;
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use url::Url;
@@ -35,12 +36,15 @@ use super::exchange::below_head;
 use super::link::Dialer;
 use super::task::{Mailbox, TaskExec};
 use super::{Job, Node, Peers};
-use crate::Engine;
 use crate::sending::{PlanCodec, unreadable};
+use crate::{Engine, ReadWriter};
 
 pub struct Host {
-    pub(crate) engine: Engine,
+    pub(crate) engine: Arc<Engine>,
     pub(crate) peers: Arc<dyn Peers>,
+    pub(crate) read_writer: ReadWriter,
+    /// It serves the connections.
+    pub(crate) io: Handle,
     pub(super) running: TaskTracker,
     pub(super) stopping: CancellationToken,
     /// By query, and the stage that they are for.
@@ -70,11 +74,12 @@ enum TaskCodec {
 }
 
 impl Host {
-    pub fn new(engine: Engine, peers: Arc<dyn Peers>) -> Arc<Self> {
+    pub fn new(engine: Engine, peers: Arc<dyn Peers>, read_writer: ReadWriter) -> Arc<Self> {
         // Unoptimised, reading one operator can take over the default 128 KiB.
         recursive::set_minimum_stack_size(512 << 10);
         let (running, stopping) = Default::default();
-        Arc::new(Self { engine, peers, running, stopping, mailboxes: Mutex::default() })
+        let (engine, io) = (Arc::new(engine), Handle::current());
+        Arc::new(Self { engine, peers, read_writer, io, running, stopping, mailboxes: Mutex::default() })
     }
 
     pub fn engine(&self) -> &Engine {

@@ -1,7 +1,7 @@
 //! A query's attempts to run on workers.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use datafusion::common::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
@@ -14,11 +14,13 @@ use url::Url;
 
 use super::failure::Failure;
 use super::placing::Placer;
+use super::writing::with_write;
 use super::{Coordinator, Member, TaskReport};
 use crate::operators::used_bytes;
 use crate::optimize::{ExpectedRows, Query};
 use crate::planner::Mode;
 use crate::running::Runner;
+use crate::write::Writing;
 use crate::{BatchStream, CacheReport, Engine, Plan};
 
 const MOST_LOST_WORKERS: usize = 3;
@@ -35,6 +37,8 @@ pub(crate) struct Distribution {
     query: Query,
     pub(super) is_profiled: AtomicBool,
     pub(super) caches_all: AtomicBool,
+    /// Set if the rows are written, and not returned.
+    pub(super) writing: OnceLock<Arc<Writing>>,
     reports: Mutex<Vec<TaskReport>>,
 }
 
@@ -66,6 +70,7 @@ impl Distribution {
             query,
             is_profiled: false.into(),
             caches_all: false.into(),
+            writing: OnceLock::new(),
             reports: Mutex::default(),
         })
     }
@@ -85,6 +90,7 @@ impl Distribution {
             }
             let (partitions, root) = (*partitions, mode.operators(&self.plans, enabled).await?);
             let expected = ExpectedRows::as_planned(&self.query, &root);
+            let root = self.writing.get().into_iter().try_fold(root, with_write)?;
             let job =
                 Arc::new(Job { distribution: Arc::clone(&self), workers, enabled, lost, failure: SetOnce::new() });
             let root = Placer::new(&job, partitions, expected).distribute(root)?;

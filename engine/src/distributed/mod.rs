@@ -14,6 +14,7 @@ mod loans;
 mod placing;
 mod report;
 mod task;
+mod writing;
 
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_distributed::grpc::BoxCloneSyncChannel;
 use hydrofoil_catalog::FileAccess;
 use hydrofoil_conf::{DEFAULT_WAREHOUSE, Result};
+use hydrofoil_storage::Principal;
 use parking_lot::Mutex;
 use url::Url;
 
@@ -31,6 +33,7 @@ pub(crate) use self::job::{Distribution, Job};
 pub use self::loans::{FileSource, Loans};
 pub(crate) use self::report::TaskReport;
 pub use self::report::Work;
+pub use self::writing::Delegation;
 use crate::Engine;
 
 type Node = Arc<dyn ExecutionPlan>;
@@ -52,6 +55,9 @@ pub trait Cluster: Links {
 /// The rest of the cluster, as a worker knows it.
 pub trait Peers: Links {
     fn open(&self, files: &FileSource) -> Result<Arc<dyn FileAccess>>;
+
+    /// The coordinator that has that writer.
+    fn principal(&self, writer: &str) -> Arc<dyn Principal>;
 }
 
 /// A worker. A query holds it for as long as it may send it work.

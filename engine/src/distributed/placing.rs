@@ -22,6 +22,7 @@ use crate::operators::{CompactExec, GroupExec, OrderExec, WindowExec, column_bel
 use crate::optimize::ExpectedRows;
 use crate::scan::ScanExec;
 use crate::sending::{can_travel, can_travel_whole};
+use crate::write::WriteExec;
 
 /// Each of their rows comes of one row of one input, whatever the others are.
 const ROW_BY_ROW: [&str; 8] = [
@@ -103,6 +104,9 @@ impl<'a> Placer<'a> {
                 scan if scan.is_repeatable() => Placed { node: Arc::clone(node), place: Place::Anywhere },
                 _ => Placed { node: Arc::clone(node), place: Place::OneNode },
             });
+        }
+        if let Some(write) = node.downcast_ref() {
+            return self.write(write);
         }
         if let Some(join) = self.colocated_join(node)? {
             return Ok(join);
@@ -220,7 +224,8 @@ pub(super) fn over(node: &Node, inputs: Vec<Node>) -> Result<Node> {
 }
 
 pub(super) fn reads_much(node: &Node) -> Result<bool> {
-    node.exists(|node| Ok(node.downcast_ref::<ScanExec>().is_some_and(|scan| scan.scan().is_for_workers)))
+    let is_large_scan = |node: &Node| node.downcast_ref::<ScanExec>().is_some_and(|scan| scan.scan().is_for_workers);
+    node.exists(|node| Ok(is_large_scan(node) || node.downcast_ref().is_some_and(WriteExec::reads_files)))
 }
 
 pub(super) fn as_column(value: &PhysicalExprRef) -> Option<usize> {

@@ -16,6 +16,8 @@ pub struct Work {
     /// From other workers.
     pub bytes_received: u64,
     pub cache: CacheReport,
+    pub rows_written: u64,
+    pub bytes_written: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -44,7 +46,7 @@ impl TaskReport {
     pub fn by_worker(reports: &[Self]) -> impl Iterator<Item = String> + use<> {
         let mut totals = BTreeMap::<String, Work>::new();
         reports.iter().for_each(|report| *totals.entry(report.worker.authority().into()).or_default() += report.work);
-        totals.into_iter().map(|(worker, Work { tasks, rows_read, bytes_received, cache })| {
+        totals.into_iter().map(|(worker, Work { tasks, rows_read, bytes_received, cache, .. })| {
             let cache: String = cache.counters().map(|(name, bytes)| format!(", {name}={bytes}")).concat();
             format!("Worker {worker}: tasks={tasks}, rows_read={rows_read}, bytes_received={bytes_received}{cache}")
         })
@@ -57,5 +59,7 @@ impl std::ops::AddAssign for Work {
         self.rows_read += more.rows_read;
         self.bytes_received += more.bytes_received;
         self.cache += more.cache;
+        self.rows_written += more.rows_written;
+        self.bytes_written += more.bytes_written;
     }
 }

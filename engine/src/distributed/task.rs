@@ -33,6 +33,7 @@ use crate::operators::{Offer, batch_of, compacted, unordered};
 use crate::physical::{ready_to_run, with_top_n_filters};
 use crate::running::{BATCHES_AHEAD, StopOnDrop, Threads, profiled};
 use crate::scan::ScanExec;
+use crate::write::WriteExec;
 
 /// For filters that the join here has not made yet, although that on another worker has. One that spills makes none.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -159,6 +160,9 @@ impl Task {
         let mut work = Work { tasks: 1, cache: plan.cache_report(), ..Work::default() };
         for node in plan.operators() {
             work.rows_read += node.downcast_ref().map_or(0, ScanExec::rows_read);
+            if let Some(write) = node.downcast_ref::<WriteExec>() {
+                (work.rows_written, work.bytes_written) = write.written();
+            }
             let received =
                 Exchange::of(node).and_then(|_| node.metrics()?.sum(|it| it.value().name() == "bytes_transferred"));
             work.bytes_received += received.map_or(0, |bytes| bytes.as_usize() as u64);

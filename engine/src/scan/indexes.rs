@@ -32,6 +32,8 @@ pub(super) struct Skipped([AtomicU64; STEPS.len()]);
 pub(super) struct Tablets {
     /// Of each split.
     pub buckets: Vec<u32>,
+    /// Of each file, if the table is on workers' disks.
+    pub copies: Option<usize>,
     skipped: [u64; STEPS.len()],
 }
 
@@ -39,6 +41,7 @@ impl Tablets {
     pub fn of(pruned: &mut Pruned) -> Self {
         Self {
             buckets: std::mem::take(&mut pruned.buckets),
+            copies: pruned.copies,
             skipped: [
                 pruned.rows_in_other_partitions,
                 pruned.rows_in_other_buckets,
@@ -53,7 +56,7 @@ impl Tablets {
     /// Only one worker `counts` what planning skipped.
     pub fn of_splits(&self, splits: &[usize], counts: bool) -> Self {
         let buckets = splits.iter().map(|split| self.buckets[*split]).collect();
-        Self { buckets, skipped: if counts { self.skipped } else { Default::default() } }
+        Self { buckets, copies: self.copies, skipped: if counts { self.skipped } else { Default::default() } }
     }
 
     /// Only the steps that skipped something, with what they skipped in planning and in `reading`.

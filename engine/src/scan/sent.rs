@@ -38,11 +38,9 @@ impl SentScan {
         let filter = |Filter { expression, columns, schema, .. }: &Filter| {
             Ok((sender.expression(expression)?, Arc::clone(columns), Arc::clone(schema)))
         };
-        // The same path on a worker's disk would be another file.
         let is_remote = description.splits.iter().all(|split| !split.file.scope.is_empty());
-        let recipe = meter.files.recipe().filter(|_| is_remote).cloned();
         Ok(Self {
-            files: recipe.map_or_else(|| loans.lend(&meter.files), FileSource::Stores),
+            files: loans.source(&meter.files, is_remote),
             description,
             filters: filters.iter().map(filter).collect::<Result<_>>()?,
             is_materialized_view: request.is_materialized_view,

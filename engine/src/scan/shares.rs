@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use hydrofoil_catalog::Spot;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::description::Share;
@@ -14,16 +15,29 @@ impl Scan {
     pub fn divided_among(&self, workers: &[u64]) -> Self {
         let splits = &self.description.splits;
         let mut shares = vec![Share { morsels: Vec::new(), files_of_all_shares: splits.len() }; workers.len()];
+        let mut holders = (usize::MAX, Vec::new());
         for (split, bytes) in self.description.cuts() {
-            let piece = match (&self.request.colocation, &self.tablets) {
-                (Some(colocation), Some(tablets)) => {
-                    xxh3_64_with_seed(colocation.group.as_bytes(), tablets.buckets[split].into())
+            let worker = match (&self.request.colocation, &self.tablets) {
+                (Some(colocation), Some(tablets)) => owner(Spot::of_group(colocation, tablets.buckets[split]), workers),
+                _ => {
+                    if holders.0 != split {
+                        holders = (split, self.holders(split, workers));
+                    }
+                    let file = splits[split].file.content_digest().to_le_bytes();
+                    owner(Spot(xxh3_64_with_seed(&file, bytes.start)), &holders.1)
                 }
-                _ => xxh3_64_with_seed(&splits[split].file.content_digest().to_le_bytes(), bytes.start),
             };
-            shares[owner(piece, workers)].morsels.push((split, bytes));
+            shares[workers.iter().position(|id| *id == worker).unwrap_or(0)].morsels.push((split, bytes));
         }
         Self { shares: Some(shares.into()), ..self.clone() }
+    }
+
+    /// Those of `workers` that have the split on their disks, or else all.
+    fn holders(&self, split: usize, workers: &[u64]) -> Vec<u64> {
+        let (file, copies) = (&self.description.splits[split].file, self.tablets.as_ref().and_then(|it| it.copies));
+        let mut holders = copies.map(|copies| self.meter.files.holders(file, copies)).unwrap_or_default();
+        holders.retain(|id| workers.contains(id));
+        if holders.is_empty() { workers.to_vec() } else { holders }
     }
 
     /// With only the splits that this worker has a part in.
@@ -50,20 +64,19 @@ impl Scan {
     }
 }
 
-/// A position in `workers`.
-fn owner(piece: u64, workers: &[u64]) -> usize {
-    (0..workers.len()).max_by_key(|at| xxh3_64_with_seed(&piece.to_le_bytes(), workers[*at])).unwrap_or(0)
+fn owner(piece: Spot, workers: &[u64]) -> u64 {
+    workers.iter().copied().min_by_key(|worker| piece.rank(*worker)).unwrap_or(0)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::owner;
+    use super::{Spot, owner};
 
     #[test]
     fn a_new_worker_takes_its_share_and_nothing_else_moves() {
-        let moved = (0..40_000).filter(|piece| owner(*piece, &[1, 2, 3]) != owner(*piece, &[1, 2, 3, 4]));
+        let moved = (0..40_000).map(Spot).filter(|piece| owner(*piece, &[1, 2, 3]) != owner(*piece, &[1, 2, 3, 4]));
         let new_owners: Vec<_> = moved.map(|piece| owner(piece, &[1, 2, 3, 4])).collect();
-        assert!(new_owners.iter().all(|owner| *owner == 3));
+        assert!(new_owners.iter().all(|owner| *owner == 4));
         assert!((9_500..10_500).contains(&new_owners.len()), "{}", new_owners.len());
     }
 }

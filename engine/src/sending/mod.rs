@@ -33,6 +33,7 @@ use crate::joins::FenceExec;
 use crate::operators::{CompactExec, GroupExec, JoinExec, OrderExec, SentGroup, SentJoin, SentWindow, WindowExec};
 use crate::optimize::{SharedRows, SharedScanExec, WithSharedExec};
 use crate::scan::{ScanExec, SentScan};
+use crate::write::{RouteExec, SentWrite, SentWriter, WriteExec, unrouted};
 
 type Node = Arc<dyn ExecutionPlan>;
 
@@ -58,12 +59,14 @@ enum Sent {
     WithShared,
     SharedScan { rows: SharedRows, partitions: usize },
     Exchange(Vec<u8>),
+    Route(SentWriter),
+    Write(SentWrite),
 }
 
 /// Whether the operator arrives whole. DataFusion's windows would lose their FILTER and their IGNORE NULLS, and its
 /// limits all but 32 bits.
 pub(crate) fn can_travel(node: &Node) -> bool {
-    const NAMES: [&str; 25] = [
+    const NAMES: [&str; 26] = [
         "AggregateExec",
         "CoalescePartitionsExec",
         "CompactExec",
@@ -89,6 +92,7 @@ pub(crate) fn can_travel(node: &Node) -> bool {
         "UnionExec",
         "UnnestExec",
         "WindowExec",
+        "WriteExec",
     ];
     let mut counts = node.fetch().into_iter().chain(node.downcast_ref().map(GlobalLimitExec::skip));
     NAMES.contains(&node.name()) && counts.all(|rows| u32::try_from(rows).is_ok())
@@ -162,6 +166,10 @@ impl PhysicalExtensionCodec for PlanCodec {
         } else if node.is_network_boundary() {
             let mut sent = Vec::new();
             DistributedCodec.try_encode(node, &mut sent, converter).map(|()| Sent::Exchange(sent))?
+        } else if let (Some(write), Self::Sending { worker, loans }) = (node.downcast_ref::<WriteExec>(), self) {
+            Sent::Write(SentWrite::of(write, *worker, loans)?)
+        } else if let Some(route) = node.downcast_ref::<RouteExec>() {
+            Sent::Route(route.writer.sent()?)
         } else if node.is::<CompactExec>() {
             Sent::Compact
         } else if node.is::<WithSharedExec>() {
@@ -183,11 +191,11 @@ impl PhysicalExtensionCodec for PlanCodec {
     ) -> Result<Node> {
         let receiver = &Receiver { context: PhysicalPlanDecodeContext::new(task, self), converter };
         let input = |position: usize| inputs.get(position).cloned().ok_or_else(|| unreadable("an input is missing"));
+        let host = || if let Self::Receiving(host) = self { Ok(host) } else { Err(unreadable("it is for a worker")) };
         Ok(match serde_json::from_slice(bytes).map_err(unreadable)? {
-            Sent::Scan(scan) => match self {
-                Self::Receiving(host) => Arc::new(scan.into_operator(host, task.memory_pool(), receiver)?),
-                Self::Sending { .. } => return Err(unreadable("only a worker takes scans")),
-            },
+            Sent::Scan(scan) => Arc::new(scan.into_operator(host()?, task.memory_pool(), receiver)?),
+            Sent::Write(write) => Arc::new(write.into_operator(input(0)?, host()?)?),
+            Sent::Route(writer) => RouteExec::over(input(0)?, (host()?.read_writer)(&writer)?).ok_or_else(unrouted)?,
             Sent::Join(join) => Arc::new(join.into_operator([input(0)?, input(1)?], receiver)?),
             Sent::Group(group) => Arc::new(group.into_operator(input(0)?, receiver)?),
             Sent::Window(window) => Arc::new(window.into_operator(input(0)?, receiver)?),

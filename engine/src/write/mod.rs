@@ -2,8 +2,11 @@
 
 mod picked;
 mod placing;
+mod route_exec;
 mod runs;
 mod sorting;
+mod write_exec;
+mod writer;
 
 use std::sync::Arc;
 
@@ -14,14 +17,18 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
 use hydrofoil_catalog::ColumnBinding;
 use hydrofoil_conf::{Error, Result};
-use hydrofoil_storage::{NativeTable, Storage, Written};
+use hydrofoil_storage::{NativeTable, SegmentFiles, Segments, Storage, Written};
 
 pub use self::picked::Picked;
 use self::placing::Placer;
 pub use self::placing::{Placement, Tablet};
+pub(crate) use self::route_exec::{RouteExec, unrouted};
 use self::runs::Run;
+pub(crate) use self::write_exec::{SentWrite, WriteExec, Writing, WritingNode};
+use self::writer::ViewWriter;
+pub use self::writer::{ReadWriter, Routing, SentWriter, WriteReport, WriteSite, Writer, read_writer};
 use crate::scan::conform;
-use crate::{Engine, Pins, Settings};
+use crate::{BatchStream, Delegation, Engine, Pins, Settings};
 
 /// Within it, neither a row's number nor a list's offsets can overflow.
 const MAX_HELD_BYTES: usize = 2 << 30;
@@ -32,7 +39,7 @@ impl Engine {
     /// `rows` has the table's columns in order, and `partition_by` is over those. Each tablet is sorted as a whole.
     /// Nothing is committed.
     pub async fn write(
-        &self,
+        self: &Arc<Self>,
         (rows, partition_by): (LogicalPlan, Vec<Expr>),
         pins: &Pins,
         settings: Settings<'_>,
@@ -44,22 +51,37 @@ impl Engine {
         let plan =
             self.plan_with(&LogicalPlanBuilder::from(rows).project(stored)?.build()?, pins, &[], settings).await?;
         let (table, files) = (Arc::new(table.clone()), storage.new_files());
-        let (schema, mut placer) = (table.schema(), Placer::new(Placement::of(&table)));
+        let partitions = if plan.is_for_workers() && !files.is_private() {
+            let writer = Arc::new(ViewWriter(Arc::clone(&table)));
+            let delegation = Delegation { writer, table: &table, files: Arc::clone(&files), source: None };
+            self.delegate::<Segments>(plan, delegation).await?.concat()
+        } else {
+            self.write_whole(plan.execute()?, table, files.clone(), false).await?
+        };
+        Ok(Written { partitions, files })
+    }
 
-        let (mut batches, mut run) = (plan.execute()?, Run::new(self.write_memory(), self.write_bytes()));
+    /// `batches` have the table's columns and then partition values. Within an operator, it `has_turn` in the queue.
+    async fn write_whole(
+        &self,
+        mut batches: BatchStream,
+        table: Arc<NativeTable>,
+        files: Arc<dyn SegmentFiles>,
+        has_turn: bool,
+    ) -> Result<Segments> {
+        let (schema, mut placer) = (table.schema(), Placer::new(Placement::of(&table)));
+        let mut run = Run::new(self.write_memory(), self.write_bytes());
         while let Some(batch) = batches.try_next().await? {
             let tablets = placer.place(batch.columns())?;
             if !run.add(as_stored(&schema, batch.columns())?, &tablets)? {
-                return self.write_spilling(run, batches, placer, table, files).await;
+                return self.write_spilling((run, batches), placer, table, files, has_turn).await;
             }
         }
-        let (tablets, new_files) = (run.finish(&placer), Arc::clone(&files));
+        let tablets = run.finish(&placer);
         let write = move |tablet: &Tablet, rows: Picked| {
-            Ok((tablet.partition.clone(), rows.write(&table, tablet, &new_files)?.0))
+            Ok((tablet.partition.clone(), rows.write(&table, tablet, Arc::clone(&files))?.0))
         };
-        let partitions =
-            self.threads().spawn_blocking(move || tablets.each(write)).await.map_err(Error::internal)??;
-        Ok(Written { partitions, files })
+        self.threads().spawn_blocking(move || tablets.each(write)).await.map_err(Error::internal)?
     }
 
     /// The most memory that one write takes for rows.

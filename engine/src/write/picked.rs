@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{SortOptions, concat, interleave};
 use hydrofoil_conf::Result;
-use hydrofoil_storage::{NativeTable, NewFiles, Segment, SegmentWriter};
+use hydrofoil_storage::{NativeTable, Segment, SegmentFiles, SegmentWriter};
 
 use super::Tablet;
 use crate::operators::SortCodes;
@@ -43,9 +43,9 @@ impl Picked {
         &self,
         table: &Arc<NativeTable>,
         tablet: &Tablet,
-        files: &Arc<NewFiles>,
+        files: Arc<dyn SegmentFiles>,
     ) -> Result<(Vec<Segment>, Vec<u32>)> {
-        self.write_with(SegmentWriter::new(Arc::clone(table), Arc::clone(files)), tablet)
+        self.write_with(SegmentWriter::new(Arc::clone(table), files), tablet)
     }
 
     /// Rows with equal sort keys keep their order.
@@ -70,7 +70,7 @@ impl Picked {
             let columns = (0..schema.fields().len()).map(column).collect::<Result<_>>()?;
             writer.write(&tablet.partition, tablet.bucket, &RecordBatch::try_new(Arc::clone(&schema), columns)?)?;
         }
-        Ok((writer.finish()?.partitions.into_iter().flat_map(|(_, segments)| segments).collect(), order))
+        Ok((writer.finish()?.into_iter().flat_map(|(_, segments)| segments).collect(), order))
     }
 
     fn gather(&self, column: usize, rows: &[(usize, usize)]) -> Result<ArrayRef> {

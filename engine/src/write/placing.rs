@@ -37,6 +37,16 @@ impl Placement {
         let (hash_key, buckets) = (table.positions(&table.distribution.hash_key), table.distribution.buckets);
         Self { columns: table.columns.len(), hash_key, buckets, first_bucket: 0, most_partitions: usize::MAX }
     }
+
+    pub fn require_room(&self, partitions: usize) -> Result<()> {
+        match self.most_partitions {
+            most if partitions > most => Err(Error::new(
+                ErrorKind::ResourceLimit,
+                format!("the rows are of over {most} partitions; write fewer at once, or partition by a longer period"),
+            )),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Placer {
@@ -73,13 +83,8 @@ impl Placer {
             if let Some(number) = self.partitions.get(&key) {
                 return Ok(*number);
             }
-            let (number, most) = (self.partition_values.len(), self.placement.most_partitions);
-            if number == most {
-                let message = format!(
-                    "the rows are of over {most} partitions; write fewer at once, or partition by a longer period"
-                );
-                return Err(Error::new(ErrorKind::ResourceLimit, message));
-            }
+            let number = self.partition_values.len();
+            self.placement.require_room(number + 1)?;
             let values: Option<_> = values.iter().map(|column| Datum::from_array(column, row)).collect();
             self.partition_values
                 .push(values.ok_or_else(|| Error::internal("a partition has a type without key bytes"))?);

@@ -10,7 +10,7 @@ use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::{StreamExt, TryStreamExt, stream};
 use hydrofoil_conf::{Error, Result};
-use hydrofoil_storage::{NativeTable, NewFiles, SegmentWriter, Written};
+use hydrofoil_storage::{NativeTable, SegmentFiles, SegmentWriter, Segments};
 use parking_lot::Mutex;
 
 use super::runs::{Run, numbered};
@@ -23,12 +23,12 @@ impl Engine {
     /// `rest` follows the rows of `run`, and has partition values after the table's columns.
     pub(super) async fn write_spilling(
         &self,
-        run: Run,
-        rest: BatchStream,
+        (run, rest): (Run, BatchStream),
         placer: Placer,
         table: Arc<NativeTable>,
-        files: Arc<NewFiles>,
-    ) -> Result<Written> {
+        files: Arc<dyn SegmentFiles>,
+        has_turn: bool,
+    ) -> Result<Segments> {
         let (stored, placer) = (table.schema(), Arc::new(Mutex::new(placer)));
         let tablet = Arc::new(Field::new("\u{1f}tablet", DataType::UInt32, false));
         let schema = Arc::new(Schema::new(Vec::from_iter([tablet].into_iter().chain(stored.fields().iter().cloned()))));
@@ -50,7 +50,8 @@ impl Engine {
         let order = LexOrdering::new(keys.map(key)).ok_or_else(|| Error::internal("rows have no sort key"))?;
         let input = CompactExec(StartedExec::of(unordered(&schema, 1), batches.boxed()));
         let sort = with_checkpoints(Arc::new(SortExec::new(order, Arc::new(input))))?;
-        let mut sorted = self.runner.plan(sort, &self.inline.task, false)?.execute()?;
+        // Only a small plan does not queue.
+        let mut sorted = self.runner.plan(sort, &self.inline.task, has_turn)?.execute()?;
 
         let mut writer = SegmentWriter::new(table, files);
         while let Some(batch) = sorted.try_next().await? {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use chrono::{NaiveDateTime, Utc};
+use chrono::{DateTime, NaiveDateTime, Utc};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use hydrofoil_catalog::Datum;
 use hydrofoil_conf::{DEFAULT_CATALOG, Error, Result, did_you_mean};
@@ -45,6 +45,8 @@ pub struct Mapping {
     pub(super) condition: Option<Expression>,
     pub(super) partitions: Option<HashSet<Vec<Datum>>>,
     pub(super) json_paths: PathTree,
+    pub(super) began: DateTime<Utc>,
+    /// The same, on the load's clock.
     pub(super) now: NaiveDateTime,
 }
 
@@ -66,6 +68,20 @@ pub(super) enum Feed {
 impl Mapping {
     pub fn new(tables: &Tables, table: Table, options: Options, fields: Fields) -> Result<Self> {
         let table = if options.are_partitions_temporary { table.with_temporary_partitions()? } else { table };
+        let snapshot = tables.storage.metadata().snapshot();
+        let partitions =
+            options.partitions.as_ref().map(|names| table.partitions_named(&snapshot, names)).transpose()?;
+        Self::at(table, options, fields, partitions, Utc::now())
+    }
+
+    /// `table` has the partitions that the options name, and `partitions` are their values.
+    pub(super) fn at(
+        table: Table,
+        options: Options,
+        fields: Fields,
+        partitions: Option<Vec<Vec<Datum>>>,
+        began: DateTime<Utc>,
+    ) -> Result<Self> {
         let mut assigned = HashMap::new();
         for (name, text) in options.columns.iter().filter_map(|item| Some((&item.name, item.expression.as_ref()?))) {
             if !name.eq_ignore_ascii_case(OPERATION) {
@@ -77,7 +93,6 @@ impl Mapping {
         }
         let source = source_schema(&table, &options, fields, &|name| assigned.contains_key(&name.to_lowercase()))?;
         let scope = Scope::new(DEFAULT_CATALOG, Some(&table.name.database));
-        let now = Utc::now();
         let context = Context {
             scope: &scope,
             variables: &options.variables,
@@ -85,7 +100,7 @@ impl Mapping {
             user: "",
             connection_id: 0,
             last_query_id: None,
-            now,
+            now: began,
             lift_literals: false,
         };
 
@@ -123,10 +138,7 @@ impl Mapping {
         let fields = describe_fields(&table, &source, &outputs, operation.as_ref(), condition.as_ref());
         let used = source.fields().iter().zip(&fields).filter(|(_, field)| field.is_used);
         let used = Arc::new(Schema::new(used.map(|(field, _)| Arc::clone(field)).collect::<Vec<_>>()));
-        let snapshot = tables.storage.metadata().snapshot();
-        let partitions =
-            options.partitions.as_ref().map(|names| table.partitions_named(&snapshot, names)).transpose()?;
-        let now = options.variables.time_zone().wall_clock(now);
+        let now = options.variables.time_zone().wall_clock(began);
         let mapping = Self {
             write: WriteOptions {
                 columns: options.is_partial.then(|| outputs.iter().map(|(position, _)| *position).collect()),
@@ -136,6 +148,7 @@ impl Mapping {
             },
             json_paths: options.json.tree(&fields[..fields.len().saturating_sub(options.path_columns.len())])?,
             partitions: partitions.map(HashSet::from_iter),
+            began,
             now,
             table,
             options,

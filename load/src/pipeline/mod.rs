@@ -8,9 +8,11 @@ mod convert;
 mod csv;
 mod debezium;
 mod expression;
+mod files;
 mod json;
 mod json_path;
 mod mapping;
+mod on_workers;
 mod tally;
 mod unread;
 
@@ -23,12 +25,15 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use hydrofoil_conf::{Error, Result};
 use hydrofoil_engine::text::{CsvRows, JsonObjects};
+use hydrofoil_engine::{BatchStream, Engine};
 use hydrofoil_tables::{Table, Tables, Write};
 
 pub use self::body::{Body, Codec, cut};
 pub use self::changes::Envelope;
+pub use self::files::{TextFile, cut_files};
 pub use self::json::JsonOptions;
 pub use self::mapping::{Fields, Mapping};
+pub use self::on_workers::{Input, add_on_workers, read_writer};
 pub use self::tally::{Counts, Tally};
 use crate::options::{Format, Options};
 
@@ -125,10 +130,15 @@ pub async fn add(
     pieces: Pieces,
     tally: &Arc<Tally>,
 ) -> Result<()> {
-    let (mapping, engine, tally) = (Arc::new(mapping), Arc::clone(&tables.engine), Arc::clone(tally));
-    let shared = Arc::clone(&mapping);
+    let mapping = Arc::new(mapping);
+    let batches = converted(&tables.engine, Arc::clone(&mapping), pieces, tally);
+    write.add(&mapping.table, batches, mapping.write.clone()).await.map(drop)
+}
+
+fn converted(engine: &Arc<Engine>, mapping: Arc<Mapping>, pieces: Pieces, tally: &Arc<Tally>) -> BatchStream {
+    let (engine, tally) = (Arc::clone(engine), Arc::clone(tally));
     let converted = pieces.map_ok(move |piece| {
-        let mapping = Arc::clone(&shared);
+        let mapping = Arc::clone(&mapping);
         let work =
             engine.threads().spawn_blocking(move || mapping.convert(&piece).map_err(|error| piece.origin.blame(error)));
         async { work.await.map_err(Error::internal)? }
@@ -138,5 +148,5 @@ pub async fn add(
         tally.add(converted.counts, converted.rejections);
         future::ok(Some(converted.rows).filter(|rows| rows.num_rows() > 0 && !tally.is_doomed()))
     });
-    write.add(&mapping.table, batches.boxed(), mapping.write.clone()).await.map(drop)
+    batches.boxed()
 }

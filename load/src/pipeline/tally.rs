@@ -19,7 +19,7 @@ pub struct Counts {
     pub unselected: u64,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Rejection {
     /// Such as `line 3`.
     pub place: String,
@@ -28,7 +28,7 @@ pub struct Rejection {
 }
 
 pub struct Tally {
-    max_filter_ratio: f64,
+    pub(super) max_filter_ratio: f64,
     seen: Mutex<(Counts, Vec<Rejection>)>,
 }
 
@@ -54,6 +54,10 @@ impl Tally {
 
     pub fn counts(&self) -> Counts {
         self.seen.lock().0
+    }
+
+    pub(super) fn rejections(&self) -> Vec<Rejection> {
+        self.seen.lock().1.clone()
     }
 
     pub fn add_bytes(&self, bytes: u64) {

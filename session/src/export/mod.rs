@@ -55,7 +55,8 @@ impl Session {
 
         let writing = async {
             let mut resolved = self.resolve_to_write(query, &variables, running).await?;
-            let (bound, batches) = self.start_query(query, &variables, &mut resolved).await?;
+            let (bound, plan) = self.plan_to_write(query, &variables, &mut resolved).await?;
+            let batches = plan.execute()?;
             let columns = named(bound.plan.schema().as_arrow(), &bound.column_names);
             format.write(columns, in_pieces(batches), &mut files, file_bytes).await
         };

@@ -114,7 +114,7 @@ impl Parser<'_> {
     }
 
     /// `FROM table [FROM database]`
-    fn shown_table(&mut self) -> Result<ObjectName> {
+    pub(super) fn shown_table(&mut self) -> Result<ObjectName> {
         let mut table = self.container(3)?.ok_or_else(|| self.expected("FROM"))?;
         Ok(match self.container(2)? {
             Some(database) => database.into_iter().chain(table.pop()).collect(),

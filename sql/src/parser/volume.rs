@@ -18,6 +18,13 @@ const STARTS: [&str; 6] = [
 impl Parser<'_> {
     /// `None` if it is another statement.
     pub(super) fn volume_statement(&mut self) -> Result<Option<Statement>> {
+        if self.eat_any(&["SHOW REPLICA", "ADMIN SHOW REPLICA"]).is_some() {
+            let listing = match self.expect_any(&["HEALTH", "STATUS"])? {
+                "HEALTH" => ServerListing::ReplicaHealth,
+                _ => ServerListing::ReplicaStatus(self.shown_table()?),
+            };
+            return self.show_clauses(ShowSubject::Server(listing)).map(Some);
+        }
         let sets_default = self.sees_ahead(2, "AS") && self.sees_ahead(3, "DEFAULT") && self.eat("SET");
         let Some(start) = sets_default.then_some("SET").or_else(|| self.eat_any(&STARTS)) else { return Ok(None) };
         let verb = start.split(' ').next().unwrap_or_default();
@@ -44,16 +51,21 @@ impl Parser<'_> {
         self.expect("TYPE")?;
         self.expect_token(Token::Eq)?;
         if let Some(kind) = self.eat_any(&["AZBLOB", "ADLS2", "GS"]) {
-            return Err(Error::unsupported(format!("TYPE = {kind} is not supported; use S3, HDFS or LOCAL")));
+            return Err(Error::unsupported(format!("TYPE = {kind} is not supported; use S3, HDFS, LOCAL or WORKERS")));
         }
-        let kind = self.expect_any(&["S3", "HDFS", "LOCAL"])?;
+        let kind = self.expect_any(&["S3", "HDFS", "LOCAL", "WORKERS"])?;
+        let location = (kind != "WORKERS").then(|| self.volume_location()).transpose()?;
+        let comment = self.comment()?;
+        let properties = if self.eat("PROPERTIES") { self.properties()? } else { Properties::new() };
+        Ok(CreateVolume { if_not_exists, kind, location, comment, properties })
+    }
+
+    fn volume_location(&mut self) -> Result<String> {
         self.expect("LOCATIONS")?;
         self.expect_token(Token::Eq)?;
         let [location] = <[String; 1]>::try_from(self.list(Self::string)?)
             .map_err(|_| Error::unsupported("several LOCATIONS are not supported; create a volume for each"))?;
-        let comment = self.comment()?;
-        let properties = if self.eat("PROPERTIES") { self.properties()? } else { Properties::new() };
-        Ok(CreateVolume { if_not_exists, kind, location, comment, properties })
+        Ok(location)
     }
 
     fn alter_volume(&mut self, if_exists: bool) -> Result<VolumeAction> {

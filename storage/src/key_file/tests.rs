@@ -6,7 +6,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::*;
-use crate::{KeyColumns, Storage};
+use crate::{KeyColumns, SegmentFiles, Storage};
 
 fn keys_of(columns: &[ArrayRef]) -> Keys {
     Keys::of(&KeyColumns::new(columns).unwrap(), columns[0].len())
@@ -17,7 +17,7 @@ fn rows_in(storage: &Storage, bytes: &[u8], wanted: &Keys) -> Result<Vec<Option<
     let (files, cache) = (storage.new_files(), DecodedCache::new(1 << 20));
     let record = format!(
         r#"{{"path":"{}","bucket":0,"rows":0,"bytes":0,"index_bytes":0,"sort_key":[],"bounds":[],"key_file":[[1],{}]}}"#,
-        files.unused_path(crate::volumes::Folder { table: 1, volume: crate::VolumeId::BUILTIN }, "parquet"),
+        files.unused_path(crate::volumes::Folder { table: 1, volume: crate::VolumeId::BUILTIN }, None, "parquet"),
         bytes.len()
     );
     let segment: Segment = serde_json::from_str(&record).unwrap();

@@ -20,10 +20,18 @@ const TABLES: [&str; 3] = [
         owner BIGINT NOT NULL, key TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (owner, key))",
 ];
 
-pub(super) const PUT_RECORD: &str =
-    "INSERT INTO records VALUES ($1, $2, $3, $4) ON CONFLICT (kind, key) DO UPDATE SET revision = $3, body = $4";
-pub(super) const PUT_DOCUMENT: &str =
-    "INSERT INTO documents VALUES ($1, $2, $3) ON CONFLICT (owner, key) DO UPDATE SET body = $3";
+/// PostgreSQL's B-trees refuse a key over about 2,700 bytes, which that of a partition can be. So there, a key is found
+/// by a hash index and is unique by its digest.
+pub(super) const FOR_LONG_KEYS: [&str; 7] = [
+    "CREATE FUNCTION key_digest(text) RETURNS bytea LANGUAGE sql IMMUTABLE
+        AS $$ SELECT sha256(decode(replace($1, chr(92), chr(92) || chr(92)), 'escape')) $$",
+    "ALTER TABLE records DROP CONSTRAINT records_pkey, REPLICA IDENTITY FULL",
+    "CREATE UNIQUE INDEX records_by_digest ON records (key_digest(key), kind)",
+    "CREATE INDEX records_by_key ON records USING hash (key)",
+    "ALTER TABLE documents DROP CONSTRAINT documents_pkey, REPLICA IDENTITY FULL",
+    "CREATE UNIQUE INDEX documents_by_digest ON documents (owner, key_digest(key))",
+    "CREATE INDEX documents_by_key ON documents USING hash (key)",
+];
 
 /// The format of an SQLite database whose records are now in PostgreSQL. No release serves it.
 pub(super) const MOVED: i64 = -FORMAT_VERSION;
@@ -87,6 +95,36 @@ impl Database {
             (error, _) => error,
         })
     }
+}
+
+pub(super) async fn put_record(
+    sql: &mut Sql,
+    (kind, key): (&str, &str),
+    revision: i64,
+    body: &str,
+) -> sqlx::Result<()> {
+    let statement = match sql {
+        Sql::Sqlite { .. } => {
+            "INSERT INTO records VALUES ($1, $2, $3, $4) ON CONFLICT (kind, key) DO UPDATE SET revision = $3, body = $4"
+        }
+        Sql::Postgres { .. } => {
+            "INSERT INTO records VALUES ($1, $2, $3, $4)
+            ON CONFLICT (kind, key_digest(key)) DO UPDATE SET revision = $3, body = $4"
+        }
+    };
+    sql.run(statement, &[Text(kind), Text(key), Number(revision), Text(body)]).await
+}
+
+pub(super) async fn put_document(sql: &mut Sql, owner: i64, key: &str, body: &str) -> sqlx::Result<()> {
+    let statement = match sql {
+        Sql::Sqlite { .. } => {
+            "INSERT INTO documents VALUES ($1, $2, $3) ON CONFLICT (owner, key) DO UPDATE SET body = $3"
+        }
+        Sql::Postgres { .. } => {
+            "INSERT INTO documents VALUES ($1, $2, $3) ON CONFLICT (owner, key_digest(key)) DO UPDATE SET body = $3"
+        }
+    };
+    sql.run(statement, &[Number(owner), Text(key), Text(body)]).await
 }
 
 /// An empty store gets its one row. Gives the format of the store.
@@ -168,7 +206,7 @@ async fn compare(sql: &mut Sql, epoch: i64, transaction: &Transaction) -> Result
 async fn swap(sql: &mut Sql, revision: i64, transaction: &Transaction) -> Result<(), Failure> {
     for ((kind, key), body) in &transaction.writes {
         match body {
-            Some(body) => sql.run(PUT_RECORD, &[Text(kind), Text(key), Number(revision), Text(body)]).await?,
+            Some(body) => put_record(sql, (kind, key), revision, body).await?,
             None => sql.run("DELETE FROM records WHERE kind = $1 AND key = $2", &[Text(kind), Text(key)]).await?,
         }
     }
@@ -178,7 +216,8 @@ async fn swap(sql: &mut Sql, revision: i64, transaction: &Transaction) -> Result
     for write in &transaction.documents {
         let (statement, values) = match write {
             DocumentWrite::Put { owner, key, body } => {
-                (PUT_DOCUMENT, vec![Number(*owner as i64), Text(key), Text(body)])
+                put_document(sql, *owner as i64, key, body).await?;
+                continue;
             }
             DocumentWrite::Delete { owner, key } => {
                 ("DELETE FROM documents WHERE owner = $1 AND key = $2", vec![Number(*owner as i64), Text(key)])

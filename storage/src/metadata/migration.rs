@@ -6,7 +6,7 @@ use std::path::Path;
 
 use hydrofoil_conf::{Error, Result};
 
-use super::database::{self, MOVED, PUT_DOCUMENT, PUT_RECORD};
+use super::database::{self, MOVED, put_document, put_record};
 use super::sql::Value::{Flag, Number, Text};
 use super::sql::{Failure, Sql};
 use super::{Metadata, PostgresUrl, Snapshot, roster};
@@ -82,14 +82,14 @@ impl Migration {
 
         let mut records = 0;
         for (kind, key, revision, body) in self.snapshot.rows() {
-            target.run(PUT_RECORD, &[Text(kind), Text(key), Number(revision), Text(body)]).await?;
+            put_record(target, (kind, key), revision, body).await?;
             records += 1;
         }
         let (source, mut last) = (&mut self.source, 0);
         let documents = "SELECT rowid, owner, key, body FROM documents WHERE rowid > $1 ORDER BY rowid LIMIT $2";
         while let rows @ [.., _] = &page::<(i64, i64, String, String)>(source, documents, last).await?[..] {
             for (row, owner, key, body) in rows {
-                target.run(PUT_DOCUMENT, &[Number(*owner), Text(key), Text(body)]).await?;
+                put_document(target, *owner, key, body).await?;
                 last = *row;
             }
         }

@@ -54,7 +54,13 @@ pub(super) async fn create_tables(sql: &mut Sql) -> Result<(), Failure> {
         }
     }
     let format = database::format(sql).await?;
-    database::require_format(sql, format)
+    database::require_format(sql, format)?;
+    if let (true,) = sql.one("SELECT to_regclass('records_by_digest') IS NULL", &[]).await? {
+        for statement in database::FOR_LONG_KEYS {
+            sql.run(statement, &[]).await?;
+        }
+    }
+    Ok(())
 }
 
 /// What starts the names of this database's files; `new` if it has none yet. A restored dump shares the original's

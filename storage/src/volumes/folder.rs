@@ -1,9 +1,11 @@
 //! The first part of a stored path, which says whose file it is and where: `TABLE`, or `TABLE-VOLUME`.
 
+use hydrofoil_catalog::Spot;
+
 use super::VolumeId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Folder {
+pub struct Folder {
     pub table: u64,
     pub volume: VolumeId,
 }
@@ -14,6 +16,10 @@ impl Folder {
         let (folder, _) = path.split_once('/')?;
         let (table, volume) = folder.split_once('-').unwrap_or((folder, "0"));
         Some(Self { table: table.parse().ok()?, volume: VolumeId(volume.parse().ok()?) })
+    }
+
+    pub(crate) fn path(self, writer: &str, number: impl std::fmt::Display, spot: Option<Spot>, ending: &str) -> String {
+        format!("{self}/{writer}.{number}{}.{ending}", spot.map(|spot| spot.to_string()).unwrap_or_default())
     }
 }
 

@@ -1,7 +1,9 @@
 //! Storage volumes: the places other than the data directory that hold tables' files.
 
+mod census;
 mod folder;
 mod record;
+mod repair;
 mod sweep;
 mod tiers;
 
@@ -13,12 +15,14 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use futures::future::join_all;
 use hydrofoil_cache::{ByteCache, CacheUsage, FileKey, FileTag};
-use hydrofoil_catalog::{FileAccess, VolumeAddress, VolumeFiles, VolumeStore};
+use hydrofoil_catalog::{Disks, FileAccess, VolumeAddress, VolumeFiles, VolumeStore, WorkerDisks};
 use hydrofoil_conf::{Error, ErrorKind, Result};
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
-pub(crate) use self::folder::Folder;
+use self::census::copies_of;
+pub use self::census::{FileCopies, Found, VolumeCopies};
+pub use self::folder::Folder;
 use self::record::dropped_meanwhile;
 pub use self::record::{StorageVolume, VolumeId};
 use self::sweep::Inventory;
@@ -38,6 +42,7 @@ pub struct Volumes {
     metadata: Arc<Metadata>,
     collector: Arc<Collector>,
     cache: OnceLock<Arc<ByteCache>>,
+    disks: Disks,
     /// It serves the clients' connections, whichever thread uses them.
     runtime: Handle,
     opened: RwLock<Arc<Opened>>,
@@ -60,12 +65,18 @@ struct Volume {
 impl Volumes {
     pub(crate) fn new(builtin: PathBuf, metadata: Arc<Metadata>, collector: Arc<Collector>) -> Arc<Self> {
         let opened = RwLock::new(Opened::new(None, &builtin, BTreeMap::new()));
-        Arc::new(Self { builtin, metadata, collector, cache: OnceLock::new(), runtime: Handle::current(), opened })
+        let (cache, disks) = Default::default();
+        Arc::new(Self { builtin, metadata, collector, cache, disks, runtime: Handle::current(), opened })
     }
 
     /// To be called before any table is read or written.
     pub fn use_cache(&self, cache: Arc<ByteCache>) {
         _ = self.cache.set(cache);
+    }
+
+    /// Until then, the volumes on workers can be neither read nor written.
+    pub fn use_workers(&self, disks: Arc<dyn WorkerDisks>) {
+        _ = self.disks.set(disks);
     }
 
     pub fn builtin_folder(&self) -> &Path {
@@ -95,13 +106,19 @@ impl Volumes {
     pub async fn prepare(&self, address: &VolumeAddress) -> Result<()> {
         let store = self.open_store(address)?;
         store.create().await?;
-        store.write(MARKER, Bytes::from_static(MARKER_TEXT), false).await?;
+        if store.replicas().is_some() {
+            return Ok(());
+        }
+        store.write(MARKER, Bytes::from_static(MARKER_TEXT), false, None).await?;
         store.list().await.map(drop)
     }
 
     /// Fails unless `address` leads to a folder that was [prepared](Self::prepare).
     pub async fn recognize(&self, address: &VolumeAddress) -> Result<()> {
         let (store, size) = (self.open_store(address)?, MARKER_TEXT.len() as u64);
+        if store.replicas().is_some() {
+            return Ok(());
+        }
         let whole = 0..size;
         store.read(&store.key(MARKER, size, false), &[whole], &CacheUsage::default()).await.map(drop)
     }
@@ -109,21 +126,33 @@ impl Volumes {
     /// It blocks until the store has them all, or has failed. Each is a path, its bytes and whether to cache them.
     pub(crate) fn write(&self, id: VolumeId, files: &[(&str, &[u8], bool)]) -> Result<()> {
         let opened = self.opened()?;
-        let volume = opened.volume(id).ok().filter(|volume| volume.record.dropped.is_none());
-        let Volume { record, store, inventory } = volume.ok_or_else(dropped_meanwhile)?;
-        // Beforehand, since a write that fails may have landed.
-        inventory.add(files.iter().map(|(path, ..)| path.to_string()));
-        let writes =
-            files.iter().map(|(path, bytes, is_cached)| store.write(path, Bytes::copy_from_slice(bytes), *is_cached));
-        // None is cancelled, or it could land after the collector has looked for it.
-        let written = self.wait_for(async { join_all(writes).await.into_iter().collect() });
-        written.map_err(|error| error.context(format_args!("storage volume `{}`", record.name)))
+        let Volume { record, store, .. } = opened.writable(id)?;
+        self.expect(id, files.iter().map(|(path, ..)| path.to_string()))?;
+        let table = files.first().and_then(|(path, ..)| Folder::of(path)).map_or(0, |folder| folder.table);
+        wait_on(&self.runtime, write_all(store, &record.name, files, copies_of(&self.metadata.snapshot(), table)?))
+    }
+
+    /// Before the files are written, since a write that fails may have landed.
+    pub(crate) fn expect(&self, id: VolumeId, paths: impl Iterator<Item = String>) -> Result<()> {
+        let opened = self.opened()?;
+        let volume = opened.writable(id)?;
+        if volume.store.replicas().is_none() {
+            volume.inventory.add(paths);
+        }
+        Ok(())
+    }
+
+    /// Of those volumes, the ones that any node can write to.
+    pub(crate) fn shared_among(&self, ids: impl Iterator<Item = VolumeId>) -> Result<Vec<Arc<StorageVolume>>> {
+        let opened = self.opened()?;
+        let records = ids.filter(|id| *id != VolumeId::BUILTIN).map(|id| Ok(Arc::clone(&opened.writable(id)?.record)));
+        records.filter(|record: &Result<Arc<StorageVolume>>| !record.as_ref().is_ok_and(|it| it.is_local())).collect()
     }
 
     /// It blocks.
     pub(crate) fn read(&self, path: &str, size: u64, range: Range<u64>) -> Result<Vec<u8>> {
         let opened = self.opened()?;
-        let buffers = self.wait_for(opened.files.read(&opened.key(path, size, true)?, &[range]))?;
+        let buffers = wait_on(&self.runtime, opened.files.read(&opened.key(path, size, true)?, &[range]))?;
         Ok(buffers.concat())
     }
 
@@ -154,24 +183,38 @@ impl Volumes {
 
     fn open_store(&self, address: &VolumeAddress) -> Result<VolumeStore> {
         let _entered = self.runtime.enter();
-        VolumeStore::open(address, &self.cache.get().cloned().unwrap_or_else(ByteCache::off))
+        VolumeStore::open(address, &self.cache.get().cloned().unwrap_or_else(ByteCache::off), &self.disks)
     }
+}
 
-    /// The caller's thread does the work, such as hashing, so that the runtime stays free to serve clients.
-    fn wait_for<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        // It ends when the runtime does, whose timers would then panic.
-        let mut stopping = self.runtime.spawn(std::future::pending::<()>());
-        let unless_stopping = async {
-            tokio::select! {
-                biased;
-                _ = &mut stopping => Err(Error::new(ErrorKind::Cancelled, "the server is stopping")),
-                outcome = request => outcome,
-            }
-        };
-        let outcome = tokio::task::block_in_place(|| self.runtime.block_on(unless_stopping));
-        stopping.abort();
-        outcome
-    }
+/// None is cancelled, or it could land after the collector has looked for it.
+pub(crate) async fn write_all(
+    store: &VolumeStore,
+    volume_name: &str,
+    files: &[(&str, &[u8], bool)],
+    copies: Option<usize>,
+) -> Result<()> {
+    let writes = files
+        .iter()
+        .map(|(path, bytes, is_cached)| store.write(path, Bytes::copy_from_slice(bytes), *is_cached, copies));
+    let written: Result<()> = join_all(writes).await.into_iter().collect();
+    written.map_err(|error| error.context(format_args!("storage volume `{volume_name}`")))
+}
+
+/// The caller's thread does the work, such as hashing, so that the runtime stays free to serve clients.
+pub(crate) fn wait_on<T>(runtime: &Handle, request: impl Future<Output = Result<T>>) -> Result<T> {
+    // It ends when the runtime does, whose timers would then panic.
+    let mut stopping = runtime.spawn(std::future::pending::<()>());
+    let unless_stopping = async {
+        tokio::select! {
+            biased;
+            _ = &mut stopping => Err(Error::new(ErrorKind::Cancelled, "the server is stopping")),
+            outcome = request => outcome,
+        }
+    };
+    let outcome = tokio::task::block_in_place(|| runtime.block_on(unless_stopping));
+    stopping.abort();
+    outcome
 }
 
 impl Opened {
@@ -197,6 +240,10 @@ impl Opened {
 
     fn volume(&self, id: VolumeId) -> Result<&Volume> {
         self.volumes.get(&id).ok_or_else(dropped_meanwhile)
+    }
+
+    fn writable(&self, id: VolumeId) -> Result<&Volume> {
+        self.volumes.get(&id).filter(|volume| volume.record.dropped.is_none()).ok_or_else(dropped_meanwhile)
     }
 }
 

@@ -105,7 +105,7 @@ impl StorageVolume {
         if snapshot.is_shared() && volume.as_ref().is_none_or(|volume| volume.is_local()) {
             return Err(Error::invalid(format!(
                 "storage volume `{name}` is on one coordinator's disk, which the others cannot read; CREATE STORAGE \
-                 VOLUME of TYPE = S3 or HDFS, and SET it AS DEFAULT STORAGE VOLUME or name it in \"storage_volume\""
+                 VOLUME of TYPE = S3, HDFS or WORKERS, and SET it AS DEFAULT STORAGE VOLUME or name it in \"storage_volume\""
             )));
         }
         match volume {

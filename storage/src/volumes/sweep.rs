@@ -11,6 +11,7 @@ use futures::future::join_all;
 use hydrofoil_conf::{Error, Result};
 use parking_lot::Mutex;
 
+use super::repair::Upkeep;
 use super::{MARKER, StorageVolume, Volume, VolumeId, Volumes};
 use crate::Role;
 use crate::garbage::{Garbage, Moment};
@@ -28,14 +29,15 @@ pub(super) struct Inventory {
 }
 
 #[derive(Default)]
-struct Progress {
+pub(super) struct Progress {
     is_listed: bool,
     /// When nothing was left to collect.
-    clean_at: Option<Moment>,
+    pub clean_at: Option<Moment>,
     /// Garbage that another coordinator may still read, each with a revision from which on no record names it.
     unnamed_since: HashMap<String, i64>,
     /// When the last sweep failed, and how long the next waits.
     pause: Option<(Instant, Duration)>,
+    pub upkeep: Upkeep,
 }
 
 impl Inventory {
@@ -45,7 +47,7 @@ impl Inventory {
 }
 
 impl Volumes {
-    /// Deletes the files that nothing reads any more. One volume's failure does not stop the others.
+    /// Deletes the files that nothing reads any more, and repairs the copies on workers. One volume's failure does not stop the others.
     pub async fn collect_garbage(&self) -> Result<()> {
         if self.metadata.role() != Role::Leader {
             return Ok(());
@@ -60,10 +62,15 @@ impl Volumes {
         if progress.pause.is_some_and(|(since, length)| since.elapsed() < length) {
             return Ok(());
         }
-        let outcome = self.sweep(volume, &mut progress).await;
+        let outcome = match volume.store.replicas() {
+            Some(replicas) => self.tend(volume, replicas, &mut progress).await,
+            None => self.sweep(volume, &mut progress).await,
+        };
         let longer = progress.pause.map_or(FIRST_PAUSE, |(_, length)| LONGEST_PAUSE.min(length * 2));
         progress.pause = outcome.is_err().then(|| (Instant::now(), longer));
-        if outcome.is_err() && volume.record.dropped.is_some_and(|at| at.elapsed().is_ok_and(|age| age > PATIENCE)) {
+        // A worker that is down may come back with files.
+        let may_have_files = outcome.is_err() || volume.store.replicas().is_some();
+        if may_have_files && volume.record.dropped.is_some_and(|at| at.elapsed().is_ok_and(|age| age > PATIENCE)) {
             self.forget(volume).await?;
         }
         let name = &volume.record.name;
@@ -77,21 +84,11 @@ impl Volumes {
             return Ok(());
         }
         if !progress.is_listed {
-            let is_own = |path: &String| {
-                VolumeId::of(path) == record.id
-                    && path.split_once('/').is_some_and(|(_, name)| self.collector.owns(name))
-            };
-            inventory.add(store.list().await?.into_iter().filter(is_own));
+            inventory.add(store.list().await?.into_iter().filter(|path| self.owns(volume, path)));
             progress.is_listed = true;
         }
-        let (collector, metadata, known) =
-            (Arc::clone(&self.collector), Arc::clone(&self.metadata), Arc::clone(inventory));
-        let sort_out = move || {
-            let paths = Vec::from_iter(known.paths.lock().iter().cloned());
-            collector.garbage_among(paths, &metadata)
-        };
-        let garbage = tokio::task::spawn_blocking(sort_out).await.map_err(Error::internal)??;
-        let garbage = self.unread_by_others(garbage, progress).await?;
+        let paths = Vec::from_iter(inventory.paths.lock().iter().cloned());
+        let garbage = self.garbage_among(paths, progress).await?;
         store.delete(&garbage.paths).await?;
         garbage.paths.iter().for_each(|path| _ = inventory.paths.lock().remove(path));
         progress.clean_at = garbage.is_all.then_some(moment);
@@ -103,6 +100,17 @@ impl Volumes {
             self.forget(volume).await?;
         }
         Ok(())
+    }
+
+    pub(super) fn owns(&self, volume: &Volume, path: &str) -> bool {
+        VolumeId::of(path) == volume.record.id
+            && path.split_once('/').is_some_and(|(_, name)| self.collector.owns(name))
+    }
+
+    pub(super) async fn garbage_among(&self, paths: Vec<String>, progress: &mut Progress) -> Result<Garbage> {
+        let (collector, metadata) = (Arc::clone(&self.collector), Arc::clone(&self.metadata));
+        let garbage = tokio::task::spawn_blocking(move || collector.garbage_among(paths, &metadata));
+        self.unread_by_others(garbage.await.map_err(Error::internal)??, progress).await
     }
 
     /// The epoch is checked after the garbage was found. So none of it is a later leader's, however long this process

@@ -2,7 +2,7 @@
 //!
 //! Both follow from the table's record alone. Whoever has a clock moves the record's bounds as partitions age.
 
-use hydrofoil_catalog::Datum;
+use hydrofoil_catalog::{Datum, ReplicaSettings, Spot};
 use hydrofoil_conf::{Properties, PropertyReader, Result};
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,9 @@ pub struct Tiers {
     /// Values of the partition column. A partition that lies wholly below one is cold, or is not cached.
     pub cold_before: Option<i64>,
     pub uncached_before: Option<i64>,
+    /// Of each file on workers' disks. Set only if one of its volumes is there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copies: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +47,13 @@ impl Tiers {
         let id = |name| StorageVolume::usable(snapshot, name, &in_use);
         let home = id(reader.text(Self::VOLUME).unwrap_or(StorageVolume::BUILTIN))?;
         let cold = reader.text(Self::COLD_VOLUME).filter(|name| !name.is_empty()).map(id).transpose()?;
-        let next = Self { home, cold, ..self };
+        let mut next = Self { home, cold, copies: None, ..self };
+        for volume in next.volumes() {
+            let record = snapshot.get::<StorageVolume>(&volume.key())?;
+            if let Some(settings) = record.map(|record| record.address.replica_settings()).transpose()?.flatten() {
+                next.copies = ReplicaSettings::read_copies(&mut reader)?.or(self.copies).or(Some(settings.copies));
+            }
+        }
         Ok(Self { is_uncached: next.leaves_data_directory() && reader.flag(Self::CACHE)? == Some(false), ..next })
     }
 
@@ -63,12 +72,20 @@ impl Tiers {
 
 impl NativeTable {
     pub fn tier_of(&self, partition: &[Datum]) -> Tier {
-        let Tiers { home, cold, is_uncached, cold_before, uncached_before } = self.tiers;
+        let Tiers { home, cold, is_uncached, cold_before, uncached_before, .. } = self.tiers;
         let is_before = |bound: Option<i64>| bound.is_some_and(|bound| self.lies_below(partition, bound.into()));
         Tier {
             volume: cold.filter(|_| is_before(cold_before)).unwrap_or(home),
             is_cached: !is_uncached && !is_before(uncached_before),
         }
+    }
+
+    /// What decides the workers that a tablet is on, if it may be on any.
+    pub(crate) fn spot_of(&self, partition: &[Datum], bucket: u32) -> Option<Spot> {
+        self.tiers.copies.map(|_| match self.colocation() {
+            Some(colocation) => Spot::of_group(&colocation, bucket),
+            None => Spot::of_tablet(self.id, &Datum::key(partition), bucket),
+        })
     }
 
     /// Whether a segment is in another volume than its partition belongs in.

@@ -1,4 +1,4 @@
-//! A table's properties. Those that choose replicas and file layouts elsewhere are kept, and change nothing.
+//! A table's properties. Those that choose file layouts elsewhere are kept, and change nothing.
 
 use hydrofoil_conf::{Error, PropertyReader, Result, TimeZone};
 use hydrofoil_functions::scalar::Unit;

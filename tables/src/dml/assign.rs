@@ -13,14 +13,24 @@ use hydrofoil_engine::BatchStream;
 use hydrofoil_functions::cast_array;
 use hydrofoil_functions::origin::{Origin, origins};
 use hydrofoil_functions::types::MAX_PRECISION;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Fitted, Fitting, Table};
 
 /// The session's wall clock.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct WriteTime {
     pub now: NaiveDateTime,
+    #[serde(serialize_with = "write_zone", deserialize_with = "read_zone")]
     pub zone: Tz,
+}
+
+fn write_zone<S: Serializer>(zone: &Tz, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(zone)
+}
+
+fn read_zone<'a, D: Deserializer<'a>>(from: D) -> Result<Tz, D::Error> {
+    String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
 }
 
 impl WriteTime {
@@ -30,7 +40,7 @@ impl WriteTime {
 }
 
 /// Where a column of the rows comes from. The first number is the table's column, and the other the query's.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Assigned {
     Given { column: usize, source: usize, is_computed: bool },
     Default { column: usize },
@@ -45,24 +55,33 @@ impl Assigned {
 
 /// It ends with an error at the first value that does not fit.
 pub(super) fn assigned(table: &Table, columns: Vec<Assigned>, batches: BatchStream, time: WriteTime) -> BatchStream {
-    let (table, mut rows_before) = (table.clone(), 0);
+    let (table, mut rows) = (table.clone(), 0);
     let convert = move |batch: Result<RecordBatch>| {
-        let batch = batch?;
-        let values = columns.iter().map(|assigned| match *assigned {
-            Assigned::Given { column, source, is_computed } => {
-                whole(table.assign(column, batch.column(source), is_computed, time.zone)?, |row| rows_before + row)
-            }
-            Assigned::Default { column } => table.omitted(column, batch.num_rows(), time.now),
-            Assigned::Unchanged { source } => Ok(Arc::clone(batch.column(source))),
-        });
-        let values = values.collect::<Result<_>>()?;
-        rows_before += batch.num_rows();
-        batch_of(values)
+        let (batch, rows_before) = (batch?, rows);
+        rows += batch.num_rows();
+        assign_batch(&table, &columns, &batch, rows_before, time)
     };
     batches.map(convert).boxed()
 }
 
-pub(super) fn batch_of(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+pub(super) fn assign_batch(
+    table: &Table,
+    columns: &[Assigned],
+    batch: &RecordBatch,
+    rows_before: usize,
+    time: WriteTime,
+) -> Result<RecordBatch> {
+    let values = columns.iter().map(|assigned| match *assigned {
+        Assigned::Given { column, source, is_computed } => {
+            whole(table.assign(column, batch.column(source), is_computed, time.zone)?, |row| rows_before + row)
+        }
+        Assigned::Default { column } => table.omitted(column, batch.num_rows(), time.now),
+        Assigned::Unchanged { source } => Ok(Arc::clone(batch.column(source))),
+    });
+    batch_of(values.collect::<Result<_>>()?)
+}
+
+pub(crate) fn batch_of(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
     let fields = columns.into_iter().enumerate().map(|(position, values)| (position.to_string(), values, true));
     Ok(RecordBatch::try_from_iter_with_nullable(fields)?)
 }

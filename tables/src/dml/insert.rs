@@ -11,13 +11,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::StreamExt;
 use hydrofoil_catalog::Datum;
 use hydrofoil_conf::{Error, Result};
-use hydrofoil_engine::{BatchStream, evaluate};
+use hydrofoil_engine::evaluate;
 use hydrofoil_sql::{Insert, InsertedValue, TargetColumns, TargetPartitions, WrittenValue};
 use hydrofoil_storage::{Model, Partitioning, Snapshot};
 
-use super::assign::{Assigned, WriteTime, assigned, batch_of, whole};
+use super::assign::{Assigned, WriteTime, batch_of, whole};
 use crate::definition::{fit_text, same_name};
-use crate::{Overwrite, Table, Write, WriteOptions};
+use crate::{Overwrite, QueryRows, Table, Write, WriteOptions};
 
 pub enum NewRows {
     Values(Vec<Vec<InsertedValue>>),
@@ -25,7 +25,7 @@ pub enum NewRows {
     Query {
         plan: Box<LogicalPlan>,
         names: Vec<String>,
-        batches: BatchStream,
+        rows: QueryRows,
     },
 }
 
@@ -70,16 +70,16 @@ impl Write {
                 given.len()
             ))
         };
-        let batches = match rows {
+        let rows = match rows {
             NewRows::Query { names, .. } if names.len() != given.len() => {
                 return Err(miscounted("the query".into(), names.len()));
             }
-            NewRows::Query { plan, batches, .. } => {
+            NewRows::Query { plan, rows, .. } => {
                 let column = |column: &usize| {
                     source_of(column)
                         .map_or(Assigned::Default { column: *column }, |source| Assigned::of(&plan, source, *column))
                 };
-                assigned(table, written.iter().map(column).collect(), batches, time)
+                (rows, written.iter().map(column).collect())
             }
             NewRows::Values(rows) => {
                 if let Some(row) = rows.iter().position(|row| row.len() != given.len()) {
@@ -89,7 +89,11 @@ impl Write {
                     Some(source) => fitted_values(table, *column, rows.iter().map(|row| &row[source]), time),
                     None => table.omitted(*column, rows.len(), time.now),
                 };
-                futures::stream::iter([batch_of(written.iter().map(column).collect::<Result<_>>()?)]).boxed()
+                let batches = futures::stream::iter([batch_of(written.iter().map(column).collect::<Result<_>>()?)]);
+                (
+                    QueryRows::Here(batches.boxed()),
+                    (0..written.len()).map(|source| Assigned::Unchanged { source }).collect(),
+                )
             }
         };
         let partitions = statement.partitions.as_ref().map(|target| match target {
@@ -106,19 +110,15 @@ impl Write {
             true => Overwrite::All,
         };
         let (columns, partitions) = (is_partial.then_some(written), partitions.transpose()?);
-        self.add(
-            table,
-            batches,
-            WriteOptions { columns, overwrite, partitions, now: Some(time.now), ..WriteOptions::default() },
-        )
-        .await
+        let options = WriteOptions { columns, overwrite, partitions, now: Some(time.now), ..WriteOptions::default() };
+        self.add_query(table, rows, time, options).await
     }
 
     /// The rows of the query that a table was created for.
-    pub async fn fill(&mut self, table: &Table, batches: BatchStream, time: WriteTime) -> Result<u64> {
+    pub async fn fill(&mut self, table: &Table, rows: QueryRows, time: WriteTime) -> Result<u64> {
         let columns =
             (0..table.columns().len()).map(|column| Assigned::Given { column, source: column, is_computed: false });
-        self.add(table, assigned(table, columns.collect(), batches, time), WriteOptions::default()).await
+        self.add_query(table, (rows, columns.collect()), time, WriteOptions::default()).await
     }
 }
 

@@ -1,8 +1,9 @@
 //! INSERT, UPDATE, DELETE and TRUNCATE, as parts of a write. The caller plans their queries, and commits.
 
-mod assign;
+pub(crate) mod assign;
 mod edit;
 mod insert;
+mod on_workers;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use hydrofoil_conf::{Result, TableName};
 pub use self::assign::WriteTime;
 pub use self::edit::Edit;
 pub use self::insert::{InsertSettings, NewRows};
+pub use self::on_workers::{QueryRows, read_writer};
 use crate::{Overwrite, Tables, WriteOptions};
 
 impl Tables {

@@ -259,7 +259,7 @@ impl Tables {
                 batches.extend(runtime.block_on(Engine::rows_to_move(&stored, &split, &schema, &live))?);
                 inputs.push((segment, deleted));
             }
-            let (outputs, origins) = Picked::all(batches).write(&definition, &tablet, &files)?;
+            let (outputs, origins) = Picked::all(batches).write(&definition, &tablet, files)?;
             Ok(Merged { tablet, inputs, outputs, origins })
         };
         self.engine.threads().spawn_blocking(merge).await.map_err(Error::internal)?

@@ -91,8 +91,12 @@ impl Computed {
             counter.lock().open.push(Arc::downgrade(&held.0));
             Ok::<_, Error>((position, counter))
         });
-        let (counter, generated) = (counter.transpose()?, generated_columns(&table.definition)?);
-        Ok(Self { table: table.clone(), counter, held, generated })
+        Ok(Self { counter: counter.transpose()?, held, ..Self::without_numbers(table)? })
+    }
+
+    pub fn without_numbers(table: &Table) -> Result<Self> {
+        let generated = generated_columns(&table.definition)?;
+        Ok(Self { table: table.clone(), counter: None, held: HeldNumber::default(), generated })
     }
 
     /// From now on, no new row gets a number that these give. `columns` are those at the ascending `positions`.

@@ -14,6 +14,7 @@ mod prepared;
 mod resolve;
 mod restage;
 mod rewrite;
+mod stager;
 mod staging;
 mod warming;
 
@@ -27,15 +28,17 @@ use datafusion::arrow::datatypes::Int64Type;
 use futures::{StreamExt, TryStreamExt, future};
 use hydrofoil_catalog::{Datum, Predicate, Split, TableVersion};
 use hydrofoil_conf::{Error, ErrorKind, Result, TableName};
-use hydrofoil_engine::BatchStream;
-use hydrofoil_storage::{NativeTable, Partition, Segment, Snapshot};
+use hydrofoil_engine::{BatchStream, Engine};
+use hydrofoil_storage::{NativeTable, NewFiles, Partition, Segment, Snapshot};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
 pub(crate) use self::computed::LastNumber;
 use self::labels::Claim;
 pub use self::labels::{Label, LabelState};
+pub use self::stager::{StagedRows, Stager, Staging};
 use self::staging::Staged;
 use crate::{Table, Tables};
 
@@ -66,7 +69,7 @@ pub struct WriteOptions {
     pub now: Option<NaiveDateTime>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Overwrite {
     #[default]
     No,
@@ -153,15 +156,31 @@ impl Write {
     /// The batches have fitted columns, and may have one more, which is true for a row that deletes its key. Rows
     /// take effect in order. Returns their number. If it fails or is cancelled, it has added nothing.
     pub async fn add(&mut self, table: &Table, batches: BatchStream, options: WriteOptions) -> Result<u64> {
+        let (stager, files) = self.stager(table, &options).await?;
+        let staged = stager.write(&self.tables.engine, batches, files).await?;
+        self.add_staged(&stager, vec![staged])
+    }
+
+    /// The first half of [`Self::add`], with where the files go.
+    pub async fn stager(&mut self, table: &Table, options: &WriteOptions) -> Result<(Stager, Arc<NewFiles>)> {
         self.require_open()?;
         if self.locked.is_none() {
             self.tables.merge_backlog(table).await;
         }
         let most_partitions =
             if table.definition.partitioning.declared().is_some() { usize::MAX } else { MOST_PARTITIONS };
-        let (staged, rows) = self.tables.stage(table, batches, &options, most_partitions).await?;
+        self.tables.stager(table, options, most_partitions)
+    }
+
+    /// The second half. The parts take effect in order.
+    pub fn add_staged(&mut self, stager: &Stager, parts: Vec<StagedRows>) -> Result<u64> {
+        let (staged, rows) = stager.finish(parts)?;
         self.staged.push(Arc::new(staged));
         Ok(rows)
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.tables.engine
     }
 
     /// Makes other commits to the table wait until this write ends, which can then change no other table. Gives the

@@ -127,7 +127,7 @@ impl Resolver {
             let stored = self.fetch(draft, tablet, &found, stored_columns(staged))?;
             let (rows, replaced) = fold((&self.table, &self.computed), staged, &batch, &groups, &stored)?;
             draft.delete(replaced.into_iter().filter_map(|group| found[group]).collect())?;
-            draft.add(Picked::all(vec![rows]).write(&self.table.definition, tablet, &self.files)?.0);
+            draft.add(Picked::all(vec![rows]).write(&self.table.definition, tablet, self.files.clone())?.0);
         }
         Ok(())
     }

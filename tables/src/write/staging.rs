@@ -1,26 +1,22 @@
-//! Turns the rows of one call into files, without looking at the stored rows.
+//! Staged rows: the files that one call of a write has made, and what they are to do to the table.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use chrono::{NaiveDateTime, Utc};
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
-use datafusion::arrow::buffer::BooleanBuffer;
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, future};
+use chrono::NaiveDateTime;
+use datafusion::arrow::array::AsArray;
 use hydrofoil_catalog::Datum;
 use hydrofoil_conf::{Error, Result, TableName};
-use hydrofoil_engine::{Picked, Placement, Tablet};
+use hydrofoil_engine::{Picked, Tablet};
 use hydrofoil_storage::{
-    Column, ColumnRole, ColumnType, KeyColumns, Keys, Model, NativeTable, NewFiles, Segment, SegmentWriter,
+    Column, ColumnRole, ColumnType, KeyColumns, Keys, Model, NativeTable, NewFiles, Segment, SegmentFiles,
+    SegmentWriter, Tiers,
 };
 use serde::{Deserialize, Serialize};
 
-use super::computed::{Computed, HeldNumber};
+use super::computed::HeldNumber;
 use super::fold::condensed;
 use super::in_order::CHANGES_GROUP_ROWS;
-use super::{Overwrite, WriteOptions};
-use crate::{Table, Tables};
 
 /// Of the column that says whether a change is a delete.
 const DELETE_COLUMN_ID: i32 = i32::MAX;
@@ -73,107 +69,6 @@ pub(super) enum Kind {
     Changes,
 }
 
-impl Tables {
-    /// Also gives the number of rows.
-    pub(super) async fn stage(
-        &self,
-        table: &Table,
-        batches: BoxStream<'_, Result<RecordBatch>>,
-        options: &WriteOptions,
-        most_partitions: usize,
-    ) -> Result<(Staged, u64)> {
-        let (files, computed) = (self.storage.new_files(), Computed::new(self, table)?);
-        let given = options.columns.clone().unwrap_or_else(|| (0..table.columns().len()).collect());
-        let mut staged = Staged {
-            name: table.name.clone(),
-            table: Arc::clone(&table.definition),
-            columns: BTreeSet::from_iter(given.iter().copied()).into_iter().collect(),
-            merge_condition: options.merge_condition,
-            now: options.now.unwrap_or_else(|| Utc::now().naive_utc()),
-            cleared: Cleared::Partitions(options.partitions.iter().flatten().cloned().collect()),
-            pieces: Vec::new(),
-            files: Some(Arc::clone(&files)),
-            held_number: computed.held.clone(),
-        };
-        staged.check(&given)?;
-
-        let (layout, mut count) = (staged.layout(Kind::Changes), 0);
-        let batches = batches.try_filter(|batch| future::ready(batch.num_rows() > 0)).map(|batch| {
-            let batch = batch?;
-            count += batch.num_rows() as u64;
-            placed(table, &computed, &given, &staged.columns, &batch)
-        });
-        let first_bucket = (Utc::now().timestamp_micros() % i64::from(u16::MAX)) as u32;
-        let hash_key = layout.positions(&table.definition.distribution.hash_key);
-        let columns = layout.columns.len();
-        let placement =
-            Placement { columns, hash_key, first_bucket, most_partitions, ..Placement::of(&table.definition) };
-        let (stager, allowed) = (staged.clone(), options.partitions.clone().map(HashSet::<_>::from_iter));
-        let work = move |tablet: &Tablet, rows: Picked| {
-            if allowed.as_ref().is_some_and(|allowed| !allowed.contains(&tablet.partition)) {
-                let partition = stager.table.partition_name(&tablet.partition);
-                return Err(Error::invalid(format!(
-                    "a row is of partition `{partition}`, which is not named; name it too"
-                )));
-            }
-            stager.pieces_of(tablet, rows, &files)
-        };
-        let pieces = self.engine.in_runs(batches.boxed(), &layout.schema(), placement, work).await?;
-
-        staged.pieces = pieces.into_iter().flatten().collect();
-        match options.overwrite {
-            Overwrite::No => staged.cleared = Cleared::Partitions(BTreeSet::new()),
-            Overwrite::All if options.partitions.is_none() => staged.cleared = Cleared::Table,
-            Overwrite::All => {}
-            Overwrite::Written => {
-                staged.cleared =
-                    Cleared::Partitions(staged.pieces.iter().map(|piece| piece.partition.clone()).collect());
-            }
-        }
-        Ok((staged, count))
-    }
-}
-
-/// The batch's columns, which are the `given` ones, in the order of `wanted`; then deletes; then partition values.
-fn placed(
-    table: &Table,
-    computed: &Computed,
-    given: &[usize],
-    wanted: &[usize],
-    batch: &RecordBatch,
-) -> Result<Vec<ArrayRef>> {
-    let deletes = match batch.columns().get(given.len()..) {
-        Some([]) => BooleanBuffer::new_unset(batch.num_rows()),
-        Some([marks]) if marks.as_boolean_opt().is_some() => {
-            let marks = marks.as_boolean();
-            marks.nulls().map_or_else(|| marks.values().clone(), |nulls| nulls.inner() & marks.values())
-        }
-        _ => return Err(Error::internal(format!("rows for `{}` do not have its columns", table.name))),
-    };
-    if table.definition.model == Model::Duplicate && deletes.count_set_bits() > 0 {
-        return Err(Error::invalid(format!(
-            "`{}` has a DUPLICATE KEY, so a load cannot delete from it; use DELETE",
-            table.name
-        )));
-    }
-    let column = |position: &usize| given.iter().position(|own| own == position).map(|at| Arc::clone(batch.column(at)));
-    let mut columns = Vec::from_iter(wanted.iter().filter_map(column));
-    // A partial update learns only at its commit which rows are new, and so need a number.
-    let numbers_later = wanted.len() < table.columns().len()
-        && table.columns()[table.definition.key.len()..].iter().any(|column| column.is_auto_increment());
-    match numbers_later {
-        true => computed.hold(wanted, &columns, |row| deletes.value(row)),
-        false => computed.fill(wanted, &mut columns, |row| deletes.value(row))?,
-    }
-    let column = |position: &usize| wanted.binary_search(position).ok().map(|at| Arc::clone(&columns[at]));
-    let placed = table.place_by(&Vec::from_iter(table.partition_columns().iter().filter_map(column)))?;
-    if let Some(misfit) = placed.misfits.into_iter().next() {
-        return Err(Error::invalid(misfit.reason));
-    }
-    let deletes: ArrayRef = Arc::new(BooleanArray::new(deletes, None));
-    Ok(columns.into_iter().chain([deletes]).chain(placed.values).collect())
-}
-
 impl Staged {
     /// Whether its pieces can be applied to the table as it is now.
     pub fn suits(&self, table: &NativeTable) -> bool {
@@ -216,7 +111,7 @@ impl Staged {
         Arc::new(layout)
     }
 
-    fn check(&self, given: &[usize]) -> Result<()> {
+    pub fn check(&self, given: &[usize]) -> Result<()> {
         let (table, name) = (&self.table, &self.name);
         let refused = |reason: String| Err(Error::invalid(format!("cannot write to table `{name}`: {reason}")));
         let column_name = |column: usize| &table.columns[column].name;
@@ -248,7 +143,7 @@ impl Staged {
     }
 
     /// `rows` have the columns of [`Kind::Changes`].
-    fn pieces_of(&self, tablet: &Tablet, rows: Picked, files: &Arc<NewFiles>) -> Result<Vec<Piece>> {
+    pub fn pieces_of(&self, tablet: &Tablet, rows: Picked, files: &Arc<dyn SegmentFiles>) -> Result<Vec<Piece>> {
         let parts = match self.table.model {
             Model::Duplicate => vec![(Kind::Rows, rows)],
             Model::Aggregate => vec![(Kind::Changes, condensed(self, rows)?)],
@@ -275,7 +170,8 @@ impl Staged {
         for (kind, rows) in parts {
             let mut layout = self.layout(kind);
             if kind != Kind::Rows && files.is_shared() {
-                Arc::make_mut(&mut layout).tiers.home = self.table.tiers.home;
+                let Tiers { home, copies, .. } = self.table.tiers;
+                Arc::make_mut(&mut layout).tiers = Tiers { home, copies, ..Tiers::default() };
             }
             let writer = SegmentWriter::new(layout, Arc::clone(files));
             let writer = if kind == Kind::Changes { writer.with_group_rows(CHANGES_GROUP_ROWS) } else { writer };

@@ -102,8 +102,8 @@ impl FileSet {
         &self.files
     }
 
-    pub fn access(&self) -> &dyn FileAccess {
-        &*self.stores
+    pub fn access(&self) -> Arc<dyn FileAccess> {
+        self.stores.clone()
     }
 
     /// The file's value for each of `columns_from_path`.
