@@ -8,13 +8,14 @@ use hydrofoil_catalog::Spot;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::description::Share;
+use super::stripes::{OwnStripes, Stripes};
 use super::{Scan, ScanDescription};
 
 impl Scan {
     /// `workers` are their lasting ids. Equal buckets of a colocation group go to the same one.
     pub fn divided_among(&self, workers: &[u64]) -> Self {
         let splits = &self.description.splits;
-        let mut shares = vec![Share { morsels: Vec::new(), files_of_all_shares: splits.len() }; workers.len()];
+        let mut shares = vec![Share { files_of_all_shares: splits.len(), ..Share::default() }; workers.len()];
         let mut holders = (usize::MAX, Vec::new());
         for (split, bytes) in self.description.cuts() {
             let worker = match (&self.request.colocation, &self.tablets) {
@@ -38,6 +39,21 @@ impl Scan {
         let mut holders = copies.map(|copies| self.meter.files.holders(file, copies)).unwrap_or_default();
         holders.retain(|id| workers.contains(id));
         if holders.is_empty() { workers.to_vec() } else { holders }
+    }
+
+    /// By the values of the column that it is clustered by. If it gives that column, each row goes to its value's worker.
+    pub fn striped_among(&self, workers: usize, stripes: &Stripes) -> Option<Self> {
+        let (clustering, is_by_row) = (self.clustering.as_ref()?, self.clustered_output().is_some());
+        let share = |worker: usize| Share {
+            morsels: self
+                .description
+                .cuts()
+                .filter(|(at, _)| stripes.may_reach(worker, &clustering.bounds[*at]))
+                .collect(),
+            files_of_all_shares: self.description.splits.len(),
+            stripes: Some(OwnStripes { stripes: stripes.clone(), worker, column: clustering.column, is_by_row }),
+        };
+        Some(Self { shares: Some((0..workers).map(share).collect()), ..self.clone() })
     }
 
     /// With only the splits that this worker has a part in.
