@@ -3,17 +3,15 @@
 //! Scans that are divided by the same stripes can be joined and grouped on that key where they are read. A row's own
 //! value decides its worker, so bounds only spare work.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder};
 use datafusion::arrow::buffer::BooleanBuffer;
-use hydrofoil_catalog::{ColumnBounds, Datum};
+use hydrofoil_catalog::{ColumnBounds, Datum, Spot};
 use hydrofoil_conf::Result;
 use serde::{Deserialize, Serialize};
 
 use super::packed::Packed;
-use super::shares::score;
 use crate::loops::mask_where;
 use crate::operators::Key;
 
@@ -44,7 +42,7 @@ impl Stripes {
         let mut owners = vec![u32::MAX; block.max(256)];
         for (number, owners) in owners.chunks_mut(block).enumerate() {
             let mut bids = Vec::from_iter((0..block).flat_map(|at| (0..workers.len()).map(move |worker| (at, worker))));
-            bids.sort_by_cached_key(|(at, worker)| Reverse(score((number * block + at) as u64, workers[*worker])));
+            bids.sort_by_cached_key(|(at, worker)| Spot((number * block + at) as u64).rank(workers[*worker]));
             let mut room = vec![block.div_ceil(workers.len()); workers.len()];
             for (at, worker) in bids {
                 if owners[at] == u32::MAX && room[worker] > 0 {
