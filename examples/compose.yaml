@@ -14,11 +14,13 @@ services:
     command: serve --data-dir /data/server --bind 0.0.0.0 --cluster-port 9020
     ports: ["127.0.0.1:9030:9030", "127.0.0.1:8030:8030"]
     volumes: ["server:/data"]
-  worker:
+  worker1: &worker
     <<: *node
     command: worker --coordinator server:9020 --data-dir /data/worker
-    deploy: { replicas: 3 }
     stop_grace_period: 5m
+    # A worker's folder may hold the only copies of tables.
+    volumes: ["worker1:/data"]
+  worker2: { <<: *worker, volumes: ["worker2:/data"] }
+  worker3: { <<: *worker, volumes: ["worker3:/data"] }
 
-volumes:
-  server:
+volumes: { server: {}, worker1: {}, worker2: {}, worker3: {} }

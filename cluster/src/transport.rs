@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request};
+use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, post};
 use bytes::Bytes;
 use datafusion_distributed::grpc::BoxCloneSyncChannel;
+use futures::StreamExt;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
 use hydrofoil_conf::{Config, Error, Result};
@@ -19,6 +20,7 @@ use serde::de::DeserializeOwned;
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_rustls::rustls;
 use tonic::body::Body;
 use tonic::transport::server::TcpIncoming;
@@ -166,12 +168,28 @@ impl Transport {
 pub(crate) fn with_bytes<M: DeserializeOwned, F: Future<Output = Result<Bytes>> + Send + 'static>(
     answer: impl Fn(M, Bytes) -> F + Clone + Send + Sync + 'static,
 ) -> MethodRouter {
-    let handle = move |mut body: Bytes| {
-        let line = body.split_to(body.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1));
-        let answer = serde_json::from_slice(&line).map(|message| answer(message, body)).map_err(Error::internal);
-        async move { Reply(async { answer?.await }.await) }
-    };
-    post(handle).layer(DefaultBodyLimit::disable())
+    post(move |body: axum::body::Body| async move {
+        let answering = async {
+            let (mut body, _turn) = received(body).await?;
+            let line = body.split_to(body.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+            answer(serde_json::from_slice(&line).map_err(Error::internal)?, body).await
+        };
+        Reply(answering.await)
+    })
+}
+
+/// Every thread of every worker may send a segment at once, so only a few large bodies are held at a time.
+async fn received(body: axum::body::Body) -> Result<(Bytes, Option<SemaphorePermit<'static>>)> {
+    const LARGE_BYTES: usize = 1 << 20;
+    static LARGE_BODIES: Semaphore = Semaphore::const_new(8);
+    let (mut parts, mut bytes, mut turn) = (body.into_data_stream(), Vec::new(), None);
+    while let Some(part) = parts.next().await {
+        bytes.extend_from_slice(&part.map_err(|cause| Error::external(format!("a call was cut short: {cause}")))?);
+        if bytes.len() > LARGE_BYTES && turn.is_none() {
+            turn = LARGE_BODIES.acquire().await.ok();
+        }
+    }
+    Ok((bytes.into(), turn))
 }
 
 fn unreachable(peer: &Url, error: &(dyn std::error::Error + 'static)) -> Error {

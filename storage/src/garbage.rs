@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::table::RetainedFiles;
 use crate::volumes::Folder;
-use crate::{Merges, Metadata, NativeTable, Partition, Record, Snapshot, VolumeId};
+use crate::{Merges, Metadata, NativeTable, Partition, Record, Snapshot, Transaction, VolumeId};
 
 /// Files that no table has yet, and that must outlive a restart: those of a prepared write.
 #[derive(Serialize, Deserialize)]
@@ -157,6 +157,19 @@ pub(crate) fn add_named_files(snapshot: &Snapshot, named: &mut HashSet<String>) 
         named.extend(retained.paths.iter().filter(has_table).cloned());
     }
     Ok(())
+}
+
+/// The files that the records which it writes give to a table, or hold for one.
+pub(crate) fn named_by(transaction: &Transaction) -> Result<Vec<String>> {
+    let mut named = Vec::new();
+    for partition in transaction.written::<Partition>()? {
+        named.extend(partition.segments.iter().flat_map(|segment| segment.paths()));
+    }
+    for merges in transaction.written::<Merges>()? {
+        named.extend(merges.segments().flat_map(|segment| segment.paths()));
+    }
+    named.extend(transaction.written::<HeldFiles>()?.into_iter().flat_map(|held| held.paths));
+    Ok(named)
 }
 
 impl WriteLease {

@@ -16,7 +16,7 @@ use roaring::RoaringBitmap;
 use crate::delete_vector::{self, decode_delete_vector};
 use crate::garbage::WriteLease;
 use crate::parallel::on_threads;
-use crate::{Disk, Folder, NativeTable, Permit, Segment, SegmentFiles, VolumeId, Volumes};
+use crate::{Disk, Folder, NativeTable, Permit, Segment, SegmentFiles, Transaction, VolumeId, Volumes};
 
 /// A file this large is synced at once, so that the disk works while the next is encoded.
 const LARGE_FILE_BYTES: usize = 2 << 20;
@@ -119,6 +119,10 @@ impl NewFiles {
             segment.delete_vector = Some((path, bytes.len() as u64));
         }
         Ok(())
+    }
+
+    pub(crate) async fn confirm_copies(&self, transaction: &Transaction) -> Result<()> {
+        self.volumes.confirm_copies(self, transaction).await
     }
 
     pub(crate) fn volumes_written(&self) -> BTreeSet<VolumeId> {

@@ -196,6 +196,44 @@ def test_a_surplus_copy_stays_while_the_others_are_damaged(cluster):
     assert as_parquet(copy)["n"].to_pylist() == list(range(ROWS))
 
 
+def test_a_write_is_not_acknowledged_once_the_worker_that_took_it_is_leaving(cluster):
+    sql = attach(cluster, 1)
+    [leaving], loader = cluster.workers, Loader(cluster, "db")
+    sql("CREATE TABLE t (n INT) PROPERTIES ('replication_num' = '1')")
+    for verb, body in [("begin", ""), ("load", "1\n")]:
+        assert loader.transaction(verb, "slow", body, table="t")["Status"] == "OK"
+    assert leaving.copies()
+    cluster.add_workers(1)
+    sql(f"ALTER STORAGE VOLUME v SET ('decommissioned' = '{cluster.nodes()[leaving.port]['ComputeNodeId']}')")
+    assert "down or decommissioned" in loader.transaction("commit", "slow", "", table="t")["Message"]
+    leaving.kill()
+    sql("INSERT INTO t VALUES (2)")
+    assert sql("SELECT n FROM t") == [(2,)]
+
+
+def test_others_stand_in_for_a_disk_that_takes_no_copies(cluster):
+    sql = attach(cluster, 3)
+    create(cluster, sql, properties="'replication_num' = '1'", buckets=24)
+    broken, *others = cluster.workers
+    incoming = broken.directory / "data/replicas/incoming"
+    shutil.rmtree(incoming, ignore_errors=True)
+    incoming.parent.mkdir(exist_ok=True)
+    incoming.write_text("no folder can be made here")
+    sql("ALTER TABLE t SET ('replication_num' = '2')")
+    wait_for_copies(cluster.workers, 2)
+    assert holders(others).keys() == holders(cluster.workers).keys()
+
+
+def test_files_keep_their_copies_until_they_have_moved_to_another_volume(cluster):
+    sql = attach(cluster, 2)
+    sql("ALTER STORAGE VOLUME v SET ('replication_num' = '1')")
+    create(cluster, sql, properties="'storage_volume' = 'builtin_storage_volume'")
+    sql("CREATE MATERIALIZED VIEW m REFRESH DEFERRED MANUAL PROPERTIES ('replication_num' = '2') AS SELECT n FROM t")
+    sql("REFRESH MATERIALIZED VIEW m WITH SYNC MODE")
+    sql("ALTER MATERIALIZED VIEW m SET ('storage_volume' = 'builtin_storage_volume')")
+    assert health(sql, "m")["ReplicationNum"] == 2
+
+
 def test_tablets_move_to_a_new_worker_and_groups_stay_together(cluster):
     sql = attach(cluster, 2)
     one_copy = "'replication_num' = '1'"

@@ -94,6 +94,11 @@ impl CopyDisk {
         self.read(volume, path, None).map(drop).map_err(|error| error.context(format_args!("cannot verify {path}")))
     }
 
+    pub fn has(&self, volume: &str, path: &str) -> Result<bool> {
+        let copy = self.locate(volume, path)?;
+        Ok(copy.is_file() && !self.notes.lock().damaged.contains(&copy))
+    }
+
     pub fn list(&self, volume: &str) -> Result<Listing> {
         let (stamp, damaged) = {
             let notes = self.notes.lock();
@@ -168,6 +173,9 @@ fn read_checked(copy: &Path, ranges: Option<&[Range<u64>]>) -> io::Result<Vec<u8
         let checksums = read(size + first * CHECKSUM_BYTES..size + end * CHECKSUM_BYTES)?;
         if !blocks.chunks(BLOCK_BYTES as usize).flat_map(|block| crc32fast::hash(block).to_le_bytes()).eq(checksums) {
             return Err(damaged("its copy fails a checksum"));
+        }
+        if ranges.is_none() {
+            return Ok(blocks);
         }
         answer.extend_from_slice(&blocks[(range.start % BLOCK_BYTES) as usize..][..(range.end - range.start) as usize]);
     }

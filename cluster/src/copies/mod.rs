@@ -13,6 +13,7 @@ use hydrofoil_catalog::{DiskRequest, Keeper, WorkerDisks};
 use hydrofoil_conf::{Error, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 use url::Url;
 
 pub(crate) use self::disk::CopyDisk;
@@ -20,6 +21,9 @@ use crate::Coordinator;
 use crate::transport::{PATIENCE, Transport, with_bytes};
 
 const PATH: &str = "/copies";
+
+/// A call that its sender has given up on keeps its thread and its bytes for as long as the disk hangs.
+static DISK_CALLS: Semaphore = Semaphore::const_new(32);
 
 #[derive(Serialize, Deserialize)]
 struct Call {
@@ -69,9 +73,14 @@ impl PeerDisks {
             bytes = fetched
                 .map_err(|error| error.context(format_args!("cannot fetch {path} from {}", from.url.authority())))?;
         }
+        let turn = DISK_CALLS.acquire().await.map_err(Error::internal)?;
         let work = move || {
+            let _turn = turn;
             match request {
                 DiskRequest::Read { path, ranges } => return disk.read(&folder, &path, ranges.as_deref()),
+                DiskRequest::Has { paths } => {
+                    return paths.iter().map(|it| disk.has(&folder, it).map(u8::from)).collect();
+                }
                 DiskRequest::List => return serde_json::to_vec(&disk.list(&folder)?).map_err(Error::internal),
                 DiskRequest::Write { path } | DiskRequest::Fetch { path, .. } => disk.write(&folder, &path, &bytes),
                 DiskRequest::Verify { path } => disk.verify(&folder, &path),

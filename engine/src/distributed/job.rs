@@ -129,10 +129,12 @@ impl Distribution {
 impl Job {
     /// `batches` are those of this attempt. Until rows have been passed on, another attempt can take its place.
     pub fn with_retries(self: Arc<Self>, mut batches: BatchStream) -> BatchStream {
+        // What a write gives are descriptions of files, which no client is waiting for.
+        let most_bytes = if self.distribution.writing.get().is_some() { usize::MAX } else { HELD_BACK_BYTES };
         let mut job = self;
         let started = async move {
             loop {
-                let error = match hold_back(batches).await {
+                let error = match hold_back(batches, most_bytes).await {
                     Ok(batches) => return Ok::<_, Error>(batches),
                     Err(error) => error,
                 };
@@ -175,9 +177,9 @@ impl Job {
 }
 
 /// Reads the start of the rows before it passes any on, so that a small result comes whole or not at all.
-async fn hold_back(mut batches: BatchStream) -> Result<BatchStream> {
+async fn hold_back(mut batches: BatchStream, most_bytes: usize) -> Result<BatchStream> {
     let (mut held, mut bytes) = (Vec::new(), 0);
-    while bytes < HELD_BACK_BYTES {
+    while bytes < most_bytes {
         let Some(batch) = batches.try_next().await? else { return Ok(stream::iter(held).boxed()) };
         bytes += batch.columns().iter().map(used_bytes).sum::<usize>() + batch.num_rows();
         held.push(Ok(batch));

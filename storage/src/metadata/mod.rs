@@ -147,6 +147,9 @@ impl Metadata {
             let sync = move || files.iter().try_for_each(|files| files.sync());
             tokio::task::spawn_blocking(sync).await.map_err(Error::internal)??;
         }
+        for files in &transaction.files {
+            files.confirm_copies(&transaction).await?;
+        }
         let mut database = self.database.lock().await;
         if self.in_doubt.load(Ordering::SeqCst) {
             self.settle_in(&mut database).await?;

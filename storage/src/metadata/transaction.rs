@@ -100,6 +100,11 @@ impl Transaction {
         self.files.push(files);
     }
 
+    pub(crate) fn written<R: Record>(&self) -> Result<Vec<R>> {
+        let bodies = self.writes.iter().filter(|((kind, _), _)| *kind == R::KIND).filter_map(|(_, body)| body.as_ref());
+        bodies.map(|body| serde_json::from_str(body).map_err(Error::internal)).collect()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.writes.is_empty() && self.documents.is_empty() && self.labels.is_empty()
     }

@@ -6,9 +6,9 @@ use futures::future::join_all;
 use hydrofoil_catalog::{DiskRequest, Keeper, Listing, Replicas, Spot, Stamp};
 use hydrofoil_conf::{Error, Result};
 
-use super::{Folder, VolumeId, Volumes};
-use crate::garbage::add_named_files;
-use crate::{NativeTable, Snapshot};
+use super::{Folder, Volume, VolumeId, Volumes};
+use crate::garbage::{add_named_files, named_by};
+use crate::{NativeTable, NewFiles, Snapshot, Transaction};
 
 /// The workers that answered, by id, and what they have.
 pub(super) struct Census {
@@ -118,6 +118,26 @@ pub(super) fn copies_of(snapshot: &Snapshot, table: u64) -> Result<Option<usize>
 }
 
 impl Volumes {
+    /// Nothing repairs a file until a record names it, and a long write may outlast the workers that took its first ones.
+    pub(crate) async fn confirm_copies(&self, files: &NewFiles, transaction: &Transaction) -> Result<()> {
+        for id in files.volumes_written() {
+            let (opened, snapshot) = (self.opened()?, self.metadata.snapshot());
+            let Volume { record, store, .. } = opened.writable(id)?;
+            let Some(replicas) = store.replicas() else { continue };
+            let mut own = Vec::new();
+            for path in named_by(transaction)?.into_iter().filter(|path| path.contains(files.writer())) {
+                if let Some(Folder { table, .. }) = Folder::of(&path).filter(|folder| folder.volume == id) {
+                    own.push((path, copies_of(&snapshot, table)?.unwrap_or(1)));
+                }
+            }
+            if !own.is_empty() {
+                let confirmed = replicas.confirm(&own).await;
+                confirmed.map_err(|error| error.context(format_args!("storage volume `{}`", record.name)))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Asks the workers for each volume that is on them.
     pub async fn copies(&self, snapshot: &Snapshot) -> Result<Vec<VolumeCopies>> {
         let (opened, mut all) = (self.opened()?, Vec::new());

@@ -10,6 +10,7 @@ use futures::future::{join_all, try_join_all};
 use futures::{StreamExt, stream};
 use hydrofoil_catalog::{DiskRequest, Keeper, Replicas, majority};
 use hydrofoil_conf::{Error, Result};
+use parking_lot::Mutex;
 
 use super::census::{Census, Found, Wanted, wanted_files};
 use super::sweep::Progress;
@@ -46,8 +47,15 @@ struct Ring {
 
 #[derive(Debug, PartialEq)]
 enum Step {
-    CopyTo(Vec<u64>),
-    Trim { kept: Vec<u64>, surplus: Vec<u64> },
+    /// While the file has too few copies, a spare stands in for a target that fails.
+    Copy {
+        targets: Vec<u64>,
+        spares: Vec<u64>,
+    },
+    Trim {
+        kept: Vec<u64>,
+        surplus: Vec<u64>,
+    },
 }
 
 impl Volumes {
@@ -82,6 +90,10 @@ impl Volumes {
         upkeep.rests_until = Some(rests_until);
         let is_settled = steps.is_empty() && ring.is_known && ring.all.len() == ring.present.len();
         upkeep.idle = is_settled.then(|| (Instant::now(), alive));
+        // After the census, so that a leader which was paused trims by no number that its successor has changed.
+        if !steps.is_empty() && self.metadata.oldest_read_by_others().await?.is_none() {
+            return Ok(());
+        }
         if let Some(failure) = take_steps(replicas, &census, steps).await {
             tracing::warn!("cannot repair storage volume `{}` yet: {failure}", volume.record.name);
         }
@@ -116,7 +128,9 @@ impl Ring {
             targets.extend(Vec::from_iter(others.take(short)));
         }
         if !targets.is_empty() {
-            return Some(Step::CopyTo(targets));
+            let spares = spot.ranked(&self.present).into_iter().filter(|id| lacks(id) && !targets.contains(id));
+            let spares = spares.filter(|_| found.sound.len() < copies).collect();
+            return Some(Step::Copy { targets, spares });
         }
         let surplus = Vec::from_iter(found.all().filter(|id| !best.contains(id)));
         let is_complete = best.len() == copies && best.iter().all(|id| found.sound.contains(id));
@@ -139,11 +153,15 @@ async fn delete(replicas: &Replicas, census: &Census, garbage: &[String]) {
 /// The files with the fewest copies go first. Gives the last failure.
 async fn take_steps(replicas: &Replicas, census: &Census, mut steps: Vec<(&str, &Found, Step)>) -> Option<Error> {
     steps.sort_by_key(|(_, found, _)| found.sound.len());
-    let began = Instant::now();
+    let (began, failed) = (Instant::now(), &Mutex::default());
     let mut pending = Vec::new();
     for (path, found, step) in steps {
         pending.push(async move {
-            if began.elapsed() < LONGEST_ROUND { take_step(replicas, census, path, found, step).await } else { Ok(()) }
+            if began.elapsed() < LONGEST_ROUND {
+                take_step(replicas, census, (path, found, step), failed).await
+            } else {
+                Ok(())
+            }
         });
     }
     let mut outcomes = stream::iter(pending).buffer_unordered(COPIES_AT_ONCE);
@@ -154,11 +172,18 @@ async fn take_steps(replicas: &Replicas, census: &Census, mut steps: Vec<(&str, 
     failure
 }
 
-async fn take_step(replicas: &Replicas, census: &Census, path: &str, found: &Found, step: Step) -> Result<()> {
+/// `failed` has the workers that could not take a copy in this round, as when their disks are full.
+async fn take_step(
+    replicas: &Replicas,
+    census: &Census,
+    (path, found, step): (&str, &Found, Step),
+    failed: &Mutex<HashMap<u64, Error>>,
+) -> Result<()> {
     let (keeper, path) = (|id: u64| &census.keepers[&id].0, || path.to_owned());
     match step {
-        Step::CopyTo(targets) => {
+        Step::Copy { targets, spares } => {
             let copy = |target: u64| async move {
+                failed.lock().get(&target).cloned().map_or(Ok(()), Err)?;
                 let mut outcome = Ok(());
                 for &source in &found.sound {
                     let fetch = DiskRequest::Fetch { path: path(), from: keeper(source).clone() };
@@ -167,9 +192,17 @@ async fn take_step(replicas: &Replicas, census: &Census, path: &str, found: &Fou
                         break;
                     }
                 }
-                outcome
+                outcome.inspect_err(|error| _ = failed.lock().insert(target, error.clone()))
             };
-            join_all(targets.into_iter().map(copy)).await.into_iter().collect()
+            let outcomes = join_all(targets.into_iter().map(copy)).await;
+            if outcomes.iter().all(Result::is_err) {
+                for spare in spares {
+                    if copy(spare).await.is_ok() {
+                        break;
+                    }
+                }
+            }
+            outcomes.into_iter().collect()
         }
         Step::Trim { kept, surplus } => {
             let verify = |id| replicas.ask(keeper(id), DiskRequest::Verify { path: path() });
@@ -194,7 +227,7 @@ mod tests {
         let ring = Ring { present: ids(present), all: ids(&[present, away].concat()), is_known: true };
         let found = Found { sound: ids(sound), damaged: Vec::new() };
         ring.step(&Wanted { table: 1, spot, copies: 3 }, &found).map(|step| match step {
-            Step::CopyTo(targets) => ("copy", ranks(targets)),
+            Step::Copy { targets, .. } => ("copy", ranks(targets)),
             Step::Trim { surplus, .. } => ("trim", ranks(surplus)),
         })
     }

@@ -18,7 +18,7 @@ pub struct Tiers {
     /// Values of the partition column. A partition that lies wholly below one is cold, or is not cached.
     pub cold_before: Option<i64>,
     pub uncached_before: Option<i64>,
-    /// Of each file on workers' disks. Set only if one of its volumes is there.
+    /// Of each file on workers' disks. Set once one of its volumes is there, and kept for the files that have yet to move away.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copies: Option<usize>,
 }
@@ -47,7 +47,7 @@ impl Tiers {
         let id = |name| StorageVolume::usable(snapshot, name, &in_use);
         let home = id(reader.text(Self::VOLUME).unwrap_or(StorageVolume::BUILTIN))?;
         let cold = reader.text(Self::COLD_VOLUME).filter(|name| !name.is_empty()).map(id).transpose()?;
-        let mut next = Self { home, cold, copies: None, ..self };
+        let mut next = Self { home, cold, ..self };
         for volume in next.volumes() {
             let record = snapshot.get::<StorageVolume>(&volume.key())?;
             if let Some(settings) = record.map(|record| record.address.replica_settings()).transpose()?.flatten() {

@@ -42,6 +42,8 @@ pub enum DiskRequest {
     Read { path: String, ranges: Option<Vec<Range<u64>>> },
     /// Makes a copy of another worker's.
     Fetch { path: String, from: Keeper },
+    /// Gives a byte for each, which is 1 if it has a copy.
+    Has { paths: Vec<String> },
     /// Gives a [`Listing`].
     List,
     /// Fails unless all of the copy matches its checksums.

@@ -32,6 +32,8 @@ const SLOW: Duration = Duration::from_millis(500);
 const SHUNNED_FOR: Duration = Duration::from_secs(5);
 /// For a worker that answers pings while its disk hangs.
 const DISK_TIMEOUT: Duration = Duration::from_secs(120);
+/// Every repair waits for the slowest listing.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Replicas {
     pub settings: ReplicaSettings,
@@ -123,16 +125,37 @@ impl Replicas {
         }
     }
 
+    /// Fails unless a majority of each file's number of copies is still on workers that copies belong on.
+    pub async fn confirm(&self, files: &[(String, usize)]) -> Result<()> {
+        let (began, paths) = (Instant::now(), files.iter().map(|(path, _)| path.clone()).collect());
+        let request = &DiskRequest::Has { paths };
+        loop {
+            let takers = self.keepers()?.into_iter().filter(|keeper| keeper.is_alive && self.settings.takes(keeper));
+            let ask = |keeper: Keeper| async move { self.call(&keeper, request, Bytes::new()).await };
+            let mut answers = FuturesUnordered::from_iter(takers.map(ask));
+            let mut lacking = Vec::from_iter(files.iter().map(|(_, copies)| majority(*copies)));
+            while let Some(answer) = answers.next().await {
+                for (lacking, has) in lacking.iter_mut().zip(answer.unwrap_or_default()) {
+                    *lacking = lacking.saturating_sub(has.into());
+                }
+                if lacking.iter().all(|lacking| *lacking == 0) {
+                    return Ok(());
+                }
+            }
+            if began.elapsed() > PATIENCE {
+                return Err(Error::external(
+                    "workers that took its files are down or decommissioned now, so nothing was written; run it again",
+                ));
+            }
+            sleep(RETRY_INTERVAL).await;
+        }
+    }
+
     pub(super) async fn read(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let request = DiskRequest::Read { path: path.to_owned(), ranges: Some(ranges.to_vec()) };
-        let (began, own) = (Instant::now(), self.disks()?.own());
+        let began = Instant::now();
         let cut = |bytes| cut_into_ranges(bytes, ranges).ok_or_else(|| Error::internal("a worker sent other bytes"));
         loop {
-            if let Some(own) = &own
-                && let Ok(bytes) = self.call(own, &request, Bytes::new()).await
-            {
-                return cut(bytes);
-            }
             match self.read_from_any(path, &request).await? {
                 Ok(bytes) => return cut(bytes),
                 Err(cause) if began.elapsed() > PATIENCE => {
@@ -149,9 +172,13 @@ impl Replicas {
 
     /// The inner error is that of the first worker to fail.
     async fn read_from_any(&self, path: &str, request: &DiskRequest) -> Result<Result<Bytes>> {
-        let mut keepers = self.ranked(path)?;
+        let (mut keepers, own) = (self.ranked(path)?, self.disks()?.own());
+        keepers.retain(|keeper| own.as_ref().is_none_or(|own| own.id != keeper.id));
         let is_slow = |id| self.slow_at.lock().get(&id).is_some_and(|at| at.elapsed() < SHUNNED_FOR);
         keepers.sort_by_cached_key(|keeper| (!keeper.is_alive, is_slow(keeper.id), !self.settings.takes(keeper)));
+        if let Some(own) = own {
+            keepers.insert(if is_slow(own.id) { keepers.len() } else { 0 }, own);
+        }
         let (mut asked, mut failure) = (FuturesUnordered::new(), None);
         for keeper in keepers {
             let id = keeper.id;
@@ -178,7 +205,8 @@ impl Replicas {
     }
 
     async fn call(&self, keeper: &Keeper, request: &DiskRequest, bytes: Bytes) -> Result<Bytes> {
-        let answer = timeout(DISK_TIMEOUT, self.disks()?.call(keeper, &self.folder, request, bytes)).await;
+        let patience = if matches!(request, DiskRequest::List) { LISTING_TIMEOUT } else { DISK_TIMEOUT };
+        let answer = timeout(patience, self.disks()?.call(keeper, &self.folder, request, bytes)).await;
         let answer = answer.unwrap_or_else(|_| Err(Error::external("its disk does not answer")));
         answer.map_err(|error| error.context(format_args!("worker {}", keeper.url.authority())))
     }
