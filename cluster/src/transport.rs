@@ -172,7 +172,8 @@ pub(crate) fn with_bytes<M: DeserializeOwned, F: Future<Output = Result<Bytes>> 
         let answering = async {
             let (mut body, _turn) = received(body).await?;
             let line = body.split_to(body.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1));
-            answer(serde_json::from_slice(&line).map_err(Error::internal)?, body).await
+            let answered = answer(serde_json::from_slice(&line).map_err(Error::internal)?, body);
+            answered.await
         };
         Reply(answering.await)
     })
