@@ -49,6 +49,7 @@ pub struct Settings<'a> {
     pub(crate) enabled: Optimizations,
     /// Whose workers run it, and from how many rows in one scan.
     pub(crate) warehouse: Option<(&'a str, u64)>,
+    is_serial: bool,
 }
 
 #[derive(Clone)]
@@ -141,7 +142,7 @@ impl Engine {
         plan: &LogicalPlan,
         pins: &Pins,
         arguments: &[ScalarValue],
-        Settings { enabled, warehouse }: Settings<'_>,
+        Settings { enabled, warehouse, is_serial }: Settings<'_>,
     ) -> Result<Plan> {
         let cluster = self.coordinator.get().zip(warehouse).filter(|(coordinator, (name, _))| coordinator.serves(name));
         let workers = cluster
@@ -149,7 +150,7 @@ impl Engine {
         let optimizer = Optimizer { engine: self, pins, arguments, enabled, workers };
         let Optimized { plans, requests, is_small, suits_other_rows, is_for_workers, query } =
             optimizer.optimize(plan).await?;
-        let mode = if is_small { &self.inline } else { &self.parallel };
+        let mode = if is_small || is_serial { &self.inline } else { &self.parallel };
         let mut fixed_arguments = BTreeSet::new();
         let fixed = |planned| fix_parameters_outside_scans(planned, arguments, &mut fixed_arguments);
         let logical = with_remote_scans(plans, pins, arguments)?.into_iter().map(fixed).collect::<Result<Vec<_>>>()?;
@@ -170,6 +171,11 @@ impl Engine {
 }
 
 impl<'a> Settings<'a> {
+    /// On one thread of this process, so that a scan gives its rows in the order of its files.
+    pub fn serial() -> Self {
+        Self { is_serial: true, ..Self::default() }
+    }
+
     pub fn in_warehouse(name: &'a str) -> Self {
         Self::of(name, &Variables::new(Default::default()))
     }
@@ -180,7 +186,7 @@ impl<'a> Settings<'a> {
 
     fn of(warehouse: &'a str, variables: &Variables) -> Self {
         let least_rows = variables.number("distributed_scan_rows").unsigned_abs();
-        Self { enabled: variables.optimizations(), warehouse: Some((warehouse, least_rows)) }
+        Self { enabled: variables.optimizations(), warehouse: Some((warehouse, least_rows)), is_serial: false }
     }
 }
 

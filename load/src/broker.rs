@@ -239,6 +239,9 @@ impl Loads {
         settings: Settings<'_>,
         tally: &Arc<Tally>,
     ) -> Result<()> {
+        // The last row for a key wins.
+        let settings =
+            if table.definition.model == hydrofoil_storage::Model::Duplicate { settings } else { Settings::serial() };
         let variables = options.variables.clone();
         let name = TableName::new(DEFAULT_CATALOG, "load", "files");
         let version = pin_files(&files, &name).await?;

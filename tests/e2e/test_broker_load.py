@@ -94,6 +94,17 @@ def test_several_tables_load_together_or_not_at_all(server, shop, services, hado
     assert sql(report)[2:] == [("FINISHED", "INSERT", "totals", 2, 0, 0, 2)]
 
 
+def test_the_last_row_for_a_key_wins_in_large_parquet_files(shop, tmp_path):
+    (folder := tmp_path / "ordered").mkdir()
+    # The small file would be done first.
+    pq.write_table(pa.table({"id": [n % 10 for n in range(150_000)], "n": range(150_000)}), folder / "0.parquet")
+    pq.write_table(pa.table({"id": range(5), "n": [-1] * 5}), folder / "1.parquet")
+    shop("CREATE TABLE latest (id INT, n INT) PRIMARY KEY (id)")
+    shop(f'LOAD LABEL ordered (DATA INFILE ("{folder}/*") INTO TABLE latest) WITH BROKER')
+    assert ended(shop, "ordered")["State"] == "FINISHED"
+    assert shop("SELECT * FROM latest ORDER BY id") == [(n, -1 if n < 5 else 149_990 + n) for n in range(10)]
+
+
 def test_parquet_orc_json_and_negative_loads(shop, tmp_path):
     def run(label, description, properties=""):
         shop(f"LOAD LABEL {label} ({description}) WITH BROKER {properties}")
